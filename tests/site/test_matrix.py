@@ -169,9 +169,33 @@ def test_the_csv_download_holds_what_the_view_shows(visitor, index):
     ]
 
 
+def test_typing_keeps_the_table_scrolled_and_its_words_true(visitor, index):
+    visitor.page.set_viewport_size({"width": 375, "height": 800})
+    page = visitor.open(index)
+    scroller, corner = page.locator("#grid .scroller"), page.locator("#grid thead th").first
+    scroller.evaluate("(box) => box.scrollTo(120, 0)")
+    assert "the core ones first" in corner.inner_text()
+    page.locator("#search").press_sequentially("q_sc")
+    assert visitor.rows() == ["aten::q_scale"]
+    assert scroller.evaluate("(box) => box.scrollLeft") == 120
+    assert corner.inner_text() == "Operator"
+    assert page.text_content("#grid caption").startswith("1 overload in torch")
+    assert page.locator("#grid .more:visible").count() == 0
+    assert "q=q_sc&" in page.get_attribute("#grid td a", "href")
+
+
+def test_the_table_fits_a_window_that_was_narrowed_on_another_view(visitor, index):
+    page = visitor.open(index)
+    page.click("[data-view=overview]")
+    page.set_viewport_size({"width": 375, "height": 800})
+    page.go_back()
+    assert visitor.rows()[:6] == CORE
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
 def test_a_link_to_something_that_is_not_there_says_so(visitor, index):
     visitor.open(index, "release=0.4&key=TPU")
-    assert "key “TPU” and release “0.4”" in visitor.text("#grid .notice")
+    assert "key “TPU” and release “0.4”" in visitor.text("#ignored .notice")
     visitor.open(index, "op=aten::nope&on=CPU")
     assert "do not cover the operator aten::nope" in visitor.text("#cell")
 

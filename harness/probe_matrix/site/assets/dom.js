@@ -60,8 +60,11 @@ function fillLater(place, promise) {
   return place;
 }
 
-/** A button that adds the next of `items` to `list`, starting with `first` of them. */
-function inPortions(list, items, draw, first, portion, perFrame = first) {
+/**
+ * A button that adds the next of `items` to `list`, starting with `first` of them. Only `atOnce`
+ * are in the first frame. Each later one triples the list, since every frame lays out all of it.
+ */
+function inPortions(list, items, draw, first, portion, atOnce = first) {
   let shown = 0;
   const showMore = () => add(portion)[0].querySelector("a, summary")?.focus();
   const more = button("", showMore, { class: "more" });
@@ -76,7 +79,7 @@ function inPortions(list, items, draw, first, portion, perFrame = first) {
     return added;
   }
   function start() {
-    add(Math.min(perFrame, first - shown));
+    add(Math.min(2 * shown || atOnce, first - shown));
     if (shown >= Math.min(first, items.length)) return list.removeAttribute("aria-busy");
     list.setAttribute("aria-busy", "true");
     afterPaint(() => list.isConnected && start());

@@ -2,8 +2,8 @@
 
 const FIRST_ROWS = 24;
 const MORE_ROWS = 100;
-// What a slow machine draws within a frame, so that typing never waits for the table.
-const CELLS_PER_FRAME = 60;
+// What a slow machine draws within a frame. The answer to a keystroke waits for no more than these.
+const CELLS_AT_ONCE = 60;
 
 function columnHeading({ key, dtype, engine }) {
   const { kind } = KEYS.get(key);
@@ -20,13 +20,13 @@ function columnHeading({ key, dtype, engine }) {
 
 /** The columns: a place each, or a gap between two releases. */
 function slotsOf({ filters, places }) {
-  if (!filters.byRelease)
-    return places.map((place) => ({ place, heading: columnHeading(place.column) }));
-  return TIMELINE.map(({ build, gap }) =>
-    build
-      ? { place: places[build.index], heading: build.label }
-      : { gap, heading: el("span", { class: "faint" }, gap) },
-  );
+  if (!filters.byRelease) return places.map((place) => ({ place }));
+  return TIMELINE.map(({ build, gap }) => (build ? { place: places[build.index] } : { gap }));
+}
+
+function slotHeading({ place, gap }, byRelease) {
+  if (gap) return el("span", { class: "faint" }, gap);
+  return byRelease ? place.build.label : columnHeading(place.column);
 }
 
 function describePlace(op, { column, build }, letter) {
@@ -92,7 +92,25 @@ function keepTabStop(event) {
   event.target.tabIndex = 0;
 }
 
-function grid(selection, route, caption) {
+/** The table without its rows, in the box that scrolls it. */
+function gridFrame(selection) {
+  const [slots, { byRelease }] = [slotsOf(selection), selection.filters];
+  const corner = el("th", { scope: "col" }, "Operator", el("small", {}, " the core ones first"));
+  const headings = slots.map((slot) => el("th", { scope: "col" }, slotHeading(slot, byRelease)));
+  const layout = byRelease ? "by-release" : "by-key";
+  const table = el(
+    "table",
+    { class: `matrix ${slots.length > 12 ? "dense" : "roomy"} ${layout}` },
+    el("caption", { class: "unseen" }),
+    el("thead", {}, el("tr", {}, corner, headings)),
+    el("tbody"),
+  );
+  table.style.setProperty("--columns", slots.length);
+  return el("div", { class: "scroller fits" }, table);
+}
+
+/** Replaces the rows in `frame`, and the button after it that shows more of them. */
+function fillGrid(frame, selection, route, caption) {
   const { filters, ops } = selection;
   const slots = slotsOf(selection);
   const lastOfCore = !filters.query && ops.findLast((op) => CORE.includes(op));
@@ -101,35 +119,28 @@ function grid(selection, route, caption) {
   const draw = (op) => gridRow(op, slots, route, hasCore && op === lastOfCore);
   // A table that nearly fits is shown whole.
   const first = ops.length < 1.5 * FIRST_ROWS ? ops.length : FIRST_ROWS;
-  const perFrame = Math.ceil(CELLS_PER_FRAME / slots.length);
-  const more = inPortions(body, ops, draw, first, MORE_ROWS, perFrame);
+  const atOnce = Math.ceil(CELLS_AT_ONCE / slots.length);
+  const more = inPortions(body, ops, draw, first, MORE_ROWS, atOnce);
   $("a", body).tabIndex = 0;
-  const corner = el(
-    "th",
-    { scope: "col" },
-    "Operator",
-    hasCore && el("small", {}, " the core ones first"),
-  );
-  const table = el(
-    "table",
-    {
-      class: `matrix ${slots.length > 12 ? "dense" : "roomy"} ${filters.byRelease ? "by-release" : "by-key"}`,
-    },
-    el("caption", { class: "unseen" }, `${caption} The arrow keys move between cells.`),
-    el(
-      "thead",
-      {},
-      el(
-        "tr",
-        {},
-        corner,
-        slots.map(({ heading }) => el("th", { scope: "col" }, heading)),
-      ),
-    ),
-    body,
-  );
-  table.style.setProperty("--columns", slots.length);
-  return [el("div", { class: $("#grid .scroller")?.className ?? "scroller fits" }, table), more];
+  $("caption", frame).textContent = `${caption} The arrow keys move between cells.`;
+  $("thead small", frame).hidden = !hasCore;
+  $("tbody", frame).replaceWith(body);
+  frame.nextSibling?.remove();
+  frame.after(more);
+}
+
+/** Typing leaves the frame standing, so it keeps its scroll and forces no layout. */
+function showGrid(selection, route, caption, isTyping) {
+  const { filters, columns } = selection;
+  const headed = JSON.stringify([filters.byRelease, columns]);
+  const standing = $("#grid .scroller");
+  if (isTyping && standing?.headed === headed) return fillGrid(standing, selection, route, caption);
+  const frame = Object.assign(gridFrame(selection), { headed });
+  fill($("#grid"), frame);
+  fillGrid(frame, selection, route, caption);
+  fitGrid();
+  // Where the releases do not fit, the newest matter most.
+  if (filters.byRelease) frame.scrollTo(1e5, 0);
 }
 
 /** A heading can stick to the window only while no box around it scrolls. */

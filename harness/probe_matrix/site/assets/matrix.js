@@ -102,11 +102,17 @@ function showMatrix(route) {
   $("#filters summary").textContent = chosen ? `Filters (${chosen} set)` : "Filters";
   fill($("#tally"), tally(selection), ops.length > 0 && hardwareNote(selection));
   $("#matrix-downloads").hidden = $("#legend").hidden = ops.length === 0;
-  const table = ops.length ? grid(selection, route, tally(selection)) : emptyState(selection);
-  fill($("#grid"), ignoredNotice(filters.ignored), table);
-  fitGrid();
-  // Where the releases do not fit, the newest matter most.
-  if (filters.byRelease) $("#grid .scroller")?.scrollTo(1e5, 0);
+  fill($("#ignored"), ignoredNotice(filters.ignored));
+  const isTyping = document.activeElement === searchBox;
+  if (ops.length) showGrid(selection, route, tally(selection), isTyping);
+  else fill($("#grid"), emptyState(selection));
+}
+
+/** The first searches run in code that is not yet compiled, which takes three times as long. */
+function warmUpSearch([query, ...later] = ["t", "torch.nn.Conv", "aten::*"]) {
+  if (!query || searchBox.value) return;
+  select(filtersOf({ ...currentRoute(), q: query }));
+  afterPaint(() => warmUpSearch(later));
 }
 
 function onTyping(event) {
@@ -143,4 +149,5 @@ function setUpMatrix() {
     if (!landOnError(searchBox.value)) $("#grid td a")?.focus();
   });
   addEventListener("resize", fitGrid);
+  afterPaint(warmUpSearch);
 }

@@ -7,10 +7,14 @@ function currentRoute() {
   return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 }
 
+// Colons and slashes are allowed in a fragment, and operators and columns are full of them.
+const inFragment = remembering((text) =>
+  `${new URLSearchParams({ "": text })}`.slice(1).replaceAll("%3A", ":").replaceAll("%2F", "/"),
+);
+
 function href(state) {
-  const given = Object.entries(state).filter(([, value]) => value);
-  // These are allowed in a fragment, and operators and columns are full of them.
-  return `#${new URLSearchParams(given)}`.replaceAll("%3A", ":").replaceAll("%2F", "/");
+  const given = Object.keys(state).filter((name) => state[name]);
+  return `#${given.map((name) => `${inFragment(name)}=${inFragment(state[name])}`).join("&")}`;
 }
 
 const cellState = (op, { column, build }) => ({

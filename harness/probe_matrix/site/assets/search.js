@@ -115,15 +115,17 @@ function partlyNamed(text) {
   const words = spelled.split(/\s+/);
   const loose = squeezed(spelled);
   const ranks = [[], [], [], [], []];
+  const inner = `_${spelled}`;
   for (const { op, name, local, squeezed: short } of SEARCHED) {
     if (local === spelled) ranks[0].push(op);
     else if (local.startsWith(spelled) || name.startsWith(spelled)) ranks[1].push(op);
-    else if (local.includes(`_${spelled}`)) ranks[2].push(op);
+    else if (local.includes(inner)) ranks[2].push(op);
     else if (words.every((word) => name.includes(word))) ranks[3].push(op);
     else if (loose.length > 3 && short.includes(loose)) ranks[4].push(op);
   }
-  const aliased = [...LOWER_ALIASES].filter(([name]) => typed.length > 2 && name.startsWith(typed));
-  return [...ranks.flat(), ...aliased.flatMap(([, op]) => overloadsOf(op))];
+  const aliased = typed.length > 2 ? [...LOWER_ALIASES.keys()] : [];
+  const named = aliased.filter((name) => name.startsWith(typed));
+  return [].concat(...ranks, ...named.map((name) => overloadsOf(LOWER_ALIASES.get(name))));
 }
 
 function searchOperators(query) {

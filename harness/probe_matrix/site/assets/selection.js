@@ -90,9 +90,11 @@ function rowTest(filters, places) {
       return status === "failing" ? isFailure(letter) : MARKS.get(letter).status === status;
     return letter !== NOT_PROBED && (showsAbsent || letter !== "a");
   };
+  // Most operators are in the newest release, which settles their row at the first look.
+  const newestFirst = filters.byRelease ? [...places].reverse() : places;
   return (op) =>
     (!namespace || op.namespace === namespace) &&
-    places.some((place) => wanted(markAt(op, place))) &&
+    newestFirst.some((place) => wanted(markAt(op, place))) &&
     (!changed || hasChanged(op));
 }
 
