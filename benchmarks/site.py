@@ -108,17 +108,28 @@ def first_view(browser: Any, url: str, runs: int) -> list[Row]:
     ]
 
 
-def typing(browser: Any, url: str, view: str) -> list[Row]:
+def keystrokes(browser: Any, url: str) -> list[float]:
     page, _ = visit(browser, url)
     for text in TYPED:
         page.fill("#search", "")
         page.wait_for_timeout(150)
         page.keyboard.type(text, delay=150)
-    times = page.evaluate("keystrokes")
+    times: list[float] = page.evaluate("keystrokes")
     page.close()
+    return times
+
+
+def typing(browser: Any, url: str, view: str, runs: int) -> list[Row]:
+    """Each keystroke takes its median over the runs. The samples show what a busy machine adds."""
+    visits = [keystrokes(browser, url) for _ in range(runs)]
+    times = [statistics.median(same_key) for same_key in zip(*visits, strict=True)]
+    samples = [taken for one in visits for taken in one]
+    what = f"keystroke to paint, {view}"
     return [
-        (f"keystroke to paint, {view}, median ms", statistics.median(times), 50),
-        (f"keystroke to paint, {view}, slowest of {len(times)}, ms", max(times), None),
+        (f"{what}, median ms", statistics.median(times), None),
+        (f"{what}, slowest of {len(times)} keys, ms", max(times), 50),
+        (f"{what}, slowest of {len(samples)} samples, ms", max(samples), None),
+        (f"{what}, samples over 50 ms", sum(taken > 50 for taken in samples), None),
     ]
 
 
@@ -153,8 +164,8 @@ def main() -> int:
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=chromium)
             rows += first_view(browser, url, args.runs)
-            rows += typing(browser, url, "by key")
-            rows += typing(browser, f"{url}#by=release", "by release")
+            rows += typing(browser, url, "by key", args.runs)
+            rows += typing(browser, f"{url}#by=release", "by release", args.runs)
             rows += opening(browser, url, "a cell", "op=aten::add_.Tensor&on=QuantizedCPU")
             rows += opening(browser, url, "a comparison", "view=compare")
             rows += opening(browser, url, "the overview", "view=overview")
