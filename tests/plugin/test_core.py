@@ -155,6 +155,44 @@ def test_a_users_operators_with_and_without_a_recipe(project):
     assert "the value of 'factor' is passed over, as it is no float" in told.output
 
 
+def test_the_manuals_recipes_that_call_other_operators_make_valid_calls(project):
+    manual = (ROOT / "docs" / "recipes.md").read_text()
+    project.write("mine.yaml", re.findall(r"```yaml\n(.*?)```", manual, re.S)[1])
+    args = "--probe-import=chained_ops", "--probe-op=mylib::*", "--probe-key=CPU,QuantizedCPU"
+    run = project.probe(*args, "--probe-recipes=mine.yaml")
+    assert run.cell("mylib::packed_linear", "QuantizedCPU")["status"] == "ok"
+    assert run.cell("mylib::pool_backward")["status"] == "ok"
+
+
+def test_a_cell_that_is_marked_to_be_skipped_is_never_called(project):
+    project.write(
+        "noting_ops.py",
+        """
+        import os, pathlib, torch
+
+        library = torch.library.Library("noting", "DEF")
+        for name in "abc":
+            note = pathlib.Path(os.environ["NOTES"], name)
+            library.define(f"{name}(Tensor x) -> Tensor")
+            library.impl(name, lambda x, note=note: note.touch() or x.clone(), "CPU")
+        """,
+    )
+    project.write(
+        "conftest.py",
+        """
+        import pytest
+
+        def pytest_collection_modifyitems(items):
+            items[1].add_marker(pytest.mark.skip(reason="not on this machine"))
+        """,
+    )
+    notes = project.folder / "notes"
+    notes.mkdir()
+    args = "--probe-import=noting_ops", "--probe-op=noting::*", "--probe-key=CPU"
+    assert "2 passed, 1 skipped" in project.probe(*args, NOTES=str(notes)).output
+    assert sorted(path.name for path in notes.iterdir()) == ["a", "c"]
+
+
 def test_a_path_after_a_space_warns_that_the_ini_file_was_lost(project, tmp_path_factory):
     project.write("pytest.ini", "[pytest]\n")
     elsewhere = tmp_path_factory.mktemp("elsewhere")
