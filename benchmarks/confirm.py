@@ -62,9 +62,10 @@ def sample(args):
     results = sweep(load_matrix("record"), Path(sys.executable))
     record = Record()
     release = record.find(results.environments[0].release)
+    counts = []
     if release:
         held = compare(record.load(release), results)
-        counts = map(len, (held.regressions, held.gains, held.changes))
+        counts = [len(held.regressions), len(held.gains), len(held.changes)]
         print(
             "against the record: {} regressions, {} gains, {} changes".format(*counts), flush=True
         )
@@ -76,7 +77,7 @@ def sample(args):
     drawn = random.Random(args.seed).sample(executed, args.count)
     wrong = disagreeing([(cell, results, sys.executable) for cell in drawn])
     print(f"{len(drawn) - len(wrong)} of {len(drawn)} cells, drawn from {len(executed):,}, agree")
-    return bool(wrong)
+    return bool(wrong) or any(counts)
 
 
 def regressions(args):
