@@ -62,10 +62,12 @@ def sample(args):
     results = sweep(load_matrix("record"), Path(sys.executable))
     record = Record()
     release = record.find(results.environments[0].release)
-    counts = []
+    regressed = False
     if release:
         held = compare(record.load(release), results)
-        counts = [len(held.regressions), len(held.gains), len(held.changes)]
+        # Another kind of processor gives a few gains and changes.
+        regressed = bool(held.regressions)
+        counts = map(len, (held.regressions, held.gains, held.changes))
         print(
             "against the record: {} regressions, {} gains, {} changes".format(*counts), flush=True
         )
@@ -77,7 +79,7 @@ def sample(args):
     drawn = random.Random(args.seed).sample(executed, args.count)
     wrong = disagreeing([(cell, results, sys.executable) for cell in drawn])
     print(f"{len(drawn) - len(wrong)} of {len(drawn)} cells, drawn from {len(executed):,}, agree")
-    return bool(wrong) or any(counts)
+    return bool(wrong) or regressed
 
 
 def regressions(args):
