@@ -100,11 +100,12 @@ function showMatrix(route) {
   updateControls(filters);
   const chosen = Object.keys(matrixControls).filter((name) => route[name]).length;
   $("#filters summary").textContent = chosen ? `Filters (${chosen} set)` : "Filters";
-  fill($("#tally"), tally(selection), ops.length > 0 && hardwareNote(selection));
+  const caption = tally(selection);
+  fill($("#tally"), caption, ops.length > 0 && hardwareNote(selection));
   $("#matrix-downloads").hidden = $("#legend").hidden = ops.length === 0;
   fill($("#ignored"), ignoredNotice(filters.ignored));
   const isTyping = document.activeElement === searchBox;
-  if (ops.length) showGrid(selection, route, tally(selection), isTyping);
+  if (ops.length) showGrid(selection, route, caption, isTyping);
   else fill($("#grid"), emptyState(selection));
 }
 

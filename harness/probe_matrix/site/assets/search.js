@@ -123,9 +123,8 @@ function partlyNamed(text) {
     else if (words.every((word) => name.includes(word))) ranks[3].push(op);
     else if (loose.length > 3 && short.includes(loose)) ranks[4].push(op);
   }
-  const aliased = typed.length > 2 ? [...LOWER_ALIASES.keys()] : [];
-  const named = aliased.filter((name) => name.startsWith(typed));
-  return [].concat(...ranks, ...named.map((name) => overloadsOf(LOWER_ALIASES.get(name))));
+  const aliased = [...LOWER_ALIASES].filter(([name]) => typed.length > 2 && name.startsWith(typed));
+  return [].concat(...ranks, ...aliased.map(([, op]) => overloadsOf(op)));
 }
 
 function searchOperators(query) {

@@ -91,7 +91,7 @@ function rowTest(filters, places) {
     return letter !== NOT_PROBED && (showsAbsent || letter !== "a");
   };
   // Most operators are in the newest release, which settles their row at the first look.
-  const newestFirst = filters.byRelease ? [...places].reverse() : places;
+  const newestFirst = [...places].reverse();
   return (op) =>
     (!namespace || op.namespace === namespace) &&
     newestFirst.some((place) => wanted(markAt(op, place))) &&
