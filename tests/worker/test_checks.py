@@ -77,8 +77,9 @@ def test_a_crash_costs_that_check_alone(cells):
         assert [it.check for it in cells[op, "CPU"].failed_checks] == ["empty"]
 
 
-def test_damage_by_a_check_does_not_reach_the_next_cell(cells):
-    assert {it.outcome for it in cells["checked::c_is_right", "CPU"].checks} == {Outcome.PASSED}
+@pytest.mark.parametrize("op", ["checked::c_is_right", "checked::e_reads_the_cache"])
+def test_damage_by_a_check_does_not_reach_the_next_cell(cells, op):
+    assert {it.outcome for it in cells[op, "CPU"].checks} == {Outcome.PASSED}
 
 
 def test_only_the_checks_that_a_key_can_have_are_made(cells):

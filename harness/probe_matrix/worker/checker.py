@@ -109,11 +109,14 @@ class Checker:
         # Once no child has a driver to start or a module to import, a slow job probably hangs.
         is_warm = self._checked >= _LONG_RUN and not self._has_device
         hurry = is_warm and isinstance(job, SeveralComparisons)
-        lane = f"checks on {lane_of(target)}"
-        answer = self._isolator.run(job, lane, fresh, repeat=False, hurry=hurry)
+        answer = self._isolator.run(job, _lane(target), fresh, repeat=False, hurry=hurry)
         if fresh:
             self._isolator.finish_probe()
         return answer
+
+    def replace_process(self, target: Target) -> None:
+        """For when a fresh process has answered differently from the one that checks share."""
+        self._isolator.abandon(_lane(target))
 
     def _run_ahead(self, checks: Sequence[_OneCheck], target: Target) -> None:
         """Makes each trial's first experiment in one job. After a crash they go one by one."""
@@ -205,7 +208,7 @@ class _OneCheck:
             if basis is Basis.NONE and self._was_called:
                 continue
             try:
-                ending = self._run(trial, basis)
+                ending = self._confirmed(trial, basis)
             except NoCall as error:
                 return self._skipped(str(error))
             stage, seen = ending.stage, ending.seen
@@ -232,6 +235,25 @@ class _OneCheck:
                 break
             steps[:] = [it for it in steps if it[1] is not Basis.WIDER_IN_LAYOUT]
         return self._disagreed(trial, *doubt) if doubt else self._skipped(reason or _NO_REFERENCE)
+
+    def _confirmed(self, trial: Trial, basis: Basis) -> _Ending:
+        """An earlier call may have damaged a cache, so a failure is repeated in a fresh process.
+
+        A crash has been repeated already, and no damage makes a call say that it is unsupported.
+        """
+        ending = self._run(trial, basis)
+        if ending.stage is Stage.NO_GRADIENT:
+            is_doubtful = True
+        elif ending.stage in (Stage.CALL, Stage.READING) and not ending.seen.fault:
+            is_doubtful = self._raised(0, ending).failed and not denies_support(ending.seen)
+        else:
+            is_doubtful = False
+        if self.alone or not is_doubtful:
+            return ending
+        again = self._run(trial, basis, fresh=True)
+        if again.stage is not ending.stage:
+            self._checker.replace_process(self._target)
+        return again
 
     def _run(self, trial: Trial, basis: Basis, fresh: bool = False, nudge: bool = False) -> _Ending:
         done = self.ahead.pop((trial, basis), None)
@@ -319,6 +341,7 @@ class _OneCheck:
         if again.stage in (Stage.CALL, Stage.READING):
             return self._raised(number, again)
         if again.stage is Stage.SAME_VALUES:  # An earlier check had damaged the process.
+            self._checker.replace_process(self._target)
             return self._agreed(again.stage, basis, True)
         if not again.difference:
             return self._skipped(f"the reference rejects the input: {_error(again.seen)}")
@@ -327,6 +350,10 @@ class _OneCheck:
 
     def _skipped(self, reason: str) -> CheckResult:
         return CheckResult(self._check, Outcome.SKIPPED, reason)
+
+
+def _lane(target: Target) -> str:
+    return f"checks on {lane_of(target)}"
 
 
 def _error(seen: Observation) -> str:

@@ -102,6 +102,11 @@ class Isolator:
             self._dismiss(self._current)
         self._current = None
 
+    def abandon(self, lane: str) -> None:
+        """The lane's next job gets a new process."""
+        if lane in self._shared:
+            self._dismiss(self._shared.pop(lane))
+
     def prepare(self) -> None:
         """Starts the next probe's process, while the controller is busy with the last answer."""
         if not self.batch and not self._spare:

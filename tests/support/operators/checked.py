@@ -6,7 +6,7 @@ import time
 import torch
 
 _library = torch.library.Library("checked", "DEF")
-_state = {"poisoned": False, "called": False}
+_state = {"poisoned": False, "called": False, "stale": False}
 
 
 def operator(kernel):
@@ -36,6 +36,19 @@ def b_poisons_when_negative(x):
 def c_is_right(x):
     if _state["poisoned"] and is_single(x):
         ctypes.string_at(0)
+    return x.sin()
+
+
+@operator
+def d_spoils_a_cache(x):
+    _state["stale"] |= not x.numel()
+    return x * 2
+
+
+@operator
+def e_reads_the_cache(x):
+    if _state["stale"] and is_single(x) and x.requires_grad:
+        raise RuntimeError("the cached entry is for another tensor")
     return x.sin()
 
 
