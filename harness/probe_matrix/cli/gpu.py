@@ -38,7 +38,7 @@ from probe_matrix.store.merge import accelerator_cells, merge
 from probe_matrix.store.results import Results
 
 UNFINISHED = 3
-_TESTS = PROBES.parent / "tests" / "worker" / "test_gpu.py"
+_TESTS = PROBES.parent / "tests"
 _SECONDS_TO_END = 15  # Reserved for reading both sweeps and writing the results.
 _LINES_SHOWN = 20
 
@@ -138,14 +138,16 @@ class _GpuRun:
 
     def test(self) -> None:
         passed = self._out / "tests.passed"
-        if not _TESTS.is_file():
+        # Other test files import packages that a GPU machine need not have.
+        files = [str(it) for it in _TESTS.rglob("test_*.py") if b"mark.gpu" in it.read_bytes()]
+        if not files:
             print("tests: left out, as they are only in a source tree")
         elif not passed.exists():
             variables = {
                 "PROBE_MATRIX_TEST_DEVICE": self._device,
                 "PROBE_MATRIX_TEST_IMPORTS": ",".join(self._imports),
             }
-            if self._step("tests", ["-m", "gpu", str(_TESTS)], variables):
+            if self._step("tests", ["-m", "gpu", *sorted(files)], variables):
                 passed.touch()
 
     def conclude(self) -> int:
