@@ -1,3 +1,4 @@
+import io
 import json
 import lzma
 from dataclasses import replace
@@ -143,7 +144,7 @@ def test_the_file_is_json_lines_to_any_xz_reader(record):
 
 def with_header(path, **changes):
     data = path.read_bytes()
-    line, end = recordfile._inflate(memoryview(data))
+    line, end = recordfile._inflate(io.BytesIO(data))
     path.write_bytes(lzma.compress(json.dumps(json.loads(line) | changes).encode()) + data[end:])
 
 
@@ -177,3 +178,10 @@ def test_only_one_real_release_can_be_stored(record):
         record.store(side_by_side(results("2.0.1"), results("2.1.2")))
     with pytest.raises(InputError, match="not a release number"):
         record.store(results("../elsewhere"))
+
+
+def test_a_file_that_is_replaced_while_it_is_open_gives_no_mixed_cells(record):
+    record.file("1.9.1")
+    Record(record.folder).store(results("1.9.1", cell("aten::neg")))
+    with pytest.raises(InputError, match="replaced while it was being read"):
+        record.load("1.9.1")

@@ -7,6 +7,8 @@ was asked for is imported, so that look-ups start at once.
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -29,9 +31,13 @@ COMMANDS = {
     "site": "build the HTML support matrix",
     "envs": "list or remove provisioned environments",
 }
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # The process is ours, and a look-up spends a tenth of it on finding garbage.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -63,9 +69,10 @@ def _run(argv: list[str]) -> int:
         description="Which PyTorch operators run where. To probe them, run: pytest --probe-matrix",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        if argv[:1] == [name]:
+    chosen = [name for name in argv[:1] if name in COMMANDS]
+    for name in chosen or COMMANDS:
+        command = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
+        if chosen:
             module = importlib.import_module(f"probe_matrix.cli.{name}")
             module.configure(command)
             command.set_defaults(run=module.run)

@@ -74,9 +74,10 @@ def run(args: argparse.Namespace) -> int:
         print(why_nothing(found, selection))
     else:
         brief = not args.all and len(names) == 1 and not is_pattern(names[0])
-        ops = sorted({cell.op for cell in chosen.cells}, key=answer_order)
-        most = sum(map(is_python_call, ops)) + _OVERLOADS_SHOWN
-        shown = set(ops[:most] if brief else ops)
+        shown = {cell.op for cell in chosen.cells}
+        if brief:
+            most = sum(map(is_python_call, shown)) + _OVERLOADS_SHOWN
+            shown = set(sorted(shown, key=answer_order)[:most])
         lines = cell_lines(found, replace(selection, ops=frozenset(shown)))
         footer = other_overloads(shown, known) if brief else []
         print("\n".join([*lines, *footer, scope_line(found, shown)]))

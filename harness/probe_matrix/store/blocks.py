@@ -169,17 +169,19 @@ class Unpacker:
 
     def __init__(self, fields: Sequence[str], shared: list[Any]) -> None:
         self._places = [FIELDS.index(name) if name in FIELDS else None for name in fields]
-        self._shared = shared
+        self._shared_count = len(shared)
         self._operators: Mapping[str, Any] = {}
-        self._table: list[Any] = []
+        self._table = shared.copy()
         self._decoded: dict[int, Any] = {}  # By their number in the table.
         self._messages: dict[tuple[str, ...], str] = {}
 
     def open(self, block: Mapping[str, Any]) -> Iterable[str]:
         """Makes `cells` read this block, and returns its operators."""
         self._operators = block["operators"]
-        self._table = block["table"] + self._shared
-        self._decoded = {number: it for number, it in self._decoded.items() if number < 0}
+        own = len(self._table) - self._shared_count
+        self._table[:own] = block["table"]
+        for number in range(own):
+            self._decoded.pop(number, None)
         return list(self._operators)
 
     def cells(self, op: str, targets: Iterable[tuple[int, StoredColumn]]) -> Iterator[Cell]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import lzma
+import os
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -16,7 +17,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.usage_error import InputError
@@ -40,6 +41,7 @@ _OPERATORS_PER_BLOCK = 48
 # A block is smaller than this dictionary, and a larger one costs time to set up for each.
 _FILTERS = [{"id": lzma.FILTER_LZMA2, "preset": 9, "dict_size": 1 << 19, "pb": 0}]
 _MAX_XZ_MEMORY = 256 << 20
+_PIECE = 1 << 15
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 
 
@@ -87,8 +89,9 @@ class RecordFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._reading():
-            self._data = memoryview(path.read_bytes())
-            line, end = _inflate(self._data)
+            with path.open("rb") as file:
+                self._version, size = _version_of(file), os.fstat(file.fileno()).st_size
+                line, end = _inflate(file)
             header = json.loads(line)
             check_format(header[SIGNATURE], RECORD_FORMAT)
             self._has_shared_table = header[SIGNATURE] > 1
@@ -100,9 +103,9 @@ class RecordFile:
             self._targets: list[StoredColumn] = [tuple(each) for each in header["targets"]]
             self._firsts: list[str] = header["blocks"]
             self._bounds = list(accumulate(header["lengths"], initial=end))
-            if self._bounds[-1] > len(self._data):
+            if self._bounds[-1] > size:
                 raise EOFError
-            if self._bounds[-1] < len(self._data):
+            if self._bounds[-1] < size:
                 raise ValueError("other data follows its end")
 
     def operators(self) -> list[str]:
@@ -137,13 +140,11 @@ class RecordFile:
         """A superset of the cells whose `failed_op` or `message` holds `word`, found quickly."""
         targets = list(self._wanted(keys, None))
         # Templates take a text apart between its words, and leave the names of keys out.
-        sign = max(re.findall(r"\w*", word, re.ASCII), key=len).encode()
         with self._reading():
-            is_anywhere = sign in self._shared_line or any(
-                sign.decode() in target[1] for target in self._targets
-            )
+            anywhere = self._shared_line + " ".join(it[1] for it in self._targets).encode()
+            signs = [it for it in re.findall(rb"\w+", word.encode()) if it not in anywhere]
             unpacker = self._unpacker()
-            for block, _ in self._blocks(None, b"" if is_anywhere else sign):
+            for block, _ in self._blocks(None, signs):
                 for op in unpacker.open(block):
                     yield from unpacker.cells(op, targets)
 
@@ -182,7 +183,7 @@ class RecordFile:
                 yield index, target
 
     def _blocks(
-        self, ops: Collection[str] | None, holding: bytes = b""
+        self, ops: Collection[str] | None, holding: Collection[bytes] = ()
     ) -> Iterator[tuple[Any, list[str] | None]]:
         chosen: dict[int, list[str]] = defaultdict(list)
         for op in sorted(set(ops or ())):
@@ -194,11 +195,15 @@ class RecordFile:
                 total += len(line)
                 if total > MAX_DECOMPRESSED:
                     raise _too_large(MAX_DECOMPRESSED)
-                if holding in line:
+                if all(it in line for it in holding):
                     yield json.loads(line), chosen.get(number)
 
     def _line(self, number: int) -> bytes:
-        return _inflate(self._data[self._bounds[number] : self._bounds[number + 1]])[0]
+        with self.path.open("rb") as file:
+            if _version_of(file) != self._version:
+                raise InputError("the file was replaced while it was being read; try again")
+            file.seek(self._bounds[number])
+            return _inflate(file)[0]
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -214,15 +219,23 @@ class RecordFile:
             raise InputError(f"{self.path}: damaged, or not a record file ({error})") from None
 
 
-def _inflate(data: memoryview) -> tuple[bytes, int]:
-    """The content of the xz stream that `data` starts with, and the stream's length."""
+def _version_of(file: IO[bytes]) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns
+
+
+def _inflate(file: IO[bytes]) -> tuple[bytes, int]:
+    """The content of the xz stream at the file's position, and where the stream ends."""
     decompressor = lzma.LZMADecompressor(lzma.FORMAT_XZ, _MAX_XZ_MEMORY)
-    line = decompressor.decompress(data, MAX_VALUE + 1)
-    if len(line) > MAX_VALUE:
-        raise _too_large(MAX_VALUE)
-    if not decompressor.eof:
-        raise EOFError
-    return line, len(data) - len(decompressor.unused_data)
+    line = bytearray()
+    while not decompressor.eof:
+        piece = file.read(_PIECE)
+        if not piece:
+            raise EOFError
+        line += decompressor.decompress(piece, MAX_VALUE + 1 - len(line))
+        if len(line) > MAX_VALUE:
+            raise _too_large(MAX_VALUE)
+    return bytes(line), file.tell() - len(decompressor.unused_data)
 
 
 def _too_large(limit: int) -> InputError:

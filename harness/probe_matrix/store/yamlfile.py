@@ -28,7 +28,7 @@ _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _TYPOGRAPHIC_QUOTES = re.compile(r"[“‘„](.*)[”’“]")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # A frozen one takes three times as long to make.
 class Node:
     value: str | list[Node] | dict[str, Node]
     file: str
