@@ -188,3 +188,10 @@ def test_old_releases_are_checked_too(project, release_python, release):
         assert {checks[name]["outcome"] for name in ("values", "signed")} == {"passed"}, checks
         assert "wrong" not in {it["outcome"] for it in checks.values()}, checks
     assert run.cell("aten::mm")["checks"]["backward"]["outcome"] == "passed"
+
+
+@pytest.mark.releases
+def test_other_strides_are_not_other_values_on_torch_1_9(project, release_python):
+    python = release_python("1.9.0")
+    run = project.probe("--probe-op=t", "--probe-key=MkldnnCPU", f"--probe-python={python}")
+    assert run.cell("aten::t", "MkldnnCPU")["checks"]["empty"]["outcome"] == "passed"

@@ -256,14 +256,16 @@ def compare_forms(actual: Any, reference: Any, device: Any, was_cast: bool = Fal
 def compare_values(actual: Any, reference: Any, tolerance: float, slack: Any = None) -> None:
     """Compares at `tolerance`, or at that of a result's dtype if that is coarser."""
     expected = dict(parts(reference))
-    close = getattr(torch.testing, "assert_close", None) or torch.testing.assert_allclose
+    close = getattr(torch.testing, "assert_close", None)
+    options = {"check_stride": False} if close else {}  # By default, torch 1.9 compares strides.
+    close = close or torch.testing.assert_allclose
     for name, x in parts(actual):
         x, y, rtol, atol = comparable(x, expected[name], tolerance)
         if slack and name in slack:
             is_free = slack[name] != slack[name]
             x = torch.where((x - y).abs().le(slack[name]) | is_free, y, x)
         try:
-            close(x, y, rtol=rtol, atol=atol, equal_nan=True)
+            close(x, y, rtol=rtol, atol=atol, equal_nan=True, **options)
         except AssertionError as error:
             raise AssertionError(f"{name} has other values") from error
 
