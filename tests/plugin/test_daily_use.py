@@ -94,3 +94,16 @@ def test_hooks_for_test_functions_work_and_a_cell_that_they_skip_is_never_called
     code, output = run(project, *cells, "--probe-checks=none", COUNTED_FOLDER=str(project.folder))
     assert code == 0, output
     assert (project.folder / "calls").read_text().split() == ["a", "c", "e"]
+
+
+def test_pytest_rewrites_the_assertions_of_a_users_tests_and_not_our_modules(project):
+    project.write(
+        "test_own.py",
+        "import sys\n"
+        "def test_it():\n"
+        "    ours = sys.modules['probe_matrix.plugin.controller']\n"
+        "    assert ['@pytest_ar' in it for it in (globals(), vars(ours))] == [True, False]\n",
+    )
+    run = project.probe("--probe-op=relu", "--probe-key=CPU", "--probe-checks=none", "test_own.py")
+    assert run.code == 0, run.output
+    assert "2 passed" in run.output

@@ -5,9 +5,13 @@ PYTEST_DONT_REWRITE
 
 from __future__ import annotations
 
+import sys
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     import pytest
 
 # Each option's name, metavar and help. Those in LISTS can be repeated and take commas.
@@ -64,6 +68,22 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     if config.getoption("help", False) or config.getoption("markers", False):
         return
+    with _without_assertion_rewriting():
+        _register(config)
+
+
+@contextmanager
+def _without_assertion_rewriting() -> Iterator[None]:
+    """Where it has no cache yet, as in CI, pytest would compile our modules anew for 0.7 s."""
+    hooks = [it for it in sys.meta_path if type(it).__module__.startswith("_pytest.")]
+    sys.meta_path[:] = [it for it in sys.meta_path if it not in hooks]
+    try:
+        yield
+    finally:
+        sys.meta_path[:0] = hooks
+
+
+def _register(config: pytest.Config) -> None:
     from probe_matrix.plugin.garbage import RareCollection
     from probe_matrix.plugin.probing import Probing
 
