@@ -2,14 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import os
 import pickle
 import sys
-from typing import IO
+from typing import IO, Any
 
 from probe_matrix.worker.startup import load, prepare_to_fault, private_streams, send
 
 READY = "ready"
+_END_OF_SERIES = None
+_JOBS_PER_SERIES = 200  # Both processes keep every job of a series in memory.
+
+
+class JobEncoder:
+    """Pickles the jobs of one child in series, within which each object is sent only once.
+
+    Most of a call is what others have too, such as its tensors. No part may be changed once sent.
+    """
+
+    def __init__(self) -> None:
+        self._buffer = io.BytesIO()
+        self._pickler = pickle.Pickler(self._buffer)
+        self._count = 0
+
+    def encode(self, job: Any) -> bytes:
+        self._buffer.seek(0)
+        self._buffer.truncate()
+        self._pickler.dump(job)
+        self._count += 1
+        if self._count % _JOBS_PER_SERIES == 0:
+            self._pickler.dump(_END_OF_SERIES)
+            self._pickler.clear_memo()
+        return self._buffer.getvalue()
 
 
 def work(jobs: IO[bytes], answers: IO[bytes], folder: str) -> None:
@@ -23,8 +49,10 @@ def work(jobs: IO[bytes], answers: IO[bytes], folder: str) -> None:
             os._exit(0)
         send(answers, answer)
 
-    while jobs.peek(1):  # type: ignore[attr-defined]
-        pickle.load(jobs).run(emit)
+    with contextlib.suppress(EOFError):
+        while True:
+            for job in iter(pickle.Unpickler(jobs).load, _END_OF_SERIES):
+                job.run(emit)
 
 
 def main() -> None:

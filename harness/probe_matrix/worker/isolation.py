@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 import os
-import pickle
 import shutil
 import signal
 import subprocess
@@ -18,7 +17,7 @@ from probe_matrix.core.locations import PACKAGE
 from probe_matrix.core.status import Fault
 from probe_matrix.core.text import signal_name
 from probe_matrix.errors.cleanup import without_clock
-from probe_matrix.worker.child import work
+from probe_matrix.worker.child import JobEncoder, work
 from probe_matrix.worker.compat import after_fork
 from probe_matrix.worker.jobs import CALL_MARK, Attempt, Checkup, with_output
 from probe_matrix.worker.pipes import Listener
@@ -138,6 +137,7 @@ class Child:
         self.jobs_done = 0
         self.spent = False
         self._folder = folder
+        self._encoder = JobEncoder()
         self._status: int | None = None
         self._spawned: subprocess.Popen[bytes] | None = None
         (jobs, self._jobs), (answers, answers_end), (output, output_end) = (
@@ -165,7 +165,7 @@ class Child:
                 self._listener.line(_STARTUP_SECONDS)  # Importing torch has its own timeout.
             self.jobs_done += 1
             self._listener.forget_output()
-            self._write(pickle.dumps(job))
+            self._write(self._encoder.encode(job))
             called, deadline = False, time.monotonic() + limits.seconds
             while (line := self._listener.line(_WATCH_SECONDS)) is None:
                 if self._listener.is_marked and not called:
