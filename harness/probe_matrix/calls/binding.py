@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, Iterator, Sequence
 
 from probe_matrix.calls.dialect import MEMORY_FORMATS
@@ -74,7 +75,7 @@ class OperatorRecipes:
     families: tuple[str, ...] = ()  # On a subclass, the names under `per_key` that apply.
 
     def first(self, field: str) -> Any:
-        return next(filter(None, (getattr(recipe, field) for recipe in self.recipes)), None)
+        return next(filter(None, map(attrgetter(field), self.recipes)), None)
 
     @property
     def home(self) -> Target:
@@ -177,7 +178,9 @@ def specs_in(value: Value) -> list[ValueSpec]:
 
 
 def carries(value: Value) -> bool:
-    return Role.CARRIER in [spec.role for spec in specs_in(value)]
+    if isinstance(value, tuple):
+        return any(spec.role is Role.CARRIER for spec in specs_in(value))
+    return isinstance(value, ValueSpec) and value.role is Role.CARRIER
 
 
 def amend(value: Value, only: Role | None = None, **changes: Any) -> Value:

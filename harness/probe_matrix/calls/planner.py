@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
 from typing import Iterable, Iterator, NamedTuple
 
 from probe_matrix.calls.binding import (
@@ -196,7 +198,7 @@ class CallPlanner:
             needed.add(op)
             op_recipes = self.op_recipes(op)
             related = [self.schema_index.functional(self.schema_index[op]), op_recipes.forward]
-            names = [*_callees(op_recipes), *self._counterparts(op)]
+            names = [*chain(*map(_callees, op_recipes.recipes)), *self._counterparts(op)]
             related += map(self.schema_index.callable_named, names)
             pending += [schema.op for schema in related if schema]
         return needed
@@ -226,10 +228,8 @@ class CallPlanner:
                 for outs in sources:
                     yield Variant(group, overridden, arranged, outs)
                 group += 1
-        if is_python_call(
-            schema.op
-        ):  # It has no kernel of its own that guesses could show missing.
-            return
+        if is_python_call(schema.op):
+            return  # It has no kernel of its own that guesses could show missing.
         guessed = {
             item.name: _guessed(values[item.name], item.is_list)
             if item.is_tensor
@@ -338,11 +338,13 @@ def _out_value(name: str, variant: Variant, target: Target) -> Value:
     return guess if variant.bare else _recipe_out(name, variant.op_recipes) or guess
 
 
-def _callees(op_recipes: OperatorRecipes) -> Iterator[str]:
-    groups = [group for recipe in op_recipes.recipes for group in recipe.value_groups()]
-    pending = [value for group in groups for value in group.values()]
+@lru_cache(maxsize=256)
+def _callees(recipe: Recipe) -> tuple[str, ...]:
+    found = []
+    pending = [value for group in recipe.value_groups() for value in group.values()]
     while pending:
         for spec in specs_in(pending.pop()):
             if spec.call and spec.call != FORWARD:
-                yield spec.call
+                found.append(spec.call)
             pending += [value for _, value in spec.args]
+    return tuple(found)

@@ -237,6 +237,8 @@ class ProgramWriter:
         return self._dialect.storage(tensor) if argument.type == "Storage" else tensor
 
     def _tensor(self, spec: ValueSpec, argument: Argument, key: Key, dtype: str) -> Expression:
+        if spec.data is None and not key.subclass:
+            return tensors.patterned(spec, key, dtype, self._dialect)
         return self._convert(*tensors.filled(spec, dtype), key, dtype, spec)
 
     def _convert(

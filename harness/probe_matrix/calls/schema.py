@@ -52,11 +52,11 @@ class Argument:
     keyword_only: bool = False
     mutated: bool = False
 
-    @property
+    @cached_property
     def is_tensor(self) -> bool:
         return self.type == "Tensor"
 
-    @property
+    @cached_property
     def is_out(self) -> bool:
         return self.is_tensor and self.mutated and self.keyword_only
 
@@ -167,6 +167,7 @@ class SchemaIndex:
     def __init__(self, schemas: Mapping[str, str]) -> None:
         self.schemas = schemas
         self._overloads: dict[str, list[str]] = {}
+        self._functionals: dict[str, Schema | None] = {}
         for op in sorted(schemas):
             self._overloads.setdefault(base_name(op), []).append(op)
 
@@ -190,6 +191,11 @@ class SchemaIndex:
         """The overload that returns what `schema` writes into its `out` arguments."""
         if not schema.outs:
             return None
+        if schema.op not in self._functionals:
+            self._functionals[schema.op] = self._nearest_functional(schema)
+        return self._functionals[schema.op]
+
+    def _nearest_functional(self, schema: Schema) -> Schema | None:
         name = base_name(schema.op)
         given = {(item.name, item.type, item.is_list) for item in schema.inputs}
         best: tuple[int, Schema] | None = None

@@ -121,6 +121,12 @@ def convert(
     return KINDS[key.kind].from_dense(move(_cast(tensor, has, dtype), key.device), dialect)
 
 
+@lru_cache(maxsize=1024)
+def patterned(spec: ValueSpec, key: Key, dtype: str, dialect: Dialect) -> Expression:
+    """The tensor of a spec without `data`, in which the cache would take 1.0 and True for 1."""
+    return convert(*filled(spec, dtype), key, dtype, spec, dialect)
+
+
 def move(tensor: Expression, device: str) -> Expression:
     return tensor if device == "cpu" else invoke(tensor, "to", Const(device))
 

@@ -165,7 +165,7 @@ class TrialWriter(ProgramWriter):
         is_free = is_free and not {name, argument.name} & set(self._keep) and not argument.is_out
         self._note(spec, name, is_free, argument.is_out)
         if self._survey is None or self._trial.span is None:
-            return super()._tensor(spec, argument, key, dtype)
+            return self._convert(*tensors.filled(spec, dtype), key, dtype, spec)
         spec = self._reshaped(spec, key)
         if not is_free:
             tensor, has = tensors.filled(spec, dtype)

@@ -55,6 +55,7 @@ def split_op(op: str) -> tuple[str, str, str]:
     return namespace, name, overload
 
 
+@lru_cache(maxsize=256)
 def base_name(op: str) -> str:
     """`aten::add` for `aten::add.Tensor`, and `torch.nn.Dropout` for `torch.nn.Dropout(train)`."""
     return op.partition("(" if is_python_call(op) else ".")[0]

@@ -56,6 +56,11 @@ class _WatchedSchemas(SchemaIndex):
         self.asked.add(name)
         return super().overloads(name)
 
+    def functional(self, schema: Schema) -> Schema | None:
+        if schema.outs:  # The answer may be a remembered one, for which nothing is read.
+            self.asked.update((schema.op, base_name(schema.op) + "_functional"))
+        return super().functional(schema)
+
 
 @dataclass(frozen=True)
 class _Plans:
