@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import re
 from functools import lru_cache
-from typing import Collection
+from typing import Collection, Iterable
 
 _PYTHON_PREFIX = re.compile(r"(?:torch\.)?nn\.quantized\.|nnq\.|F\.|nn\.|Tensor\.|torch\.(?!ops\.)")
 _PYTHON_MODULES = {
@@ -55,10 +55,14 @@ def split_op(op: str) -> tuple[str, str, str]:
     return namespace, name, overload
 
 
-@lru_cache(maxsize=256)
 def base_name(op: str) -> str:
     """`aten::add` for `aten::add.Tensor`, and `torch.nn.Dropout` for `torch.nn.Dropout(train)`."""
     return op.partition("(" if is_python_call(op) else ".")[0]
+
+
+def with_base(base: str, known: Iterable[str]) -> list[str]:
+    """The overloads of an operator, or the modes of a Python call, that are in `known`."""
+    return [op for op in known if op.startswith(base) and base_name(op) == base]
 
 
 def is_glob(pattern: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import Check, CheckResult, Outcome, caveats
+from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome, caveats
 from probe_matrix.core.status import Word
 
 NOT_CHECKED = "not checked"
@@ -47,5 +47,6 @@ def checks_note(results: Sequence[CheckResult], doubtful: Collection[Check] = ()
         note = f", but {'; '.join(phrases)}"
     else:
         note = ", right result" if Check.VALUES in known else ""
-    unknown = [it for it in Check if it not in known and (it is Check.VALUES or it in doubtful)]
+    asked = {Check.VALUES, *doubtful} - known
+    unknown = [it for it in ALL_CHECKS if it in asked]
     return f"{note} ({', '.join(unknown)} {NOT_CHECKED})" if unknown else note

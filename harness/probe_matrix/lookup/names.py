@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from probe_matrix.calls.syntax import SPELLINGS
@@ -22,6 +21,7 @@ from probe_matrix.core.opnames import (
     normalise_op,
     select_ops,
     split_op,
+    with_base,
 )
 from probe_matrix.core.status import Status, parse_status
 from probe_matrix.core.usage_error import InputError, nearest, unknown
@@ -111,7 +111,7 @@ def calls_named(name: str, known: Collection[str]) -> list[str]:
         return [normalise_op(typed)]
     symbol = _symbol(text)
     guesses = [methods_by_symbol().get(symbol, "")] if symbol else _call_guesses(text, known)
-    found = ([op for op in calls if guess in (op, base_name(op))] for guess in guesses)
+    found = (with_base(it, calls) or calls & {it} for it in guesses)
     return sorted(next(filter(None, found), []))
 
 
@@ -203,20 +203,20 @@ class _Index:
 
     def __init__(self, known: Collection[str]) -> None:
         self._known = known
-        self._by_base: dict[str, list[str]] = defaultdict(list)
-        for op in sorted(known):
-            self._by_base[base_name(op)].append(op)
-        self._loose: dict[str, str] = {}
+
+    @cached_property
+    def _loose(self) -> dict[str, str]:
+        return {_loosely(base): base for base in dict.fromkeys(map(base_name, sorted(self._known)))}
 
     def overloads(self, guess: str) -> list[str]:
         if is_glob(guess):
             return select_ops(guess, self._known)
         base, _, overload = guess.partition(".")
-        if base not in self._by_base:
+        ops = with_base(base, self._known)
+        if not ops:
             # `ConvTranspose2d` is `conv_transpose2d`, but `relu_` is never `relu`.
-            self._loose = self._loose or {_loosely(name): name for name in self._by_base}
             base = self._loose.get(_loosely(base), "")
-        ops = self._by_base.get(base, [])
+            ops = with_base(base, self._known)
         if overload:
             wanted = "" if overload == "default" else overload.lower()
             return [op for op in ops if split_op(op)[2].lower() == wanted]
@@ -230,7 +230,7 @@ def _loosely(base: str) -> str:
 
 def _suggestions(name: str, known: Collection[str]) -> list[str]:
     typed = normalise_op(name)
-    siblings = [op for op in known if base_name(op) == base_name(typed)]
+    siblings = with_base(base_name(typed), known)
     if siblings:
         return nearest(typed, siblings)
     word = split_op(typed)[1] if "::" in name else name.rpartition(".")[2]

@@ -12,7 +12,7 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import Check, CheckResult, Outcome
 from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_order
-from probe_matrix.core.opnames import base_name, is_python_call
+from probe_matrix.core.opnames import base_name, is_python_call, with_base
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status, Word
 from probe_matrix.core.text import count, first_line, one_line, wrapped
 from probe_matrix.core.versions import release_order
@@ -198,7 +198,7 @@ def _over_releases(found: Results, selection: Selection) -> list[str]:
 
 def other_overloads(shown: Collection[str], known: Collection[str]) -> list[str]:
     bases = {base_name(op) for op in shown if not is_python_call(op)}
-    others = sorted((op for op in known if base_name(op) in bases), key=prominence)
+    others = sorted((op for base in bases for op in with_base(base, known)), key=prominence)
     rest = [op for op in others if op not in shown]
     return wrapped(f"Other overloads: {', '.join(rest)}") if rest else []
 

@@ -173,6 +173,7 @@ class Unpacker:
         self._operators: Mapping[str, Any] = {}
         self._table = shared.copy()
         self._decoded: dict[int, Any] = {}  # By their number in the table.
+        self._decoded_own: list[int] = []  # Those that hold only for the open block.
         self._messages: dict[tuple[str, ...], str] = {}
 
     def open(self, block: Mapping[str, Any]) -> Iterable[str]:
@@ -180,8 +181,9 @@ class Unpacker:
         self._operators = block["operators"]
         own = len(self._table) - self._shared_count
         self._table[:own] = block["table"]
-        for number in range(own):
-            self._decoded.pop(number, None)
+        for number in self._decoded_own:
+            del self._decoded[number]
+        self._decoded_own.clear()
         return list(self._operators)
 
     def cells(self, op: str, targets: Iterable[tuple[int, StoredColumn]]) -> Iterator[Cell]:
@@ -203,6 +205,8 @@ class Unpacker:
     def _at(self, number: int, decode: Callable[[Any], Any]) -> Any:
         if number not in self._decoded:
             self._decoded[number] = decode(self._table[number])
+            if number >= 0:
+                self._decoded_own.append(number)
         return self._decoded[number]
 
     def _values(self, packed: Sequence[Any]) -> list[Any]:
