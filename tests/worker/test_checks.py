@@ -195,3 +195,16 @@ def test_other_strides_are_not_other_values_on_torch_1_9(project, release_python
     python = release_python("1.9.0")
     run = project.probe("--probe-op=t", "--probe-key=MkldnnCPU", f"--probe-python={python}")
     assert run.cell("aten::t", "MkldnnCPU")["checks"]["empty"]["outcome"] == "passed"
+
+
+@pytest.mark.releases
+def test_names_that_torch_1_11_leaves_behind_reach_no_later_call(project, release_python):
+    run = project.probe(
+        "--probe-op=cumsum.dimname,embedding_bag",
+        "--probe-key=CPU,QuantizedCPU",
+        "--probe-isolation=batch",
+        "--probe-checks=none",
+        f"--probe-python={release_python('1.11.0')}",
+    )
+    assert run.cell("aten::cumsum.dimname", "QuantizedCPU")["status"] != "ok"
+    assert run.cell("aten::embedding_bag", "CPU")["status"] == "ok"

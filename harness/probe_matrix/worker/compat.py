@@ -63,6 +63,11 @@ def unnamed_keys(message: str) -> list[str]:
     return ["QuantizedCUDA"] if RELEASE == (1, 6) and UNNAMED_KEY in message else []
 
 
+def may_spoil_process(tensors: list[torch.Tensor]) -> bool:
+    """On 1.11, `sum` of a named quantized tensor gives its names to every later omitted tensor."""
+    return RELEASE == (1, 11) and any(it.is_quantized and any(it.names) for it in tensors)
+
+
 def vendor_device() -> str | None:
     """The name of the PrivateUse1 device, once a backend has registered one."""
     name = getattr(torch._C, "_get_privateuse1_backend_name", lambda: None)()

@@ -76,7 +76,7 @@ class Attempt(NamedTuple):
                 self._check_dispatch([*tensors, *weights])
             devices.synchronise(device)
         floating = {tensor.dtype for tensor in tensors if tensor.dtype.is_floating_point}
-        answer.update(called=True, mixed=len(floating) > 1)
+        answer.update(called=True, mixed=len(floating) > 1, spent=compat.may_spoil_process(tensors))
         fallbacks = devices.fallbacks_counted(device)
         os.write(2, CALL_MARK.encode())
         try:
@@ -113,7 +113,8 @@ def guarded(answer: dict[str, Any], device: str) -> Iterator[None]:
         text, name = str(error)[:_MAX_MESSAGE], type(error).__name__
         failed = device not in HOST and _device_failed(device, error)
         answer.update(exception=name, message=text, device_failed=failed)
-        answer["spent"] = failed or trouble_in(text, name, device not in HOST) is not None
+        if failed or trouble_in(text, name, device not in HOST):
+            answer["spent"] = True
     answer["spent"] = answer.get("spent") or _global_state() != before
 
 
