@@ -50,7 +50,7 @@
     dtypes: [uint8, uint16, uint32, uint64]
     skip: &wraps {all: "a step of the formula wraps around in an unsigned dtype, as PyTorch defines it"}
 - ops: pairwise_distance
-  checks: {before: "1.7", dtypes: uint8, skip: *wraps}
+  checks: {before: "2.1", dtypes: uint8, skip: *wraps}
 - ops: poisson_nll_loss
   checks: {dtypes: float16, skip: {signed: the loss of one element is too large for float16}}
 - ops: corrcoef
@@ -67,9 +67,25 @@
 - ops: ormqr
   checks:
     before: "1.9"
-    skip:
+    skip: &order
       "values, signed, extremes": the result depends on the order of the matrix in memory, which the reference's cast changes
+- ops: _linalg_solve_out_helper_
+  checks: {skip: *order}
 - ops: [index_select, embedding, _embedding_bag_sparse_backward]
   checks:
-    before: "1.6"
+    before: "1.13"
     skip: {empty: "an index into an empty tensor is not rejected, and reads unset memory"}
+- ops: mkldnn_rnn_layer
+  checks: {before: "2.1", skip: {empty: the state after an empty sequence is unset memory}}
+- ops: repeat_interleave.self_int
+  checks: {before: "2.1", skip: {empty: an output_size that does not fit the input is not rejected}}
+- ops: [eq_, ne_, not_equal_]
+  checks:
+    before: "2.1"
+    dtypes: complex64
+    skip: {all: "the reference is the complex128 call, which writes 1+1j for true"}
+- ops: threshold_backward
+  checks:
+    before: "2.2"
+    dtypes: int64
+    skip: {extremes: "the reference is PyTorch's decomposition, which returns floats"}

@@ -41,15 +41,25 @@
 # The result is a packed weight, or depends on the width of the dtype.
 - ops: [fbgemm_pack_*, _wrapped_linear_prepack, mkldnn_reorder_*, _dyn_quant_pack_4bit_weight,
         _convert_weight_to_int4pack*]
-  checks: {unspecified: "the result is packed in a format that only its own kernels read"}
+  checks: {unspecified: &packed "the result is packed in a format that only its own kernels read"}
+- ops: quantized::linear_prepack_fp16*
+  checks: {before: "1.10", unspecified: *packed}
 - ops: [_philox_normal, _philox_uniform, _philox_randint, quantized::dropout]
   checks: {unspecified: the result is random}
 - ops: [nextafter, hash_tensor]
   checks: {skip: &width {extremes: the result depends on the width of the dtype}}
 - ops: nan_to_num
   checks: {dtypes: [complex32, complex64, complex128], skip: *width}
+- ops: nan_to_num
+  checks: {before: "2.1", skip: *width}  # From then on, a decomposition is the reference.
 - ops: [torch.nan_to_num, torch.nan_to_num_, Tensor.nan_to_num, Tensor.nan_to_num_]
   checks: {skip: *width}  # Only the operator has a decomposition to compare with.
+
+- ops: nested_tensor
+  checks:
+    keys: Quantized
+    before: "1.13"
+    skip: {all: a nested tensor with quantized values cannot be read}
 
 # Making these tensors dense loses what the call changed.
 - ops: [t, view, reshape, _reshape_from_tensor]
