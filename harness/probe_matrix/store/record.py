@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.locations import REPORTS
@@ -18,7 +16,6 @@ from probe_matrix.store.recordfile import SUFFIX, RecordFile, encode_record
 from probe_matrix.store.results import Environment, Results
 
 FOLDER_VARIABLE = "PROBE_MATRIX_RECORD"
-T = TypeVar("T")
 
 
 class Record:
@@ -68,8 +65,7 @@ class Record:
         if release is not None:
             return self.file(release).operators()
         if self._operators is None:
-            each = _from_each(list(map(self.file, self.releases())), RecordFile.operators)
-            self._operators = sorted(set().union(*each))
+            self._operators = sorted(set().union(*map(self.operators, self.releases())))
         return self._operators
 
     def lookup(
@@ -85,8 +81,7 @@ class Record:
         """
         wanted = {ops} if isinstance(ops, str) else set(ops)
         names = self.releases() if releases is None else releases
-        files = list(map(self.file, names))
-        parts = _from_each(files, lambda file: (file, file.read(wanted, keys, dtypes)))
+        parts = [(file, file.read(wanted, keys, dtypes)) for file in map(self.file, names)]
         places = {(c.op, c.key, c.dtype) for _, part in parts for c in part.cells}
         seen = real = {place[0] for place in places}
         if real != wanted and releases is not None:
@@ -123,12 +118,6 @@ class Record:
         self._files.clear()
         self._operators = None
         return path
-
-
-def _from_each(files: Sequence[RecordFile], read: Callable[[RecordFile], T]) -> list[T]:
-    """Half of a look-up is decompression, during which Python lets another thread run."""
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(read, files))
 
 
 def _side_by_side(parts: Iterable[Results]) -> Results:
