@@ -156,7 +156,7 @@ def bind(
         return values
     # A cell must dispatch on the key and dtype that it names, whatever the recipe prefers.
     first = next(it for it in (*followers, *tensors) if it not in (schema.constructor or ()))
-    return {**values, first: amend(values[first], role=Role.CARRIER, dtype=None, layout=None)}
+    return {**values, first: as_carrier(values[first])}
 
 
 def _values(
@@ -183,12 +183,22 @@ def carries(value: Value) -> bool:
     return isinstance(value, ValueSpec) and value.role is Role.CARRIER
 
 
-def amend(value: Value, only: Role | None = None, **changes: Any) -> Value:
-    """`value` with its tensors changed: all of them, or those of the role `only`."""
+def as_carrier(value: Value) -> Value:
+    """`value` with its tensors on the key and dtype under test, whatever the recipe prefers."""
     if isinstance(value, tuple):
-        return tuple(amend(item, only, **changes) for item in value)
-    if isinstance(value, ValueSpec) and only in (None, value.role):
-        return replace(value, **changes)
+        return tuple(map(as_carrier, value))
+    if not isinstance(value, ValueSpec):
+        return value
+    carrier = value.in_role[Role.CARRIER]
+    return replace(carrier, dtype=None, layout=None) if value.dtype or value.layout else carrier
+
+
+def as_dense(value: Value) -> Value:
+    """`value` with dense tensors in place of its carriers."""
+    if isinstance(value, tuple):
+        return tuple(map(as_dense, value))
+    if isinstance(value, ValueSpec) and value.role is Role.CARRIER:
+        return value.in_role[Role.DENSE]
     return value
 
 
@@ -272,7 +282,7 @@ def _with_roles(
     dense = {name for recipe in op_recipes.recipes for name in recipe.dense}
     for name in tensors:
         if name in chosen:
-            values[name] = amend(values[name], role=Role.CARRIER, dtype=None, layout=None)
+            values[name] = as_carrier(values[name])
         else:
             role = Role.DENSE if chosen or name in dense else Role.CARRIER
             values[name] = with_role(values[name], role)

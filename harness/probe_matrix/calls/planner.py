@@ -10,7 +10,8 @@ from typing import Iterable, Iterator, NamedTuple
 from probe_matrix.calls.binding import (
     NoCall,
     OperatorRecipes,
-    amend,
+    as_carrier,
+    as_dense,
     bind,
     carries,
     on_subclass,
@@ -49,6 +50,7 @@ from probe_matrix.core.opnames import is_python_call
 from probe_matrix.core.status import Word
 
 _MAX_LONE_CARRIERS = 3
+_ANY_TENSOR = ValueSpec()
 
 
 class Outs(Word):
@@ -145,7 +147,7 @@ class CallPlanner:
                 self._variants.clear()
             schema = self.schema_index[op]
             variants = self._enumerate(schema, self._recipes_on(op, target.key), target.key)
-            found = [_described(it, schema) for it in variants]
+            found = _described(variants, schema)
             if not found:
                 raise NoCall(f"no argument of the recipe fits {target.key_name}")
             self._variants[op, kind] = found
@@ -285,11 +287,17 @@ class CallPlanner:
         return writer.assign("expected", self._dialect.call(functional, shared))
 
 
-def _described(variant: Variant, schema: Schema) -> Variant:
-    return variant._replace(
-        has_out=any(item.is_out or item.name == "out" for item in schema.arguments),
-        is_factory=schema.takes_device and not any(map(carries, variant.values.values())),
-    )
+def _described(variants: Iterable[Variant], schema: Schema) -> list[Variant]:
+    has_out = any(item.is_out or item.name == "out" for item in schema.arguments)
+    if not (has_out or schema.takes_device):
+        return list(variants)
+    return [
+        it._replace(
+            has_out=has_out,
+            is_factory=schema.takes_device and not any(map(carries, it.values.values())),
+        )
+        for it in variants
+    ]
 
 
 def _with_weight_alone(
@@ -299,9 +307,9 @@ def _with_weight_alone(
     weights = specs_in(values.get(WEIGHT))
     if schema.constructor is None and not (weights and has_rank(weights[0], 2)):
         return None
-    dense = {name: amend(it, Role.CARRIER, role=Role.DENSE) for name, it in values.items()}
+    dense = {name: as_dense(it) for name, it in values.items()}
     if schema.constructor is None:
-        dense[WEIGHT] = amend(values[WEIGHT], role=Role.CARRIER, dtype=None, layout=None)
+        dense[WEIGHT] = as_carrier(values[WEIGHT])
     return replace(op_recipes, recipes=(Recipe(carriers=(WEIGHT,)), *op_recipes.recipes)), dense
 
 
@@ -315,16 +323,13 @@ def _arrangements(values: Values, kind: TensorKind, subclass: Subclass | None) -
     if kind not in (TensorKind.DENSE, TensorKind.QUANTIZED) and mixes and len(able) > 1:
         choices += [[name] for name in able[:_MAX_LONE_CARRIERS]]
     for chosen in choices:
-        yield {
-            name: value if name in chosen else amend(value, Role.CARRIER, role=Role.DENSE)
-            for name, value in values.items()
-        }
+        yield {name: value if name in chosen else as_dense(value) for name, value in values.items()}
 
 
 def _guessed(value: Value, is_list: bool) -> Value:
     if value is None:
         return None
-    spec = ValueSpec(role=Role.CARRIER if carries(value) else Role.DENSE)
+    spec = _ANY_TENSOR.in_role[Role.CARRIER if carries(value) else Role.DENSE]
     return (spec,) if is_list else spec
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from probe_matrix.calls import tensors
@@ -43,8 +44,11 @@ from probe_matrix.core.opnames import is_python_call
 
 WEIGHT = "weight"
 _MAX_NESTING = 6
+_TAKEN = frozenset({TORCH.name, ELEMENT.name, *BUILTINS})
 _REAL_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 _DIMENSION_NAMES = "ABCDEFGH"
+# What programs share is sent to a child only once. Floats are left out, since -0.0 equals 0.0.
+_name, _constant = lru_cache(maxsize=1024)(Name), lru_cache(maxsize=1024, typed=True)(Const)
 
 
 class Program(NamedTuple):
@@ -119,12 +123,11 @@ class ProgramWriter:
     def assign(self, hint: str, expression: Expression) -> Name:
         stem = "x" if hint == "self" or not is_identifier(hint) else hint
         name, number = stem, 1
-        taken = (TORCH.name, ELEMENT.name, *BUILTINS, *self.reserved)
-        while name in self._steps or name in taken:
+        while name in self._steps or name in _TAKEN or name in self.reserved:
             number += 1
             name = f"{stem}{number}"
         self._steps[name] = expression
-        return Name(name)
+        return _name(name)
 
     def arguments(
         self, schema: Schema, values: Values, op_recipes: OperatorRecipes, target: Target
@@ -252,7 +255,7 @@ class ProgramWriter:
         if isinstance(value, int) and type_name == "float":
             return Const(float(value))
         if not isinstance(value, str) or type_name == "str":
-            return Const(value)
+            return Const(value) if isinstance(value, float) else _constant(value)
         if type_name == "ScalarType":
             return torch_name(_dtype(value, target))
         if type_name == "MemoryFormat":

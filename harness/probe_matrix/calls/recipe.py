@@ -155,6 +155,7 @@ class RecipeIndex:
     def __init__(self, recipes: Sequence[Mapping[str, Any]]) -> None:
         self.json = recipes
         self._calls, self._checks = _ByOperator(), _ByOperator()
+        self._found: dict[str, list[Recipe]] = {}
         self.rules = self._calls.rules
         self.subclasses: dict[str, Subclass] = {}
         self._of_subclass: dict[str, RecipeIndex] = {}
@@ -180,7 +181,9 @@ class RecipeIndex:
             yield from (reference["call"], *reference.get("then", ())) if reference else ()
 
     def recipes_for(self, op: str) -> list[Recipe]:
-        return self._calls.find(op)
+        if op not in self._found:
+            self._found[op] = self._calls.find(op)
+        return self._found[op]
 
     def of_subclass(self, key: Key) -> RecipeIndex:
         """The recipes that apply on the key of one subclass, and on no other."""
