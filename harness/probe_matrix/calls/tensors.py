@@ -123,7 +123,7 @@ def convert(
 
 @lru_cache(maxsize=1024)
 def patterned(spec: ValueSpec, key: Key, dtype: str, dialect: Dialect) -> Expression:
-    """The tensor of a spec without `data`, in which the cache would take 1.0 and True for 1."""
+    """A filled tensor on `key`. Not for a spec with `data`: the cache cannot tell 1 from 1.0."""
     return convert(*filled(spec, dtype), key, dtype, spec, dialect)
 
 
