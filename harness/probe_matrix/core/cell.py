@@ -97,6 +97,11 @@ class Cell(NamedTuple):
         return [it for it in self.checks if it.failed]
 
     @property
+    def is_accepted(self) -> bool:
+        """Whether the call returned in a dry run. No kernel ran, so it has no result to trust."""
+        return self.status is Status.REGISTERED and self.evidence is Evidence.DRY_RUN
+
+    @property
     def is_inferred_failure(self) -> bool:
         """Whether this is a composite that was not run and calls an operator with no kernel."""
         inner = self.evidence is Evidence.DECLARED and self.failed_op not in (None, self.op)

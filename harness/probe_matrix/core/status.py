@@ -30,6 +30,7 @@ class Status(Word):
 
 class Evidence(Word):
     EXECUTED = "executed"
+    DRY_RUN = "dry-run"  # Called with CUDA tensors, on a runtime that launches no kernel.
     DISPATCHER = "dispatcher"
     INFERRED = "inferred"
     DECLARED = "declared"
@@ -41,6 +42,7 @@ class Kernel(Word):
     OWN = "own"
     RESOLVED = "resolved"  # A composite whose operators all have a kernel for this key.
     COMPOSITE = "composite"
+    TESTED = "tested"  # PyTorch's own tests list the call for this device and dtype.
 
 
 class Fallback(Word):

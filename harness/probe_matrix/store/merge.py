@@ -29,7 +29,12 @@ _PRECEDENCE = (
 )
 # Likewise for one check: it has passed only if no machine saw it fail.
 _OUTCOMES = (Outcome.SKIPPED, Outcome.PASSED, Outcome.FAILS, Outcome.WRONG, Outcome.CRASH)
-_VERDICT_RANKS = {Evidence.INFERRED: 3, Evidence.DISPATCHER: 4, Evidence.EXECUTED: 5}
+_VERDICT_RANKS = {
+    Evidence.INFERRED: 3,
+    Evidence.DISPATCHER: 4,
+    Evidence.DRY_RUN: 5,
+    Evidence.EXECUTED: 6,
+}
 
 
 @dataclass(frozen=True)
@@ -132,7 +137,7 @@ def knowledge(cell: Cell) -> int:
     """Ranks the cells for one call: a higher number means stronger evidence."""
     if cell.evidence is Evidence.DECLARED:
         return 1
-    if cell.status in NO_VERDICT:
+    if cell.status in NO_VERDICT and not cell.is_accepted:
         # A call that ended without a verdict, as on a GPU out of memory, ranks lowest.
         return 2 if cell.status is Status.REGISTERED else 0
     return _VERDICT_RANKS[cell.evidence]
