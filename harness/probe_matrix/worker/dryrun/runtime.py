@@ -1,0 +1,80 @@
+"""Loads the stand-in into this process, and asks it what a call has done."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import os
+import platform
+import runpy
+import sys
+from pathlib import Path
+
+from probe_matrix.worker.dryrun.build import Unavailable, Wheel, built
+
+__all__ = ["StandIn", "Unavailable", "load"]
+
+_SET = {
+    "CUDA_VISIBLE_DEVICES": "0",
+    # Each tensor then gets new memory, and nothing that an earlier call left there.
+    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+    # Nothing that the stand-in's compiler makes up may reach the user's cache of kernels.
+    "USE_PYTORCH_KERNEL_CACHE": "0",
+}
+# These choose other allocators, or look for devices with NVIDIA's management library.
+_UNSET = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_NVML_BASED_CUDA_CHECK")
+
+
+class StandIn:
+    """The loaded stand-in. Its answers are about the time since the last `reset`."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._launched = ctypes.c_int.in_dll(library, "stand_in_launched")
+        self._read_blindly = ctypes.c_int.in_dll(library, "stand_in_read_blindly")
+        self._stuck_at = ctypes.c_char_p.in_dll(library, "stand_in_stuck_at")
+
+    def reset(self) -> None:
+        self._launched.value = self._read_blindly.value = 0
+        self._stuck_at.value = None
+
+    def read_blindly(self) -> bool:
+        """Whether the host has read device memory after a launch, which wrote nothing there."""
+        return bool(self._read_blindly.value)
+
+    def stuck_at(self) -> str | None:
+        """The first of NVIDIA's functions that the stand-in had no answer for."""
+        name = self._stuck_at.value
+        return name.decode() if name else None
+
+
+def load() -> StandIn:
+    """Call it before `import torch`, whose libraries then find the stand-in's functions first.
+
+    No other process gets it, not even one that this process starts. Raises `Unavailable`.
+    """
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        raise Unavailable("the stand-in for CUDA needs Linux on x86-64")
+    if "torch" in sys.modules:
+        raise Unavailable("this interpreter imports torch when it starts, before the stand-in")
+    try:
+        libraries = [ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL) for path in built(_wheel())]
+    except OSError as error:
+        raise Unavailable(f"the stand-in for CUDA could not be loaded: {error}") from None
+    os.environ.update(_SET)
+    for name in _UNSET:
+        os.environ.pop(name, None)
+    return StandIn(libraries[0])
+
+
+def _wheel() -> Wheel:
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        raise Unavailable("torch is not installed")
+    folder = Path(spec.origin).parent
+    cuda = runpy.run_path(str(folder / "version.py")).get("cuda")
+    if not cuda:
+        raise Unavailable("this build of torch has no CUDA")
+    major, minor = map(int, cuda.split(".")[:2])
+    patterns = ("libtorch*.so", "libc10*.so", "libcaffe2_nvrtc.so")
+    libraries = sorted(path for pattern in patterns for path in folder.glob(f"lib/{pattern}"))
+    return Wheel(libraries, (major, minor))
