@@ -1,7 +1,6 @@
 """A real HTTPS index on loopback, whose certificate the `company` authority signed."""
 
 import os
-import re
 import shutil
 import ssl
 import subprocess
@@ -18,6 +17,7 @@ from support.wheels import Index, isolate, served, versions_in
 pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 
 VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+SWITCHES = {"UV_SYSTEM_CERTS", "UV_NATIVE_TLS"}
 
 
 @pytest.fixture(scope="module")
@@ -73,11 +73,13 @@ def trusted():
     return [versions_in(python, "torch") for _, python in outcome.ready] == [["2.6.0"]]
 
 
-def uv_reads_the_systems_store():
-    """As uv reports it: a test must not add an authority to the real store."""
+def switches_turned_on():
+    """The variables with which uv is told to read the system's store.
+
+    No connection can show their effect: a test must not add an authority to the real store.
+    """
     variables = indexes_for(None).torch.variables
-    reply = run_uv(["pip", "compile", "-", "--show-settings"], variables)
-    return re.search(r"(?:system_certs|native_tls): (\w+)", reply.output)[1] == "true"
+    return {name for name in SWITCHES if variables.get(name) == "1"}
 
 
 @pytest.mark.parametrize(
@@ -115,19 +117,29 @@ def test_a_bundle_adds_to_the_systems_certificates(monkeypatch, settings, expect
 
 
 def test_the_systems_store_is_read_unless_the_user_told_uv_not_to(tmp_path, monkeypatch):
-    assert uv_reads_the_systems_store()
-    for name in ("UV_SYSTEM_CERTS", "UV_NATIVE_TLS"):
+    assert switches_turned_on() == SWITCHES
+    for name in SWITCHES:
         with monkeypatch.context() as patch:
             patch.setenv(name, "false")
-            assert not uv_reads_the_systems_store()
+            assert not switches_turned_on()
     (tmp_path / "uv.toml").write_text("native-tls = false")
     monkeypatch.setenv("UV_CONFIG_FILE", "uv.toml")
-    assert not uv_reads_the_systems_store()
+    assert not switches_turned_on()
+
+
+def test_uv_knows_the_switch_that_it_is_given():
+    """uv ignores a variable that it does not know, and stops at nonsense in one that it does."""
+
+    def starts_with(value):
+        return run_uv(["cache", "dir"], dict.fromkeys(switches_turned_on(), value)).ok
+
+    assert starts_with("1")
+    assert not starts_with("perhaps")
 
 
 def test_a_linux_without_certificates_keeps_uvs_own(monkeypatch):
     system_has(monkeypatch, "nothing")
-    assert uv_reads_the_systems_store() is (os.uname().sysname != "Linux")
+    assert bool(switches_turned_on()) is (os.uname().sysname != "Linux")
 
 
 def test_the_download_of_a_python_trusts_the_same(tmp_path, monkeypatch):

@@ -105,10 +105,12 @@ def test_a_cached_environment_with_the_flag_is_mended_offline(
     assert answer_and_stack(provision("1.12.1")) == ["42", "rw-p"]
 
 
-def test_other_files_stay_shared_with_uvs_cache(publish, sound, flagged):
+def test_other_files_stay_shared_with_uvs_cache(publish, sound, flagged, tmp_path):
     publish(sound, script=b"INPUT(-lc)", empty=b"", truncated=flagged[:100])
-    links = [path.stat().st_nlink for path in libraries(provision("1.12.1")).iterdir()]
-    assert links == [2, 2, 2, 2]
+    installed = list(libraries(provision("1.12.1")).iterdir())
+    cached = [path for path in tmp_path.glob("uv-cache/**/*") if path.is_file()]
+    copies = [path.name for path in installed if not any(map(path.samefile, cached))]
+    assert (len(installed), copies) == (4, [])
 
 
 def test_a_full_disk_is_named(publish, flagged, monkeypatch):
