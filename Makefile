@@ -4,9 +4,12 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 # More options for pytest or the command: make matrix ARGS="--probe-op=aten::relu"
 ARGS ?=
+# The versions that go into the virtual environment. For another torch, name your own file, or none.
+CONSTRAINTS ?= constraints.txt
+INSTALL := $(BIN)/python -m pip install $(CONSTRAINTS:%=--constraint %)
 BENCHMARKS := inference startup history reading scaling explain recognition check check_models remedies mend site
 
-.PHONY: matrix test test-releases lint gpu site bench clean
+.PHONY: matrix test test-releases lint gpu site bench lock clean
 
 matrix: $(READY)
 	$(BIN)/pytest --probe-matrix --probe-out=reports/latest $(ARGS)
@@ -31,19 +34,29 @@ site: $(READY)
 	$(BIN)/probe-matrix site -o reports/site $(ARGS)
 
 bench: $(READY)
-	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+	$(INSTALL) --quiet --editable ".[bench]"
 	missed=; \
 	for each in "isolation.py $(ARGS)" "isolation.py --checks" $(BENCHMARKS:%=%.py); do \
 		$(BIN)/python benchmarks/$$each || missed="$$missed $$each;"; \
 	done; \
 	test -z "$$missed" || { echo "Failed, or over a limit:$$missed"; exit 1; }
 
+# Keeps every version that still fits. To move one: make lock ARGS="--upgrade-package ruff"
+# It does not wait for an install, which fails while the file contradicts pyproject.toml.
+lock:
+	test -x $(BIN)/uv || $(MAKE) $(READY) CONSTRAINTS=
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.10 \
+		--python $(BIN)/python --no-annotate --custom-compile-command "make lock" \
+		--quiet --output-file constraints.txt $(ARGS)
+
 clean:
 	rm -rf reports/latest reports/site probe-report gpu-report dist
 
 # The stamp comes last, so that an interrupted install is finished by the next command.
-$(READY): pyproject.toml
+# The build backend comes first, since pip's isolated build would ignore the constraints.
+$(READY): pyproject.toml $(CONSTRAINTS)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --editable ".[dev]"
+	$(INSTALL) hatchling
+	$(INSTALL) --no-build-isolation --editable ".[dev]"
 	$(BIN)/python -m compileall -q harness
 	touch $@

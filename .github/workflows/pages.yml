@@ -29,7 +29,7 @@ jobs:
         with:
           python-version: "3.12"
       - name: Install what a site needs, which is not torch
-        run: python -m pip install Jinja2 PyYAML packaging tabulate
+        run: python -m pip install --constraint constraints.txt Jinja2 PyYAML packaging tabulate
       - id: pages
         uses: actions/configure-pages@v6
       - name: Build the site from the record

@@ -32,7 +32,8 @@ jobs:
           python-version: "3.12"
       - name: Make room for the CUDA wheels
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup
-      - run: python -m pip install --no-cache-dir --editable .
+      # This locks the tool. The release that it probes gets an environment of its own.
+      - run: python -m pip install --no-cache-dir --constraint constraints.txt --editable .
       - name: Probe it, and compare it with the newest recorded release
         env:
           TARGET: ${{ matrix.target }}
