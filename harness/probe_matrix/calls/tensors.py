@@ -116,9 +116,12 @@ def convert(
         return move(_cast(invoke(tensor, "to_sparse"), has, dtype), key.device)
     if key.kind is not TensorKind.DENSE and dtype in dtypes.FEW_KERNELS:
         # These dtypes lack the kernels that change a layout, so the cast comes last.
-        floats = move(_cast(tensor, has, "float32"), key.device)
-        return _cast(KINDS[key.kind].from_dense(floats, dialect), "float32", dtype)
-    return KINDS[key.kind].from_dense(move(_cast(tensor, has, dtype), key.device), dialect)
+        return _cast(convert(tensor, has, key, "float32", spec, dialect), "float32", dtype)
+    dense = _cast(tensor, has, dtype)
+    if key.device == "cuda":
+        # A dry run could not find the nonzero elements on the device, since no kernel runs there.
+        return move(KINDS[key.kind].from_dense(dense, dialect), key.device)
+    return KINDS[key.kind].from_dense(move(dense, key.device), dialect)
 
 
 @lru_cache(maxsize=1024)

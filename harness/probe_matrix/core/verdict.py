@@ -44,10 +44,18 @@ class Observation(NamedTuple):
     fallback: Fallback | None = None
     # The backend warned of a fallback while the arguments were made, and may not warn again.
     fallback_hidden: bool = False
+    # In a dry run: the host read device memory after a launch, which wrote nothing there.
+    read_blindly: bool = False
+    stuck_at: str | None = None  # In a dry run: what the stand-in could not stand in for.
 
     @property
     def returned(self) -> bool:
         return self.called and self.exception is None and self.fault is None
+
+    @property
+    def may_be_misled(self) -> bool:
+        """Whether a dry run may have taken a path that a GPU would not."""
+        return self.read_blindly or self.stuck_at is not None
 
 
 class Blame(Enum):
@@ -79,8 +87,17 @@ class CallResult(NamedTuple):
     missing: MissingKernel | None = None
     trouble: Trouble | None = None
 
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether the device, or the stand-in for one, ended a call that might have succeeded."""
+        misled = self.status is Status.INCONCLUSIVE and self.seen.may_be_misled
+        return self.seen.called and (self.trouble is not None or misled)
+
 
 def read(seen: Observation, meaning: Meaning, op: str, key: Key) -> CallResult:
+    lacks_own_kernel = isinstance(meaning, MissingKernel) and meaning.op == op
+    if seen.may_be_misled and not (seen.returned or lacks_own_kernel):
+        return CallResult(seen, Status.INCONCLUSIVE)
     if meaning is Trouble.KERNEL and seen.called and not seen.bare:
         return CallResult(seen, Status.CRASH, True, trouble=Trouble.KERNEL)
     if isinstance(meaning, Trouble):
@@ -119,14 +136,14 @@ def _read_missing_kernel(
 def most_telling(results: Sequence[CallResult]) -> CallResult:
     """Picks the result that decides the cell: a success if there is one, else the first failure.
 
-    A call that a device error cut short might have succeeded, so it also wins over failures.
+    A call that was cut short might have succeeded, so it also wins over failures.
     """
     return min(
         results,
         key=lambda it: (
             it.status is not Status.OK,
             it.status is Status.OK and it.seen.fallback_hidden,
-            not (it.trouble and it.seen.called),
+            not it.was_cut_short,
             it.status is Status.INCONCLUSIVE,
             it.seen.bare,
             not it.seen.called,

@@ -83,6 +83,7 @@ class Controller:
             plan = self._plan()
             self._require_devices()
             self._probing.plan = self._remaining(plan)
+            self._prepare_for_cuda(self._probing.plan)
             self._open_book()
         except InputError as error:
             raise pytest.UsageError("\n".join([str(error), *self._warnings])) from None
@@ -204,6 +205,11 @@ class Controller:
         self._selected = self._planned = len(cell_ids)
         may_be_cut = settings.deadline or settings.resume
         return replace(plan, cell_ids=most_asked_first(cell_ids) if may_be_cut else cell_ids)
+
+    def _prepare_for_cuda(self, plan: RunPlan) -> None:
+        for environment, why in self._probing.pool.prepare_for_cuda(plan.cell_ids).items():
+            torch = self._environments[environment].torch
+            self._warnings.append(f"the CUDA cells of torch {torch} are derived, not called: {why}")
 
     def _open_book(self) -> None:
         """The page's scripts are written as cells arrive, while the worker is on the next ones.
@@ -335,6 +341,10 @@ def objections(
 def _reason(cell: Cell) -> str:
     if cell.status is not Status.REGISTERED:
         return (cell.message or "").partition("\n")[0][:200]
+    if cell.is_accepted:
+        return "a dry run accepted the call, but there is no cuda device to run its kernels on"
+    if cell.kernel is Kernel.TESTED:
+        return f"PyTorch's own tests list the call, but there is no {cell.device} device here"
     if cell.kernel is Kernel.OWN:
         return f"{cell.key} has a kernel, but there is no {cell.device} device to run it on"
     if cell.kernel is Kernel.RESOLVED:

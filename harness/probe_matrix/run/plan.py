@@ -118,6 +118,17 @@ class RunnerPool:
             upcoming = list(takewhile(lambda it: it.environment == cell_id.environment, upcoming))
         return runner.probe(cell_id, upcoming)
 
+    def prepare_for_cuda(self, cell_ids: Sequence[CellId]) -> dict[str, str]:
+        """Starts the dry runs. For each environment that will derive its CUDA cells, says why."""
+        reasons = {}
+        for environment in dict.fromkeys(it.environment for it in cell_ids if it.device == "cuda"):
+            runner = self._runners[environment]
+            if runner.why_cuda_is_derived:
+                reasons[environment] = runner.why_cuda_is_derived
+            if len(self._runners) > _MAX_IDLE:
+                runner.close()
+        return reasons
+
     def close(self) -> None:
         for runner in self._runners.values():
             runner.close()

@@ -10,8 +10,9 @@ import signal
 import subprocess
 import tempfile
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 from probe_matrix.core.cell import CellId, Loss, Probed
@@ -24,7 +25,7 @@ from probe_matrix.errors.cleanup import SCRATCH_PREFIX, scrub
 from probe_matrix.run.recipes import device_notes
 from probe_matrix.store.results import Environment
 from probe_matrix.worker.pipes import Listener
-from probe_matrix.worker.startup import WORKER_VARIABLE
+from probe_matrix.worker.startup import DRY_RUN_VARIABLE, WORKER_VARIABLE
 
 _POSIX = os.name == "posix"
 _ENVIRONMENT = {
@@ -36,6 +37,7 @@ _ENVIRONMENT = {
 }
 # These are unset in the worker, so that a cell shows PyTorch's default behaviour.
 _UNSET = (
+    DRY_RUN_VARIABLE,
     # These change an error's text, hide a warning, or turn one into an error.
     "PYTHONWARNINGS",
     "PYTHONDEVMODE",
@@ -71,8 +73,9 @@ class WorkerLost(Exception):
 
 
 class WorkerProcess:
-    def __init__(self, python: str, imports: Sequence[str], borrowed: bool) -> None:
+    def __init__(self, python: str, imports: Sequence[str], borrowed: bool, dry_run: bool) -> None:
         """Does not wait for the import. `borrowed` is a user's Python: write no bytecode there."""
+        self.imports = imports
         self._scratch = tempfile.mkdtemp(prefix=SCRATCH_PREFIX)
         (answers, answers_end), (output, output_end), (watched, self._lifeline) = (
             os.pipe() for _ in range(3)
@@ -81,6 +84,8 @@ class WorkerProcess:
         environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
         environment.update(_ENVIRONMENT, **({"PYTHONDONTWRITEBYTECODE": "1"} if borrowed else {}))
         environment[WORKER_VARIABLE] = self._scratch
+        if dry_run:
+            environment[DRY_RUN_VARIABLE] = "1"
         launch = [python, str(PACKAGE / "launch.py"), "probe_matrix.worker.main"]
         try:
             self._process = subprocess.Popen(
@@ -172,6 +177,12 @@ class Build:
 
 
 class Runner:
+    """Probes cells in one interpreter.
+
+    Where its torch has CUDA and the machine has no GPU, CUDA cells go to a second worker, which has
+    the stand-in loaded. No other cell may meet it: `x.cuda()` on a CPU tensor would seem to run.
+    """
+
     def __init__(
         self,
         python: str,
@@ -179,36 +190,23 @@ class Runner:
         probe_options: ProbeOptions,
         borrowed: bool = False,
     ) -> None:
-        self.python, self._borrowed = python, borrowed
-        self._imports, self._options = tuple(imports), probe_options
+        self.python, self._imports, self._options = python, tuple(imports), probe_options
+        self._main, self._dry = (
+            _Worker(partial(WorkerProcess, python, self._imports, borrowed, dry_run), probe_options)
+            for dry_run in (False, True)
+        )
+        self._hello: Mapping[str, Any] = {}
         self._recipes: Sequence[Mapping[str, Any]] = ()
-        self._worker: WorkerProcess | None = None
-        self._greeted = False
-        self._replacements = 0
-        self._asked: deque[CellId] = deque()
 
-    def launch(self) -> WorkerProcess:
+    def launch(self) -> None:
         """Starts the import of torch, so that it overlaps with whatever comes before `start`."""
-        if self._worker is None:
-            self._worker, self._greeted = (
-                WorkerProcess(self.python, self._imports, self._borrowed),
-                False,
-            )
-        return self._worker
+        self._main.launch()
 
     def start(self, recipes: Sequence[Mapping[str, Any]]) -> Build:
-        self._recipes = recipes
-        settings = {**asdict(self._options), "recipes": recipes, "device_notes": device_notes()}
-        worker = self.launch()
-        worker.send(settings)
-        try:
-            hello = worker.receive(_STARTUP_SECONDS)
-        except WorkerLost as loss:
-            hello = {"error": f"while importing {', '.join(('torch', *self._imports))}, {loss}"}
+        hello = self._main.start(recipes)
         if "error" in hello:
-            self.close()
             raise InputError(f"cannot probe {self.python}: {hello['error']}")
-        self._greeted = True
+        self._hello, self._recipes = hello, recipes
         python = hello["python"].rpartition(".")[0]
         name = f"torch-{hello['torch']}-py{python}-{hello['platform']}"
         environment = Environment.from_json({**hello, "id": name, "imports": self._imports})
@@ -216,11 +214,70 @@ class Runner:
         schemas, vendor, missing = hello["schemas"], hello["vendor"], hello["missing"]
         return Build(environment, schemas, vendor, missing, hello["must_spawn"], free)
 
-    def probe(self, cell_id: CellId, upcoming: Sequence[CellId] = ()) -> Probed:
-        """Gives up with `Loss.WORKER` if two workers in a row die on this cell.
+    @cached_property
+    def why_cuda_is_derived(self) -> str | None:
+        """Why the CUDA of this build is neither run nor dry-run. It starts the dry run, if any."""
+        if not self._hello["has_cuda"]:
+            return None
+        if self._options.derive:
+            return "--probe-derive asks for that"
+        if "cuda" not in self._hello["absent"]:
+            problem: str | None = self._hello["missing"].get("cuda")
+            return problem
+        hello = self._dry.start(self._recipes)
+        if "error" in hello:
+            return f"there is no GPU, and no dry run: {hello['error']}"
+        if "cuda" in hello["missing"]:
+            self._dry.close()
+            return "there is no GPU, and this build of torch does not start on the stand-in for one"
+        return None
 
-        The worker goes on to the `upcoming` cells while the caller handles this answer.
-        """
+    def probe(self, cell_id: CellId, upcoming: Sequence[CellId] = ()) -> Probed:
+        """The workers go on to the `upcoming` cells while the caller handles this answer."""
+        worker = self._worker_for(cell_id)
+        return worker.probe(cell_id, [it for it in upcoming if self._worker_for(it) is worker])
+
+    def close(self) -> None:
+        self._main.close()
+        self._dry.close()
+
+    def _worker_for(self, cell_id: CellId) -> _Worker:
+        lacks_gpu = cell_id.device == "cuda" and "cuda" in self._hello["absent"]
+        return self._dry if lacks_gpu and not self.why_cuda_is_derived else self._main
+
+
+class _Worker:
+    """A worker's process, the cells that it has been asked for, and how often it was replaced."""
+
+    def __init__(self, launch: Callable[[], WorkerProcess], probe_options: ProbeOptions) -> None:
+        self._launch, self._options = launch, probe_options
+        self._recipes: Sequence[Mapping[str, Any]] = ()
+        self._worker: WorkerProcess | None = None
+        self._greeted = False
+        self._replacements = 0
+        self._asked: deque[CellId] = deque()
+
+    def launch(self) -> WorkerProcess:
+        if self._worker is None:
+            self._worker, self._greeted = self._launch(), False
+        return self._worker
+
+    def start(self, recipes: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+        """The worker's description of its build, or else an `error`."""
+        self._recipes = recipes
+        worker = self.launch()
+        worker.send({**asdict(self._options), "recipes": recipes, "device_notes": device_notes()})
+        try:
+            hello = worker.receive(_STARTUP_SECONDS)
+        except WorkerLost as loss:
+            hello = {"error": f"while importing {', '.join(('torch', *worker.imports))}, {loss}"}
+        self._greeted = "error" not in hello
+        if not self._greeted:
+            self.close()
+        return hello
+
+    def probe(self, cell_id: CellId, upcoming: Sequence[CellId]) -> Probed:
+        """Gives up with `Loss.WORKER` if two workers in a row die on this cell."""
         cause = ""
         for _ in range(2):  # The first worker may have died of something else.
             if self._replacements > MAX_REPLACEMENTS:
@@ -228,7 +285,9 @@ class Runner:
                     f"the worker was replaced {MAX_REPLACEMENTS} times, and died again"
                 )
             if self._worker is None or not self._greeted:
-                self.start(self._recipes)
+                hello = self.start(self._recipes)
+                if "error" in hello:
+                    raise InputError(f"cannot start a worker again: {hello['error']}")
             try:
                 return self._ask(cell_id, upcoming)
             except WorkerLost as loss:

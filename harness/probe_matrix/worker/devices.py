@@ -11,6 +11,7 @@ import torch
 
 from probe_matrix.core.keys import HOST
 from probe_matrix.worker import compat
+from probe_matrix.worker.dryrun import runtime
 
 LAZY = "lazy"
 
@@ -52,7 +53,9 @@ def inspect(device: str, slot: int) -> dict[str, Any]:
         start(device, slot)
         tensor = torch.ones(2).to(device)
         if device == "cuda":
-            tensor.add(1)  # Fails when the wheel has no code for this GPU.
+            total = tensor.add(1).tolist()  # Raises when the wheel has no code for this GPU.
+            if total != [2, 2] and not runtime.loaded():
+                return {"problem": f"the cuda device runs no kernel: 1 + 1 gave {total[0]:g}"}
         synchronise(device)
         details = _cuda_details() if device == "cuda" else {}
         return {"type": device, "name": _name(module) or device, **details, **_memory(module)}
@@ -116,8 +119,8 @@ def _memory(module: Any) -> dict[str, int]:
 
 def _cuda_details() -> dict[str, Any]:
     major, minor = torch.cuda.get_device_capability(_index(torch.cuda))
-    runtime = torch.version.cuda or torch.version.hip
-    return {"driver": _nvidia_driver(), "runtime": runtime, "capability": f"{major}.{minor}"}
+    version = torch.version.cuda or torch.version.hip
+    return {"driver": _nvidia_driver(), "runtime": version, "capability": f"{major}.{minor}"}
 
 
 def _nvidia_driver() -> str | None:

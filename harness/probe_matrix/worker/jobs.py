@@ -19,6 +19,7 @@ from probe_matrix.core.status import Fallback
 from probe_matrix.errors.cleanup import deprecations, without_clock
 from probe_matrix.errors.devices import announces_fallback, prints_failure, trouble_in
 from probe_matrix.worker import compat, devices
+from probe_matrix.worker.dryrun import runtime
 
 Emit = Callable[[Any], None]
 CALL_MARK = "\0call\0"  # On stderr, it says that the arguments are made and the call begins.
@@ -61,7 +62,7 @@ class Attempt(NamedTuple):
         device = self.target.key.device
         answer: dict[str, Any] = {"on_device": device not in HOST}
         set_engine(self.engine)
-        with guarded(answer, device):
+        with guarded(answer, device), _asking_stand_in(answer):
             self._call(answer)
         emit(answer)
 
@@ -170,6 +171,23 @@ def tensors_in(value: Any) -> Iterator[Any]:
     elif isinstance(value, (list, tuple)):
         for item in value:
             yield from tensors_in(item)
+
+
+@contextmanager
+def _asking_stand_in(answer: dict[str, Any]) -> Iterator[None]:
+    """In a dry run, notes how the stand-in may have led the call astray."""
+    stand_in = runtime.loaded()
+    if stand_in is None:
+        yield
+        return
+    stand_in.reset()
+    try:
+        yield
+    except BaseException as error:
+        answer["stuck_at"] = stand_in.stuck_at(error)
+        raise
+    finally:
+        answer["read_blindly"] = stand_in.read_blindly()
 
 
 @contextmanager

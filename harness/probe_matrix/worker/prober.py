@@ -28,6 +28,8 @@ from probe_matrix.worker.checker import Checker
 from probe_matrix.worker.compat import configure, import_for_meta, warm
 from probe_matrix.worker.derivation import Deriver
 from probe_matrix.worker.discovery import python_schemas
+from probe_matrix.worker.dry_cells import DryRun
+from probe_matrix.worker.dryrun import runtime
 from probe_matrix.worker.executor import PAUSES, DeviceLost, Executor
 from probe_matrix.worker.isolation import Isolator, Limits
 from probe_matrix.worker.jobs import Inspection
@@ -102,7 +104,7 @@ def _inspect(isolator: Isolator, inspection: Inspection, has_imports: bool) -> d
 
 def _describe(isolator: Isolator, settings: Mapping[str, Any], has_imports: bool) -> dict[str, Any]:
     could_fork, checkup = isolator.forks, isolator.check_up()
-    found, missing = [], {}
+    found, missing, absent = [], {}, []
     for device in [*devices.accelerators(), devices.LAZY]:
         if not devices.is_built(device):
             missing[device] = f"this build of torch has no {device} backend"
@@ -114,6 +116,8 @@ def _describe(isolator: Isolator, settings: Mapping[str, Any], has_imports: bool
             found.append(answer)
         else:
             missing[device] = scrub(answer.get("problem") or f"{device}: {answer['message']}")
+        if answer.get("absent"):
+            absent.append(device)
     engine = torch.backends.quantized.engine
     return {
         "torch": str(torch.__version__),
@@ -124,6 +128,8 @@ def _describe(isolator: Isolator, settings: Mapping[str, Any], has_imports: bool
         "must_spawn": could_fork and not isolator.forks,
         "devices": found,
         "missing": missing,
+        "has_cuda": devices.is_built("cuda"),
+        "absent": absent,
         "vendor": compat.vendor_device(),
         "engines": compat.engines(),
         "default_engine": engine
@@ -146,6 +152,7 @@ class Prober:
         self._planner, self._executor, self._deriver = planner, executor, deriver
         self._present = set(filter(devices.is_built, (*NEED_NO_HARDWARE, *present)))
         self._checker, self._derive = checker, derive
+        self._dry_run = DryRun(executor, deriver) if runtime.loaded() else None
         self._obstacles: dict[Target, tuple[Status, str] | None] = {}
 
     def probe(self, cell_id: CellId) -> Probed:
@@ -175,6 +182,8 @@ class Prober:
         reason = self._planner.why_not_applicable(op, target)
         if reason:
             return _not_called(cell_id, Status.NOT_APPLICABLE, reason)
+        if self._dry_run:  # This worker gets only CUDA cells, and none of them may be executed.
+            return self._dry_run.probe(cell_id)
         is_derived = self._derive and cell_id.key != "CPU" and not target.key.subclass
         if cell_id.device not in self._present or is_derived:
             return self._deriver.derive(cell_id)

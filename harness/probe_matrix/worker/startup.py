@@ -14,8 +14,12 @@ import warnings
 from pathlib import Path
 from typing import IO, Any, Sequence
 
+from probe_matrix.worker.dryrun import runtime
+
 # Every process that descends from a worker inherits this. Its value is the worker's folder.
 WORKER_VARIABLE = "PROBE_MATRIX_WORKER"
+# Set for the worker that makes the dry run, and so for the children that it spawns.
+DRY_RUN_VARIABLE = "PROBE_MATRIX_DRY_RUN_WORKER"
 
 
 class StartupError(Exception):
@@ -90,6 +94,11 @@ def send(stream: IO[bytes], message: Any) -> None:
 
 def load(imports: Sequence[str]) -> None:
     warnings.simplefilter("ignore")
+    if os.environ.get(DRY_RUN_VARIABLE):
+        try:
+            runtime.load()
+        except runtime.Unavailable as reason:
+            raise StartupError(str(reason)) from None
     for name in ("torch", *imports):
         try:
             module = importlib.import_module(name)

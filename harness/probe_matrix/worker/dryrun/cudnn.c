@@ -5,9 +5,11 @@
 /* Every graph has one engine, which needs no workspace and has no notes or knobs. */
 int cudnnBackendGetAttribute(void *descriptor, int name, int type, int64_t requested,
                              int64_t *count, void *elements) {
-    enum { HEURISTIC_RESULTS = 202, ENGINE = 300, ENGINE_COUNT = 802, TYPE_INT64 = 3 };
+    enum { HEURISTIC_RESULTS = 202, ENGINE = 300, SHARED_MEMORY = 304, ENGINE_COUNT = 802 };
+    enum { TYPE_INT64 = 3 };
     int is_number = type == TYPE_INT64 && requested == 1;
     if (is_number) *(int64_t *)elements = name == ENGINE_COUNT;
+    if (name == SHARED_MEMORY) *(int32_t *)elements = 0;
     if (count) *count = is_number || name == HEURISTIC_RESULTS || name == ENGINE;
     return SUCCESS;
 }

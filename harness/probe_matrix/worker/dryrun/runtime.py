@@ -8,11 +8,12 @@ import os
 import platform
 import runpy
 import sys
+import traceback
 from pathlib import Path
 
 from probe_matrix.worker.dryrun.build import Unavailable, Wheel, built
 
-__all__ = ["StandIn", "Unavailable", "load"]
+__all__ = ["StandIn", "Unavailable", "load", "loaded"]
 
 _SET = {
     "CUDA_VISIBLE_DEVICES": "0",
@@ -23,6 +24,8 @@ _SET = {
 }
 # These choose other allocators, or look for devices with NVIDIA's management library.
 _UNSET = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_NVML_BASED_CUDA_CHECK")
+# These compile and launch kernels by themselves, and not through PyTorch's libraries.
+_NEED_A_DRIVER = ("triton", "cutlass", "cuda", "cupy", "numba")
 
 
 class StandIn:
@@ -41,10 +44,23 @@ class StandIn:
         """Whether the host has read device memory after a launch, which wrote nothing there."""
         return bool(self._read_blindly.value)
 
-    def stuck_at(self) -> str | None:
-        """The first of NVIDIA's functions that the stand-in had no answer for."""
-        name = self._stuck_at.value
-        return name.decode() if name else None
+    def stuck_at(self, error: BaseException | None = None) -> str | None:
+        """The function that it had no answer for, or the package in which `error` was raised."""
+        if self._stuck_at.value:
+            return self._stuck_at.value.decode()
+        for frame, _ in traceback.walk_tb(error.__traceback__ if error else None):
+            package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            if package in _NEED_A_DRIVER:
+                return package
+        return None
+
+
+_loaded: StandIn | None = None
+
+
+def loaded() -> StandIn | None:
+    """The stand-in, if this process has it. Its `cuda` device is then no GPU."""
+    return _loaded
 
 
 def load() -> StandIn:
@@ -52,6 +68,7 @@ def load() -> StandIn:
 
     No other process gets it, not even one that this process starts. Raises `Unavailable`.
     """
+    global _loaded
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise Unavailable("the stand-in for CUDA needs Linux on x86-64")
     if "torch" in sys.modules:
@@ -63,7 +80,8 @@ def load() -> StandIn:
     os.environ.update(_SET)
     for name in _UNSET:
         os.environ.pop(name, None)
-    return StandIn(libraries[0])
+    _loaded = StandIn(libraries[0])
+    return _loaded
 
 
 def _wheel() -> Wheel:
