@@ -94,6 +94,10 @@ class Dialect:
         return invoke(owner, "nested_tensor", Call(Name("list"), (invoke(tensor, "unbind"),)))
 
     @property
+    def moves_quantized_tensors(self) -> bool:
+        return self.release >= (1, 12)
+
+    @property
     def sparsifies_every_dtype(self) -> bool:
         return self.release >= (1, 12)
 

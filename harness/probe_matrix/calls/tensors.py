@@ -109,9 +109,16 @@ def _pattern(fill: str, shape: tuple[int, ...]) -> Expression:
 def convert(
     tensor: Expression, has: str | None, key: Key, dtype: str, spec: ValueSpec, dialect: Dialect
 ) -> Expression:
-    """Converts a dense CPU tensor of dtype `has` (None if unknown) to `key` and `dtype`."""
+    """Converts a dense CPU tensor of dtype `has` (None if unknown) to `key` and `dtype`.
+
+    A CUDA tensor is finished on the CPU where possible. In a dry run no kernel would find its
+    nonzero elements or quantize it, and the call would get an empty tensor, or other values.
+    """
     if dtype in dtypes.QUANTIZED:
-        return _quantize(move(_cast(tensor, has, "float32"), key.device), dtype, spec, key.device)
+        floats = _cast(tensor, has, "float32")
+        if key.device == "cuda" and spec.axis is None and dialect.moves_quantized_tensors:
+            return move(_quantize(floats, dtype, spec, "cpu"), key.device)
+        return _quantize(move(floats, key.device), dtype, spec, key.device)
     if key.kind is TensorKind.SPARSE and not dialect.sparsifies_every_dtype:
         return move(_cast(invoke(tensor, "to_sparse"), has, dtype), key.device)
     if key.kind is not TensorKind.DENSE and dtype in dtypes.FEW_KERNELS:
@@ -119,7 +126,6 @@ def convert(
         return _cast(convert(tensor, has, key, "float32", spec, dialect), "float32", dtype)
     dense = _cast(tensor, has, dtype)
     if key.device == "cuda":
-        # A dry run could not find the nonzero elements on the device, since no kernel runs there.
         return move(KINDS[key.kind].from_dense(dense, dialect), key.device)
     return KINDS[key.kind].from_dense(move(dense, key.device), dialect)
 

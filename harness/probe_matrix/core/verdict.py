@@ -133,6 +133,16 @@ def _read_missing_kernel(
     return CallResult(seen, Status.NO_KERNEL if proven else Status.INCONCLUSIVE, False, missing)
 
 
+def of_two_guesses(zeros: Observation, ones: Observation, meaning: Meaning) -> Observation:
+    """Picks between the dry runs of a call that read back zeros, and ones. `meaning` is of `ones`.
+
+    Either may be what a check of the values wants, so one that returns is enough. But after a count
+    of zero a call may return early, short of the kernel that does not take its dtype.
+    """
+    is_unsupported = meaning is Blame.UNSUPPORTED or isinstance(meaning, MissingKernel)
+    return ones if is_unsupported or (ones.returned and not zeros.returned) else zeros
+
+
 def most_telling(results: Sequence[CallResult]) -> CallResult:
     """Picks the result that decides the cell: a success if there is one, else the first failure.
 

@@ -21,7 +21,7 @@ class DryRun:
         self._executor, self._deriver = executor, deriver
 
     def probe(self, cell_id: CellId) -> Cell:
-        """Where the stand-in cannot carry the call, the cell is derived, and says how far it got."""
+        """If the stand-in cannot carry the call, the cell is derived, and says how far it got."""
         target = cell_id.target
         try:
             unmade = self._executor.samples.failure(target)

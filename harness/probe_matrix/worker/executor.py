@@ -18,6 +18,7 @@ from probe_matrix.core.verdict import (
     Trouble,
     judge,
     most_telling,
+    of_two_guesses,
     read,
 )
 from probe_matrix.errors.blame import meaning_of, missing_rule, trouble_of
@@ -181,28 +182,25 @@ class Executor:
             return unmade._replace(message=str(reason))
         has_table = compat.HAS_TABLE and not target.key.subclass
         alone = bool(variant.op_recipes.first("alone")) or (variant.bare and not has_table)
-        seen = self._run(unmade, program, target, variant.is_factory, alone)
+        attempt = Attempt(program, target, self.engine_of(target), self._slot, variant.is_factory)
+        seen = self._run(unmade, attempt, alone)
         if trouble_of(seen, target.key):
             # Retry in a fresh process: the error may be temporary, or caused by an earlier call.
-            seen = self._run(unmade, program, target, variant.is_factory, alone)
+            seen = self._run(unmade, attempt, alone)
+        if seen.read_blindly:
+            again = self._run(unmade, attempt._replace(reads_ones=True), alone)
+            seen = of_two_guesses(seen, again, meaning_of(again, target.key, target.dtype))
         return seen
 
     def _observe_sample(self, program: Program, target: Target) -> Observation:
         try:
-            return self._run(Observation(), program, target)
+            attempt = Attempt(program, target, self.engine_of(target), self._slot)
+            return self._run(Observation(), attempt)
         finally:
             self._isolator.finish_probe()
 
-    def _run(
-        self,
-        unmade: Observation,
-        program: Program,
-        target: Target,
-        is_factory: bool = False,
-        alone: bool = False,
-    ) -> Observation:
-        attempt = Attempt(program, target, self.engine_of(target), self._slot, is_factory)
-        answer = self._isolator.run(attempt, lane_of(target), alone)
+    def _run(self, unmade: Observation, attempt: Attempt, alone: bool = False) -> Observation:
+        answer = self._isolator.run(attempt, lane_of(attempt.target), alone)
         message = answer.get("message")
         # Keep a dispatcher error whole, because its list of keys is parsed later.
         if message and not is_dispatch_error(message):

@@ -57,12 +57,13 @@ class Attempt(NamedTuple):
     engine: str | None
     slot: int
     is_factory: bool = False
+    reads_ones: bool = False  # For a dry run: see `StandIn.reset`.
 
     def run(self, emit: Emit) -> None:
         device = self.target.key.device
         answer: dict[str, Any] = {"on_device": device not in HOST}
         set_engine(self.engine)
-        with guarded(answer, device), _asking_stand_in(answer):
+        with guarded(answer, device), _asking_stand_in(answer, self.reads_ones):
             self._call(answer)
         emit(answer)
 
@@ -174,13 +175,13 @@ def tensors_in(value: Any) -> Iterator[Any]:
 
 
 @contextmanager
-def _asking_stand_in(answer: dict[str, Any]) -> Iterator[None]:
+def _asking_stand_in(answer: dict[str, Any], reads_ones: bool) -> Iterator[None]:
     """In a dry run, notes how the stand-in may have led the call astray."""
     stand_in = runtime.loaded()
     if stand_in is None:
         yield
         return
-    stand_in.reset()
+    stand_in.reset(reads_ones)
     try:
         yield
     except BaseException as error:

@@ -48,9 +48,8 @@ def built(wheel: Wheel) -> list[Path]:
                 _compile(wheel, Path(scratch))
                 _publish(Path(scratch), folder)
         except OSError as error:
-            raise Unavailable(
-                f"cannot write in {root}: {error.strerror}; set PROBE_MATRIX_CACHE to another folder"
-            ) from None
+            advice = "set PROBE_MATRIX_CACHE to another folder"
+            raise Unavailable(f"cannot write in {root}: {error.strerror}; {advice}") from None
     return sorted(folder.glob("lib*"))
 
 
@@ -82,7 +81,7 @@ def _compile(wheel: Wheel, folder: Path) -> None:
     listing = _run(["nm", "--dynamic", "--no-sort", *map(str, wheel.libraries)])
     if " U cudaMalloc" not in listing:
         raise Unavailable("this build of torch has CUDA's runtime linked in, and takes no other")
-    # Before 1.13 a wheel contains cuBLAS and others itself (T), and calls them as it calls the rest.
+    # Before 1.13 a wheel has cuBLAS and others inside it (T), and looks them up like the rest (U).
     names = set(filter(functions.FAMILIES.match, re.findall(r" [UT] (\w+)", listing)))
     (folder / "functions.c").write_text(functions.source_of(names))
     major, minor = wheel.cuda

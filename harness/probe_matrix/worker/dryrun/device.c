@@ -6,6 +6,7 @@
 #include "stand_in.h"
 
 int stand_in_launched, stand_in_read_blindly;
+int stand_in_reads_ones; /* If set, a count or a flag that no kernel wrote reads as 1, not 0. */
 const char *stand_in_stuck_at;
 
 void note_read(void) { stand_in_read_blindly |= stand_in_launched; }
@@ -44,7 +45,11 @@ int cudaFree(void *pointer) {
 int cudaFreeHost(void *pointer) { return cudaFree(pointer); }
 
 int cudaMemcpy(void *to, const void *from, size_t size) {
-    if (is_on_device(from) && !is_on_device(to) && size) note_read();
+    static const uint64_t one = 1;
+    if (is_on_device(from) && !is_on_device(to) && size) {
+        note_read();
+        if (stand_in_launched && stand_in_reads_ones && size <= sizeof one) from = &one;
+    }
     memmove(on_host(to), on_host(from), size);
     return SUCCESS;
 }

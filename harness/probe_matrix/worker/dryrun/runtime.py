@@ -34,9 +34,12 @@ class StandIn:
     def __init__(self, library: ctypes.CDLL) -> None:
         self._launched = ctypes.c_int.in_dll(library, "stand_in_launched")
         self._read_blindly = ctypes.c_int.in_dll(library, "stand_in_read_blindly")
+        self._reads_ones = ctypes.c_int.in_dll(library, "stand_in_reads_ones")
         self._stuck_at = ctypes.c_char_p.in_dll(library, "stand_in_stuck_at")
 
-    def reset(self) -> None:
+    def reset(self, reads_ones: bool = False) -> None:
+        """A count or a flag that no kernel wrote reads as 0, or with `reads_ones` as 1."""
+        self._reads_ones.value = reads_ones
         self._launched.value = self._read_blindly.value = 0
         self._stuck_at.value = None
 
