@@ -23,21 +23,41 @@ def cell(run, release, op, key):
     ("release", "op", "key", "exception"),
     [
         ("1.9.0", "aten::q_scale", "CPU", "NotImplementedError"),
-        ("1.9.0", "aten::q_scale", "CUDA", None),
+        ("1.9.0", "aten::q_scale", "CUDA", "NotImplementedError"),
         ("1.4.0", "aten::q_scale", "CPU", "RuntimeError"),
         ("1.4.0", "aten::q_scale", "CUDA", None),
-        ("1.9.0", "quantized::cat", "QuantizedCUDA", None),
+        ("1.9.0", "quantized::cat", "QuantizedCUDA", "NotImplementedError"),
         ("1.9.0", "aten::empty_strided", "QuantizedCPU", "NotImplementedError"),
         ("1.8.1", "aten::add_.Tensor", "QuantizedCPU", "RuntimeError"),
         ("1.4.0", "aten::add.Tensor", "QuantizedCPU", "RuntimeError"),
-        ("1.8.1", "aten::quantize_per_channel", "CUDA", None),
+        ("1.8.1", "aten::quantize_per_channel", "CUDA", "RuntimeError"),
     ],
 )
 def test_a_known_failure(run, release, op, key, exception):
     found = cell(run, release, op, key)
     assert (found["status"], found["failed_op"], found["failed_key"]) == ("no-kernel", op, key)
     assert found["exception"] == exception
-    assert found["evidence"] == ("executed" if exception else "dispatcher")
+    called = "dry-run" if "CUDA" in key else "executed"
+    assert found["evidence"] == (called if exception else "dispatcher")
+
+
+@pytest.mark.parametrize(
+    ("release", "op", "key", "backends"),
+    [
+        ("1.9.0", "aten::q_scale", "CUDA", "QuantizedCPU, QuantizedCUDA, BackendSelect"),
+        ("1.9.0", "quantized::cat", "QuantizedCUDA", "QuantizedCPU, BackendSelect"),
+        ("1.8.1", "aten::quantize_per_channel", "CUDA", "CPU, BackendSelect"),
+    ],
+)
+def test_a_dry_run_raises_the_error_that_people_got_on_a_gpu(run, release, op, key, backends):
+    message = cell(run, release, op, key)["message"]
+    assert message.startswith(f"Could not run '{op}' with arguments from the '{key}' backend.")
+    assert f"'{op}' is only available for these backends: [{backends}," in message
+
+
+def test_the_run_names_the_release_that_has_no_dry_run(run):
+    (warning,) = [line for line in run.output.splitlines() if "are derived" in line]
+    assert "torch 1.4.0" in warning
 
 
 def test_every_release_runs_and_no_cell_is_inconclusive(run):
