@@ -16,10 +16,14 @@ from probe_matrix.worker.composites import CAN_FOLLOW, CallPath, Trace
 from probe_matrix.worker.executor import Executor
 from probe_matrix.worker.isolation import Isolator
 from probe_matrix.worker.table import Backend, KernelEntry, dumped_table, kernel_keys
+from probe_matrix.worker.upstream.calls import View
+from probe_matrix.worker.upstream.cells import Upstream
 
 # From probes/devices.yaml: by section and type of device, a list of operators.
 DeviceNotes = Mapping[str, Mapping[str, Sequence[str]]]
 
+# The types of device whose dtypes are read from PyTorch's own tests, if the build lacks them.
+_LISTED_DEVICES = ("mps", "xpu")
 # Together, these operators have a dispatch table entry for every key that a release has.
 _OPS_COVERING_ALL_KEYS = ("aten::conv2d", "aten::q_scale", "aten::add.Tensor", "aten::relu")
 _TRIAL_TARGETS = (
@@ -40,6 +44,9 @@ class Deriver:
         self._notes = notes
         self._tables_from_errors: dict[str, dict[str, Kernel] | None] = {}
         self._known_keys: set[str] = set()
+        absent = [device for device in _LISTED_DEVICES if not devices.is_built(device)]
+        self._views = {device: view_of(device, notes) for device in absent}
+        self._upstream = Upstream(planner, executor, isolator, self._views)
 
     def has_key(self, key: Key) -> bool:
         if not self._known_keys:
@@ -49,6 +56,12 @@ class Deriver:
         return key.name in self._known_keys
 
     def derive(self, cell_id: CellId) -> Cell:
+        if cell_id.device not in self._views:
+            return self._from_kernels(cell_id)
+        refusal = self._upstream.without_tensors(cell_id)
+        return refusal or self._upstream.amended(self._from_kernels(cell_id))
+
+    def _from_kernels(self, cell_id: CellId) -> Cell:
         op, target = cell_id.op, cell_id.target
         if is_python_call(op):
             return self._python_call(cell_id)
@@ -136,11 +149,7 @@ class Deriver:
                 yield CallPath(**answer)
 
     def _backend(self, device: str) -> Backend:
-        branching, undeclared = (
-            (*self._notes[section].get("all", ()), *self._notes[section].get(device, ()))
-            for section in ("branching", "undeclared")
-        )
-        return Backend(not devices.is_built(device), branching, undeclared)
+        return view_of(device, self._notes).backend
 
     def _inferred(self, cell_id: CellId) -> Cell | None:
         """Infers a composite's status from the missing kernel that its error on the CPU names."""
@@ -185,6 +194,15 @@ class Deriver:
             return self._executor.result(op, self._executor.with_default_engine(op, target))
         except NoCall:
             return None
+
+
+def view_of(device: str, notes: DeviceNotes) -> View:
+    branching, undeclared = (
+        (*notes[section].get("all", ()), *notes[section].get(device, ()))
+        for section in ("branching", "undeclared")
+    )
+    backend = Backend(not devices.is_built(device), branching, undeclared)
+    return View(Key(TensorKind.DENSE, device).name, backend)
 
 
 def _registered(cell_id: CellId, kernel: Kernel, **details: Any) -> Cell:

@@ -128,16 +128,24 @@ def _entries(op: str) -> dict[str, str]:
 @lru_cache(maxsize=None)
 def declared_keys() -> dict[str, frozenset[str]]:
     """For each operator, the keys that native_functions.yaml gives a kernel. Empty before 1.12."""
-    path = Path(torch.__file__).parent.parent / _DECLARATIONS
-    pieces = _FUNCTION.split(path.read_text(encoding="utf-8") + "\n")[1:] if path.is_file() else []
-    entries = {f"aten::{name}": text for name, text in zip(pieces[::2], pieces[1::2])}
-    named = {op: _named_keys(text) for op, text in entries.items()}
-    for op, text in entries.items():
-        delegate = _DELEGATE.search(text)
-        # The dense kernels of `add.Tensor` are generated from those of `add.out`.
-        shared = named.get(f"aten::{delegate[1]}", ()) if delegate else ()
+    named = {op: _named_keys(text) for op, text in _declarations().items()}
+    for op, delegate in shared_kernels().items():
+        shared = named.get(delegate, ())
         named[op] |= {name for name in shared if key_named(name).kind is TensorKind.DENSE}
     return {op: frozenset(keys) for op, keys in named.items()}
+
+
+@lru_cache(maxsize=None)
+def shared_kernels() -> dict[str, str]:
+    """The overloads whose dense kernels are generated from another's: `add_.Tensor`, `add.out`."""
+    delegates = {op: _DELEGATE.search(text) for op, text in _declarations().items()}
+    return {op: f"aten::{found[1]}" for op, found in delegates.items() if found}
+
+
+def _declarations() -> dict[str, str]:
+    path = Path(torch.__file__).parent.parent / _DECLARATIONS
+    pieces = _FUNCTION.split(path.read_text(encoding="utf-8") + "\n")[1:] if path.is_file() else []
+    return {f"aten::{name}": text for name, text in zip(pieces[::2], pieces[1::2])}
 
 
 @lru_cache(maxsize=None)

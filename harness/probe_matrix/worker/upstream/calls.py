@@ -1,0 +1,157 @@
+"""Records the operators that a call makes on the CPU, as a tree, each with its dtypes.
+
+The samples of PyTorch's tests and the call of a cell are recorded in the same way. So a test counts
+for the overloads that it really calls, with the dtypes that they really get, whatever its name.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
+
+import torch
+
+from probe_matrix.calls.program import Program
+from probe_matrix.core.dtypes import normalise_dtype
+from probe_matrix.worker.composites import dispatch_mode, overload_name, restore_scalars
+from probe_matrix.worker.jobs import Emit, operands, tensors_in
+from probe_matrix.worker.table import Backend, KernelEntry, composite_alias, shared_kernels
+
+
+class Call(NamedTuple):
+    op: str
+    dtypes: tuple[str, ...]  # Of the tensors that go in and then out, each dtype once.
+    takes_tensors: bool
+    inner: tuple[Call, ...]  # What its composite kernel called.
+
+    @property
+    def signature(self) -> str:
+        """The same for the functional, in-place and `out=` forms, if they share one kernel."""
+        return " ".join((shared_kernels().get(self.op, self.op), *self.dtypes))
+
+    def retyped(self, old: str, new: str) -> Call:
+        """The call as it would be in a dtype in which the CPU cannot make it."""
+        dtypes = dict.fromkeys(new if it == old else it for it in self.dtypes)
+        inner = tuple(it.retyped(old, new) for it in self.inner)
+        return self._replace(dtypes=tuple(dtypes), inner=inner)
+
+    @classmethod
+    def from_json(cls, data: Sequence[Any]) -> Call:
+        op, dtypes, takes_tensors, inner = data
+        return cls(op, tuple(dtypes), takes_tensors, tuple(map(cls.from_json, inner)))
+
+
+class View(NamedTuple):
+    """A tree of calls as one device sees it: nothing under a kernel of its own, or a branch."""
+
+    key: str
+    backend: Backend
+
+    def opens(self, op: str) -> bool:
+        """Whether the device calls the same operators inside `op` as the CPU did."""
+        return _opens(self, op)
+
+    def walk(self, calls: Iterable[Call]) -> Iterator[Call]:
+        for call in calls:
+            yield call
+            if self.opens(call.op):
+                yield from self.walk(call.inner)
+
+    def ends(self, calls: Iterable[Call]) -> list[Call]:
+        return [call for call in self.walk(calls) if not self.opens(call.op)]
+
+    def subjects(self, calls: Sequence[Call]) -> Iterator[Call]:
+        """The calls that a failure can be pinned on: the only one, the only one in that, ..."""
+        working = [call for call in calls if call.takes_tensors] or calls
+        if len(working) == 1:
+            (call,) = working
+            yield call
+            if self.opens(call.op) and any(it.takes_tensors for it in call.inner):
+                yield from self.subjects(call.inner)
+
+
+@lru_cache(maxsize=None)
+def _opens(view: View, op: str) -> bool:
+    if op == "aten::detach":  # It calls nothing, but under a mode it would call itself.
+        return False
+    is_composite = view.backend.entry(op, view.key) is KernelEntry.COMPOSITE
+    return is_composite and not view.backend.branches(op)
+
+
+def record(function: Callable[[], Any], views: Sequence[View]) -> tuple[Call, ...]:
+    """Calls `function`, and raises what it raises. A composite is opened if any view opens it."""
+    levels: list[list[Call]] = [[]]
+
+    def note(overload: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        op = _name(overload)
+        given = list(tensors_in([args, list(kwargs.values())]))
+        restore_scalars(overload._schema, args)
+        opening = [view for view in views if view.opens(op)]
+        levels.append([])
+        try:
+            if opening and all(it.layout is torch.strided for it in given):
+                with mode:
+                    result = overload._op_dk(_alias(op, opening[0].key), *args, **kwargs)
+            else:
+                result = overload(*args, **kwargs)
+        finally:
+            inner = levels.pop()
+        dtypes = dict.fromkeys(
+            _type_name(it.dtype, it.layout) for it in tensors_in([given, result])
+        )
+        levels[-1].append(Call(op, tuple(dtypes), bool(given), tuple(dict.fromkeys(inner))))
+        return result
+
+    mode = dispatch_mode(note)
+    # Autograd would decompose `linear` before the mode could see it.
+    with torch._C._AutoDispatchBelowAutograd(), mode:
+        function()
+    return tuple(dict.fromkeys(levels[0]))
+
+
+@lru_cache(maxsize=None)
+def _name(overload: Any) -> str:
+    return overload_name(overload._schema)
+
+
+@lru_cache(maxsize=None)
+def _alias(op: str, key: str) -> Any:
+    return getattr(torch._C.DispatchKey, composite_alias(op, key))
+
+
+@lru_cache(maxsize=None)
+def _type_name(dtype: Any, layout: Any) -> str:
+    name = normalise_dtype(str(dtype))
+    return name if layout is torch.strided else f"{name}/{layout}"
+
+
+class Recorded(NamedTuple):
+    calls: tuple[Call, ...]
+    given: tuple[str, ...]  # The dtypes that the arguments have or name.
+
+    def retyped(self, old: str, new: str) -> Recorded:
+        calls = tuple(call.retyped(old, new) for call in self.calls)
+        return Recorded(calls, tuple(new if it == old else it for it in self.given))
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Recorded:
+        return cls(tuple(map(Call.from_json, data["calls"])), tuple(data["given"]))
+
+
+class Recording(NamedTuple):
+    """A job that records a cell's call. It has no calls if it fails."""
+
+    program: Program
+    view: View
+
+    def run(self, emit: Emit) -> None:
+        try:
+            torch.default_generator.manual_seed(0)
+            function, args, kwargs = operands(self.program)
+            values = [*args, *kwargs.values()]
+            given = [it.dtype for it in tensors_in(values)]
+            given += [it for it in values if isinstance(it, torch.dtype)]
+            calls = record(lambda: function(*args, **kwargs), [self.view])
+        except Exception:
+            calls, given = (), []
+        emit({"calls": calls, "given": [normalise_dtype(str(it)) for it in given]})
