@@ -18,7 +18,7 @@ exclude:
     dtypes: [float64, float16, bfloat16, int64, uint8, bool, complex64]
   - {operators: ["quantized::*", "nnq.*"], keys: *subclasses}
   - operators: "torch.*"
-    dtypes: [float64, float16, bfloat16, uint8, bool, complex64, qint8]
+    dtypes: [float64, uint8, bool, complex64, qint8]
     reason: A Python call takes the same path for these, and its operators are probed with them.
   - operators: "torch.*"
     keys: [CUDA, MPS, XPU]

@@ -106,7 +106,10 @@ def test_a_cell_has_what_it_reaches_and_its_control(run):
     assert run.cell("torch.nn.Linear", "QuantizedCPU")["control"] == "CPU/float32"
 
 
-def test_a_missing_device_is_derived_from_what_the_call_reaches(run):
+def test_a_missing_device_is_derived_from_what_the_call_reaches(tmp_path):
+    run = Project(tmp_path).probe(
+        "--probe-op=F.silu,Tensor.numpy", "--probe-key=CUDA,QuantizedCUDA", "--probe-derive"
+    )
     if (
         run.results["environments"][0]["devices"]
         or "cpu" in run.results["environments"][0]["torch"]

@@ -16,3 +16,15 @@
   checks: {defined_by: window_indices}
 - ops: [nn.MultiheadAttention, "nn.Transformer*", F.multi_head_attention_forward]
   checks: {skip: {extremes: an infinite query has no defined weights}}
+
+# In half precision, these subtract rounded terms that are several times as large as their result:
+# the gradient of a normalisation, and the polynomial that gives the weights of a bicubic sample.
+# That alone takes them up to three times past the dtype's tolerance.
+- ops: &cancelling [nn.GroupNorm, nn.LayerNorm, "nn.*InstanceNorm?d", F.grid_sample(bicubic)]
+  checks: {dtypes: float16, tolerance: 0.02}
+- ops: *cancelling
+  checks: {dtypes: bfloat16, tolerance: 0.08}
+- ops: F.multi_head_attention_forward
+  checks:
+    dtypes: [float16, bfloat16]
+    skip: {backward: "our weights make the scores large, and the query's gradient is rounding noise"}

@@ -51,6 +51,7 @@
 # Conversions.
 - {ops: Tensor.to, like: to.dtype, args: {dtype: float64}}
 - {ops: Tensor.type, signature: [self, dtype], args: {dtype: float64}}
+- {ops: [Tensor.to, Tensor.type], alternatives: [{dtype: int32}]}  # MPS has no float64.
 - {ops: Tensor.new, signature: [self, size], args: {size: 2}}
 - {ops: Tensor.new_tensor, signature: [self, data], args: {data: [1, 2]}}
 - {ops: [torch.tensor, torch.as_tensor, torch.asarray, torch.is_tensor, torch.to_dlpack], signature: input}
