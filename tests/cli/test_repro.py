@@ -24,6 +24,16 @@ def test_the_script_does_what_the_probe_did(project, args, code, said):
     assert said in run.stdout + run.stderr
 
 
+def test_a_dry_run_gives_a_script_for_a_gpu_and_says_so(project):
+    printed = project.command("repro", "linalg_qr", "--key=CUDA", "--dtype=bfloat16", "--json")
+    cell, script = json.loads(printed.stdout).values()
+    if cell["evidence"] == "executed":
+        pytest.skip("this machine has a GPU")
+    assert script.splitlines()[1].startswith("# refused (dry-run): ")
+    assert "This script needs a GPU" in script.splitlines()[2]
+    assert "cuda" in script.partition("import torch")[2]
+
+
 def test_a_cell_can_come_from_results(project):
     run = project.probe("--probe-op=sum.IntList_out", "--probe-key=SparseCPU")
     args = "repro", "sum.IntList_out", "--key=SparseCPU", "--json"

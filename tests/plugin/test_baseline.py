@@ -195,3 +195,26 @@ def test_a_real_check_that_passed_in_the_baseline_fails_the_run(pytester, capsys
     code, script, _ = command(capsys, *shlex.split(lost["repro"])[1:])
     assert code == 0
     assert "quantize_per_channel" in script
+
+
+def test_a_dry_run_against_a_derived_baseline_and_back(project):
+    cells = "--probe-op=linalg_qr,q_scale", "--probe-key=CUDA", "--probe-dtype=float32,bfloat16"
+    options = *cells, "--probe-baseline=base.json"
+    assert project.probe(*options, "--probe-derive", "--probe-update").code == 0
+    first = project.probe(*options, "--probe-update")
+    if first.cell("aten::linalg_qr", "CUDA", dtype="float32")["status"] == "ok":
+        pytest.skip("this machine has a GPU")
+    assert "no regressions, 0 gains, 2 changes" in first.output
+    derived = project.probe(*options, "--probe-derive", "--probe-update")
+    assert "dry run in base.json, but only derived in this run: 4 cells" in derived.output
+    kept = read_results(project.folder / "base.json")
+    assert {it.evidence for it in kept.cells} == {"dry-run"}
+
+    # As if the baseline's release had accepted bfloat16 too.
+    [accepted] = [it for it in kept.cells if it.is_accepted]
+    others = [it for it in kept.cells if it.status != "refused"]
+    cells = [*others, accepted._replace(dtype="bfloat16")]
+    write_results(replace(kept, cells=cells), project.folder / "base.json")
+    second = project.probe(*options)
+    assert second.code == 1
+    assert "[CUDA: bfloat16] accepted (dry-run) -> refused (dry-run)" in second.output

@@ -4,6 +4,7 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.status import Evidence, Fault, Kernel, Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.run.bisection import Bisection, BisectStep
+from support.methods import known
 
 OK = Cell("e", "aten::f", "CUDA", "cuda", "float32", None, Status.OK, Evidence.EXECUTED)
 REGISTERED = OK._replace(status=Status.REGISTERED, evidence=Evidence.DISPATCHER)
@@ -21,6 +22,13 @@ CELLS = {
     "s": OK._replace(status=Status.INCONCLUSIVE, fault=Fault.SIGNAL),
     "b": OK._replace(status=Status.NOT_BUILT),
     "-": None,
+    "y": known("dry-own", "aten::f"),
+    "x": known("dry-missing", "aten::f"),
+    "w": known("dry-inner", "aten::f"),
+    "z": known("dry-refused", "aten::f"),
+    "q": known("dry-raised", "aten::f"),
+    "t": known("listed", "aten::f"),
+    "u": known("listed-not", "aten::f"),
 }
 
 
@@ -62,6 +70,21 @@ def bisect(history):
         ("okkr", [0, 1, 2, 3]),  # A kernel that nobody ran may be the one that refuses.
         ("icik", [2, 3]),  # An inference flickers; that is no change.
         ("kkca", [1, 2]),
+        # A dry run, or the lists of PyTorch's tests, in one release only.
+        ("kykn", [2, 3]),
+        ("kzkn", [2, 3]),
+        ("ktkn", [2, 3]),
+        ("kukn", [2, 3]),
+        ("izik", [2, 3]),
+        ("ozor", [2, 3]),
+        ("nxyk", [1, 2]),
+        ("kkxx", [1, 2]),
+        # And in every release.
+        ("yyzz", [1, 2]),
+        ("yywz", [1, 2]),
+        ("yyqz", [1, 2]),
+        ("zzyy", [1, 2]),
+        ("ttuu", [1, 2]),
     ],
 )
 def test_the_first_change_is_bounded_by_releases_with_a_verdict(history, bounds):
@@ -90,6 +113,12 @@ def test_the_search_goes_around_a_release_that_cannot_be_had():
         ("o-", "--bad 1 gives no verdict"),
         ("ob", "cannot be compared"),
         ("ok", "cannot be compared"),
+        ("ky", "no change to find: the cell is registered in 0, and accepted"),
+        ("kt", "no change to find"),
+        ("kz", "cannot be compared"),
+        ("zk", "cannot be compared"),
+        ("iw", "cannot be compared"),
+        ("oz", "cannot be compared"),
     ],
 )
 def test_ends_that_show_no_change_are_refused(history, complaint):

@@ -18,7 +18,7 @@ from probe_matrix.core.cell import Cell, CellId, uses_engine
 from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome, applies, parse_check
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.opnames import normalise_op, select_ops
-from probe_matrix.core.status import Status
+from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import first_line, one_line
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import pick_release, release_order
@@ -31,6 +31,8 @@ from probe_matrix.run.runner import ProbeOptions, Runner
 from probe_matrix.store.files import read_results
 from probe_matrix.store.record import Record
 from probe_matrix.store.results import Environment
+
+_NEEDS_A_GPU = "That was a dry run, in which no kernel ran. This script needs a GPU."
 
 Found = tuple[Cell, Environment, Mapping[str, str]]
 
@@ -86,6 +88,8 @@ def run(args: argparse.Namespace) -> int:
             f"{it.check}: {it.outcome}. Add --check {it.check} for its script."
             for it in cell.failed_checks
         ]
+    if cell.evidence is Evidence.DRY_RUN:
+        header.append(_NEEDS_A_GPU)
     script = "".join(f"# {one_line(line)}\n" for line in header) + body
     print(
         json.dumps({"cell": cell.to_json(), "script": script}, indent=1)
@@ -98,7 +102,7 @@ def run(args: argparse.Namespace) -> int:
 def _result(cell: Cell, check: Check) -> CheckResult:
     where, result = f"{cell.op} on {cell.key}", cell.check(check)
     if cell.status is not Status.OK:
-        raise InputError(f"only calls that run are checked, and {where} is {cell.status}")
+        raise InputError(f"only calls that run are checked, and {where} is {verdict(cell)}")
     if not applies(check, cell.id.target.key, cell.dtype):
         raise InputError(f"the check {check} does not apply to {cell.id.target}")
     if result is None:

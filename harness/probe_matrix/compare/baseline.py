@@ -6,16 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from probe_matrix.compare.pairing import IndexedResults, Pairing
+from probe_matrix.compare.rules import loss_across_methods
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import ALL_CHECKS
 from probe_matrix.core.status import NO_VERDICT, Evidence, Status
+from probe_matrix.lookup.method import Method, differ_in_knowledge, has_kernel
 from probe_matrix.store.results import Environment, Results
+
+_BEST_FIRST = (Method.EXECUTED, Method.DRY_RUN, Method.DERIVED)
 
 
 def updated(baseline: Results, run: Results) -> Results:
     """Each cell of `run` replaces the one that it is compared with. The others are kept.
 
-    The old cell is also kept if the new one could not be executed because its device is missing.
+    The old cell is also kept if the new one rests on weaker evidence, as when a device is missing.
     A cell that is still `ok` keeps the old results of the checks that the run did not make.
     """
     baseline = _apart_from(baseline, run)
@@ -49,9 +53,28 @@ def _with_checks_of(old: Cell, new: Cell) -> Cell:
 def _knows_less(old: Cell, new: Cell) -> bool:
     if new.status is Status.NOT_BUILT:
         return old.status is not Status.NOT_BUILT
+    if differ_in_knowledge(old, new):
+        return _is_weaker(old, new)
     ran = old.evidence is Evidence.EXECUTED and old.status not in NO_VERDICT
     guessed = new.evidence in (Evidence.INFERRED, Evidence.DECLARED)
     return ran and (new.status is Status.REGISTERED or guessed)
+
+
+def _is_weaker(old: Cell, new: Cell) -> bool:
+    """For two cells that were found in different ways."""
+    if Status.ABSENT in (old.status, new.status) or loss_across_methods(old, new):
+        return False  # Any method can tell this, and an update has to settle the alert.
+    if old.status is Status.INCONCLUSIVE and not has_kernel(old):
+        return False
+    if new.status is Status.INCONCLUSIVE and not has_kernel(new):
+        # Without the old cell, the loss of its kernel would go unnoticed.
+        return has_kernel(old) or Method.of(old) is not Method.DERIVED
+    # A build that has the backend knows more about it than the lists in its tests do.
+    if Method.of(old) is Method.LISTED:
+        return new.evidence is Evidence.DECLARED
+    if Method.of(new) is Method.LISTED:
+        return old.evidence is not Evidence.DECLARED and old.status is not Status.NOT_BUILT
+    return _BEST_FIRST.index(Method.of(new)) > _BEST_FIRST.index(Method.of(old))
 
 
 def _apart_from(baseline: Results, run: Results) -> Results:

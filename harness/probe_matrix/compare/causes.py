@@ -145,6 +145,8 @@ def _call_cause(difference: Difference, new: Cell) -> str:
         if new.failed_op not in (None, new.op):
             return f"refused in {new.failed_op}"
         return f"refused: {first_line(new.message)}" if new.message else f"{new.op} is refused"
+    if new.status is Status.INCONCLUSIVE and not (new.fault or new.signal):
+        return f"{base_name(new.op)} raises {new.exception}"
     if new.status is Status.TIMEOUT or new.fault is Fault.HANG:
         return f"{base_name(new.op)} hangs"
     return f"{base_name(new.op)} crashes" + (f" with {new.signal}" if new.signal else "")

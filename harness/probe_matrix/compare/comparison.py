@@ -14,10 +14,11 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name
-from probe_matrix.core.status import Status
+from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import count
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import release_order
+from probe_matrix.lookup.method import Method
 from probe_matrix.store.results import Environment, Results, asked_for
 
 NOT_RUN = "not run"
@@ -104,6 +105,7 @@ def compare(
         if results.partial
     ]
     notes += _processor_notes(pairing, old_name, new_name)
+    notes += _dry_run_notes(pairing, old_name, new_name)
     if pairing.unmatched:
         notes.append(f"Only in {new_name}, so not compared: {count(pairing.unmatched, 'cell')}.")
     return Comparison(
@@ -140,6 +142,27 @@ def _processor_notes(pairing: Pairing, old_name: str, new_name: str) -> list[str
         if has_narrower_cpu(old, new)
     )
     return list(dict.fromkeys(notes))
+
+
+def _dry_run_notes(pairing: Pairing, old_name: str, new_name: str) -> Iterator[str]:
+    """Says where "no regressions" covers only the dispatcher, as one side lacks the dry run."""
+    only_old = only_new = 0
+    for old, new in pairing.pairs:
+        if old.evidence is Evidence.DRY_RUN:
+            only_old += _is_only_derived(new)
+        elif new.evidence is Evidence.DRY_RUN:
+            only_new += _is_only_derived(old)
+    for cells, tried, derived in ((only_old, old_name, new_name), (only_new, new_name, old_name)):
+        if cells:
+            yield (
+                f"Tried in a dry run in {tried}, but only derived in {derived}: "
+                f"{count(cells, 'cell')}. There a lost kernel raises an alert, but a call that is "
+                "no longer accepted does not."
+            )
+
+
+def _is_only_derived(cell: Cell) -> bool:
+    return Method.of(cell) is Method.DERIVED and cell.status is not Status.ABSENT
 
 
 def _differences(pairing: Pairing, whole: bool) -> Iterator[Difference]:

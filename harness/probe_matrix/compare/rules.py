@@ -14,9 +14,20 @@ from probe_matrix.core.status import FAILURES, NO_VERDICT, Evidence, Fault, Kern
 from probe_matrix.core.text import first_line
 from probe_matrix.errors.cleanup import warning_text
 from probe_matrix.errors.devices import NO_GPU, PROCESSOR_BOUND
+from probe_matrix.lookup.method import (
+    Method,
+    differ_in_knowledge,
+    failed_without_verdict,
+    has_kernel,
+    is_promising,
+    lacks_kernel,
+)
 from probe_matrix.store.results import Environment, capability_rank
 
 _UNSUPPORTED = FAILURES | {Status.ABSENT}
+_NO_DEVICE = "not run, for want of the device or of a build for it"
+_ACCEPTED_BEFORE = "a dry run accepted it before"
+_ACCEPTED_NOW = "a dry run accepts it now"
 
 
 class Impact(Word):
@@ -36,10 +47,15 @@ def judge(
     old: Cell, new: Cell, environment: Environment, earlier: Environment | None = None
 ) -> Ruling | None:
     """None where nothing changed. `environment` is that of `new`, and `earlier` that of `old`."""
+    if differ_in_knowledge(old, new):
+        return _across_methods(old, new)
     if old.status is new.status:
         return _within_status(old, new)
+    if Method.of(new) is Method.LISTED:
+        # A dtype leaves those lists as soon as one of PyTorch's samples fails, not only our call.
+        return Ruling(Impact.CHANGE, _both_findings(old, new))
     if _lacks_device(old, new, environment):
-        return Ruling(Impact.CHANGE, "not run, for want of the device or of a build for it")
+        return Ruling(Impact.CHANGE, _NO_DEVICE)
     loss = _loss(old, new)
     if loss and earlier and has_narrower_cpu(earlier, environment) and _is_processor_bound(new):
         return Ruling(Impact.CHANGE, _other_processor(earlier, environment))
@@ -47,9 +63,65 @@ def judge(
         return Ruling(Impact.REGRESSION, loss)
     if new.status is Status.OK and old.status in _UNSUPPORTED:
         return Ruling(Impact.GAIN, "runs now")
+    if new.is_accepted and _is_turned_down(old, new.recipe):
+        return Ruling(Impact.GAIN, _ACCEPTED_NOW)
     if _gained_kernel(old, new):
         return Ruling(Impact.GAIN, "has a kernel now, not run")
     return Ruling(Impact.CHANGE, _change(old, new))
+
+
+def _across_methods(old: Cell, new: Cell) -> Ruling | None:
+    """See Note [More knowledge is not a change]."""
+    if loss := loss_across_methods(old, new):
+        return Ruling(Impact.REGRESSION, loss)
+    if old.status is Status.ABSENT and is_promising(new):
+        return Ruling(Impact.GAIN, _ACCEPTED_NOW if new.is_accepted else "PyTorch tests it now")
+    if old.status is Status.NO_KERNEL and new.status is Status.OK:
+        return Ruling(Impact.GAIN, "runs now")
+    is_same = old.status is new.status and old.failed_op == new.failed_op
+    if is_same and new.status is not Status.REGISTERED:
+        return None
+    if new.status is Status.NOT_BUILT:
+        return Ruling(Impact.CHANGE, _NO_DEVICE)
+    if Status.ABSENT in (old.status, new.status):
+        return Ruling(Impact.CHANGE, _change(old, new))
+    return Ruling(Impact.CHANGE, _both_findings(old, new))
+
+
+def loss_across_methods(old: Cell, new: Cell) -> str | None:
+    """Why the new cell is worse, whichever method found each: an operator or a kernel is gone."""
+    if new.evidence is Evidence.DECLARED and old.evidence is not Evidence.DECLARED:
+        return None  # This build lacks the whole backend.
+    if new.status is Status.ABSENT and is_promising(old):
+        return _ACCEPTED_BEFORE if old.is_accepted else "PyTorch tested it before"
+    is_gone = new.status is Status.ABSENT or lacks_kernel(new)
+    # Only composites get inferred failures, so a composite has replaced the key's own kernel.
+    is_replaced = new.is_inferred_failure and old.kernel is Kernel.OWN
+    if is_replaced or (is_gone and has_kernel(old)):
+        return "ran before" if old.status is Status.OK else "had a kernel of its own before"
+    return None
+
+
+def _both_findings(old: Cell, new: Cell) -> str:
+    return f"{_finding(old)} before, and {_finding(new)} now"
+
+
+def _finding(cell: Cell) -> str:
+    method = Method.of(cell)
+    if method is Method.LISTED:
+        return "tested by PyTorch" if is_promising(cell) else "unsupported in PyTorch's tests"
+    if method is Method.DERIVED:
+        return "derived"
+    if cell.status is Status.INCONCLUSIVE:
+        return "without a verdict"
+    if method is Method.EXECUTED:
+        return "executed"
+    return "accepted in a dry run" if cell.is_accepted else "rejected in a dry run"
+
+
+def _is_turned_down(cell: Cell, recipe: str | None) -> bool:
+    """Whether a dry run did not accept a call that another one accepted with `recipe`."""
+    return cell.status in _UNSUPPORTED or (failed_without_verdict(cell) and cell.recipe == recipe)
 
 
 def judge_arrival(
@@ -154,6 +226,10 @@ def _loss(old: Cell, new: Cell) -> str | None:
         return "ran before"
     if old.status is Status.OK and _died(new) and old.recipe == new.recipe:
         return "ran before, with the same inputs"
+    if old.is_accepted and _is_turned_down(new, old.recipe):
+        return _ACCEPTED_BEFORE
+    if old.evidence is Evidence.DRY_RUN and (loss := loss_across_methods(old, new)):
+        return loss
     if new.status is Status.CRASH and old.status not in NO_VERDICT:
         return "did not crash before"
     if old.status is Status.REGISTERED and _lost_kernel(old, new):
@@ -176,7 +252,7 @@ def _lost_kernel(old: Cell, new: Cell) -> bool:
     if new.is_inferred_failure:
         return old.kernel is Kernel.OWN
     # If the call fails in another operator or on another key, the kernel itself still exists.
-    return new.failed_op in (None, new.op) and new.failed_key in (None, new.key)
+    return lacks_kernel(new)
 
 
 def _gained_kernel(old: Cell, new: Cell) -> bool:

@@ -12,21 +12,27 @@ from probe_matrix.core.checks import FAILED, INPUTS, Check, Outcome
 from probe_matrix.core.dtypes import DTYPES
 from probe_matrix.core.keys import DEVICES, key_named, key_order
 from probe_matrix.core.opnames import base_name, split_op
-from probe_matrix.core.status import FAILURES, Status
+from probe_matrix.core.status import FAILURES, Evidence, Status
 from probe_matrix.core.versions import major_minor
 from probe_matrix.diagnose.facts import DTYPE_FAMILIES, Symptom, kernel_stem, public_name
 from probe_matrix.diagnose.rulebook import Facts, rulebook
 from probe_matrix.errors.wordings import ErrorKind
 from probe_matrix.lookup.availability import (
+    PROMISING,
+    TURNED_DOWN,
     Availability,
     AvailabilityRange,
+    PromisingDtypes,
+    availability_now,
     availability_ranges,
     best_availability,
     cells_by_release,
+    comparable_states,
     dtypes_that_run,
-    running_now,
+    promising_dtypes,
     where_it_runs,
 )
+from probe_matrix.lookup.method import Method
 from probe_matrix.lookup.names import prominence
 from probe_matrix.store.record import Record
 
@@ -36,13 +42,23 @@ KERNEL_KINDS = (ErrorKind.NO_KERNEL, ErrorKind.NO_OPERATOR, ErrorKind.FALLBACK)
 
 _VERBS = {
     Availability.RUNS: "runs",
+    Availability.ACCEPTED: "is accepted in a dry run",
+    Availability.TESTED: "is tested by PyTorch",
     Availability.REGISTERED: "has a kernel (not run)",
     Availability.FAILS: "fails",
+    Availability.REJECTED: "is rejected in a dry run",
+    Availability.UNSUPPORTED: "is declared unsupported",
     Availability.UNKNOWN: "unknown",
     Availability.ABSENT: "absent",
 }
 _OPENINGS = {Availability.RUNS: "Runs on", Availability.REGISTERED: "Has a kernel, not run, on"}
+_PROMISES = {
+    Availability.ACCEPTED: "a dry run, in which no kernel runs, accepts it",
+    Availability.TESTED: "PyTorch's own tests list it",
+}
 _SPANS_SHOWN = 5
+
+_ByRelease = dict[str, list[Cell]]
 
 
 @dataclass(frozen=True)
@@ -54,16 +70,20 @@ class RecordedFacts:
     # The keys on which it runs or has a kernel, in the last release that has `op`.
     elsewhere: dict[str, AvailabilityRange] = field(default_factory=dict)
     dtypes: tuple[str, ...] = ()  # Those that run on `key`, in that same release.
+    # What a dry run accepts, or PyTorch tests, on the keys of `key`'s device.
+    promising: tuple[PromisingDtypes, ...] = ()
     last_release: str | None = None  # Set where later releases lack the operator.
     last_inner_failure: str | None = None  # The last release that fails in `op` itself.
     runs_from: str | None = None  # Set if an upgrade would fix the failure.
+    fix: Availability | None = None  # How the operator fares from `runs_from` on.
     equivalent: tuple[str, str] | None = None  # A call of a `quantized::` operator, and since when.
 
     def facts(self, symptom: Symptom) -> Facts:
         call, since = self.equivalent or ("", "")
         kernels = symptom.kernel_keys or tuple(self.elsewhere)
         # Where only the dtype was refused, the key itself is among those that have a kernel.
-        has_kernel = symptom.dtype and self.dtypes and symptom.kind != ErrorKind.NO_KERNEL
+        takes_others = self.dtypes or any(it.key == self.key for it in self.promising)
+        has_kernel = symptom.dtype and takes_others and symptom.kind != ErrorKind.NO_KERNEL
         return {
             "runs_from": self.runs_from or "",
             "last_release": self.last_release or "",
@@ -91,22 +111,40 @@ def look_up(symptom: Symptom, record: Record) -> RecordedFacts | None:
     if not having:
         return None
     here = {name: _on_failing_target(cells[name], symptom) for name in releases}
-    spans = availability_ranges(
-        {name: _verdict(here[name], cells[name], symptom) for name in releases}
-    )
-    inner = [name for name in releases if any(_fails_in(cell, op) for cell in here[name])]
-    recorded = RecordedFacts(
+    states = {name: best_availability(here[name]) for name in releases}
+    spans = _spans(states, here, cells, symptom)
+    # That a dry run rejects one dtype does not explain a kernel that is missing for all.
+    failing = [name for name in releases if states[name] not in PROMISING]
+    inner = [name for name in failing if any(_fails_in(cell, op) for cell in here[name])]
+    fix = _fix(spans, here, cells, symptom)
+    return RecordedFacts(
         op,
         symptom.key,
         releases,
         spans,
         where_it_runs(cells, releases[: releases.index(having[-1]) + 1]),
         dtypes_that_run(cells[having[-1]], symptom.key),
+        _promising(cells, having, symptom),
         having[-1] if spans[-1].state is Availability.ABSENT else None,
         inner[-1] if inner else None,
-        equivalent=_equivalent(symptom, record),
+        fix.first if fix else None,
+        fix.state if fix else None,
+        _equivalent(symptom, record),
     )
-    return replace(recorded, runs_from=_runs_from(spans, symptom))
+
+
+def _promising(
+    cells: _ByRelease, having: list[str], symptom: Symptom
+) -> tuple[PromisingDtypes, ...]:
+    """Goes by the user's own release if that can tell, and otherwise by the newest that can."""
+    if not symptom.key:
+        return ()
+    own = major_minor(symptom.release) if symptom.release else None
+    releases = sorted(having, key=lambda name: major_minor(name) == own)
+    device = key_named(symptom.key).device
+    keys = {it.key for name in having for it in cells[name] if it.device == device}
+    found = (promising_dtypes(cells, releases, key) for key in sorted(keys, key=key_order))
+    return tuple(filter(None, found))
 
 
 def _with_defaults(symptom: Symptom) -> Symptom:
@@ -175,12 +213,22 @@ def _on_failing_target(cells: list[Cell], symptom: Symptom) -> list[Cell]:
     return [cell for cell in cells if cell.key == symptom.key]
 
 
-def _verdict(here: list[Cell], everywhere: list[Cell], symptom: Symptom) -> Availability:
+def _spans(
+    states: dict[str, Availability], here: _ByRelease, everywhere: _ByRelease, symptom: Symptom
+) -> tuple[AvailabilityRange, ...]:
+    """`states` are those of the cells `here`, on the failing key and dtype."""
+    return availability_ranges(
+        {name: _verdict(it, here[name], everywhere[name], symptom) for name, it in states.items()}
+    )
+
+
+def _verdict(
+    state: Availability, here: list[Cell], everywhere: list[Cell], symptom: Symptom
+) -> Availability:
     if best_availability(everywhere) is Availability.ABSENT:
         return Availability.ABSENT
     if symptom.check:
         return _outcome_of(symptom.check, here)
-    state = best_availability(here)
     # `registered` says nothing about dtypes, and an absent key does not mean an absent operator.
     blind = state is Availability.REGISTERED and symptom.kind not in KERNEL_KINDS
     return Availability.UNKNOWN if blind or state is Availability.ABSENT else state
@@ -194,22 +242,49 @@ def _outcome_of(check: Check, cells: list[Cell]) -> Availability:
 
 
 def _fails_in(cell: Cell, op: str) -> bool:
+    if Method.of(cell) is Method.LISTED:
+        return False  # The lists do not say where a call fails.
     if cell.status is Status.REFUSED and cell.op != op:
         # A kernel names itself in its refusal, even when another operator called it.
         return (cell.message or "").startswith(f"{split_op(op)[1]} not supported")
     return cell.status in FAILURES and cell.failed_op == op
 
 
-def _runs_from(spans: tuple[AvailabilityRange, ...], symptom: Symptom) -> str | None:
-    """The release that fixed the failure, if the record shows both the failure and the fix."""
-    last, earlier = spans[-1], {span.state for span in spans[:-1]}
-    broken = Availability.ABSENT if symptom.kind == ErrorKind.NO_OPERATOR else Availability.FAILS
-    if last.state not in (Availability.RUNS, Availability.REGISTERED) or broken not in earlier:
-        return None
-    if symptom.release and major_minor(symptom.release) >= major_minor(last.first):
-        return None
+def _fix(
+    spans: tuple[AvailabilityRange, ...], here: _ByRelease, everywhere: _ByRelease, symptom: Symptom
+) -> AvailabilityRange | None:
+    """The releases without the failure, if one method shows both the failure and its fix."""
     # Hundreds of operators call `empty*`. That it works now does not mean that the caller does.
-    return None if symptom.name.startswith("empty") else last.first
+    if symptom.name.startswith("empty"):
+        return None
+    if symptom.kind != ErrorKind.NO_OPERATOR and _last_verdict(spans).state in TURNED_DOWN:
+        return None
+    fix = _recovery(_spans(comparable_states(here), here, everywhere, symptom), symptom)
+    if fix is None and spans[-1].state not in (Availability.FAILS, Availability.ABSENT):
+        tried = {
+            name: best_availability(cells)
+            for name, cells in here.items()
+            if any(cell.evidence is Evidence.DRY_RUN for cell in cells)
+        }
+        fix = _recovery(_spans(tried, here, everywhere, symptom), symptom) if tried else None
+    if fix and symptom.release and major_minor(symptom.release) >= major_minor(fix.first):
+        return None
+    return fix
+
+
+def _recovery(spans: tuple[AvailabilityRange, ...], symptom: Symptom) -> AvailabilityRange | None:
+    """The last span, if it is a good one and a failure came before it."""
+    broken = {Availability.FAILS, Availability.REJECTED}
+    if symptom.kind == ErrorKind.NO_OPERATOR:
+        broken = {Availability.ABSENT}
+    is_good = spans[-1].state in (Availability.RUNS, Availability.ACCEPTED, Availability.REGISTERED)
+    return spans[-1] if is_good and any(span.state in broken for span in spans[:-1]) else None
+
+
+def _last_verdict(spans: tuple[AvailabilityRange, ...]) -> AvailabilityRange:
+    """A kernel that is merely registered does not overrule an earlier dry run, or list."""
+    untried = Availability.REGISTERED, Availability.UNKNOWN
+    return next((span for span in reversed(spans) if span.state not in untried), spans[-1])
 
 
 def _equivalent(symptom: Symptom, record: Record) -> tuple[str, str] | None:
@@ -267,6 +342,9 @@ def runs_on_text(symptom: Symptom, recorded: RecordedFacts) -> str | None:
         release = recorded.last_release or recorded.releases[-1]
         where = "there" if history_text(symptom, recorded) else f"on {recorded.key}"
         return f"On {release} it runs {where} with {', '.join(recorded.dtypes)}."
+    promises = [it for it in recorded.promising if it.key == recorded.key]
+    if symptom.is_about_dtype and promises:
+        return _promise_text(promises[0])
     sentences = []
     for state, opening in _OPENINGS.items():
         keys: dict[str, list[str]] = defaultdict(list)
@@ -276,7 +354,13 @@ def runs_on_text(symptom: Symptom, recorded: RecordedFacts) -> str | None:
         if keys:
             groups = (f"{', '.join(names)} {when}" for when, names in keys.items())
             sentences.append(f"{opening} {'; '.join(groups)}.")
+    sentences += map(_promise_text, recorded.promising)
     return " ".join(sentences) or "The record shows it running on no other key."
+
+
+def _promise_text(promise: PromisingDtypes) -> str:
+    dtypes = ", ".join(promise.dtypes)
+    return f"On {promise.release} {_PROMISES[promise.state]} on {promise.key} with {dtypes}."
 
 
 def upgrade_advice(
@@ -295,14 +379,27 @@ def upgrade_advice(
     if callers and symptom.key and (recorded.last_release or symptom.name.startswith("empty")):
         return _by_callers(callers, symptom.key, record)
     if recorded.runs_from:
-        if last.state is Availability.RUNS:
+        if recorded.fix is Availability.ACCEPTED:
+            return None, f"Probably. A dry run accepts it from {recorded.runs_from}; no kernel ran."
+        if recorded.fix is Availability.RUNS:
             where = "" if symptom.key or not recorded.key else f" on {recorded.key}"
             return True, f"Yes. It runs{where} from {recorded.runs_from} to {newest}."
         return None, f"Probably. It has a kernel from {recorded.runs_from}, which was not run."
     if last.state is Availability.FAILS:
         return False, f"No. It still fails on {newest}, the newest recorded release."
+    if last.state is Availability.REJECTED:
+        return False, f"No. A dry run still rejects it on {newest}, the newest recorded release."
+    tried = _last_verdict(recorded.spans)
+    if tried.state in TURNED_DOWN:
+        later = "" if tried is last else ", and later releases were not tried"
+        return None, f"Probably not. It {_VERBS[tried.state]} on {tried.last}{later}."
     if last.state is Availability.ABSENT:
         return None, f"Unknown: the operator is absent from {last.first} on."
+    if tried.state in PROMISING:
+        return None, (
+            f"Unknown: it {_VERBS[tried.state]} on {tried.last}, so an older release, "
+            "your build or your arguments may be at fault."
+        )
     if last.state is Availability.UNKNOWN:
         return (
             None,
@@ -330,7 +427,14 @@ def probe_command(symptom: Symptom, is_extension: bool) -> str | None:
 
 
 def _by_callers(callers: list[str], key: str, record: Record) -> tuple[bool | None, str]:
-    running, newest = len(running_now(callers, key, record)), record.releases()[-1]
+    states, newest = list(availability_now(callers, key, record).values()), record.releases()[-1]
+    running, accepted = states.count(Availability.RUNS), states.count(Availability.ACCEPTED)
+    if accepted and not running:
+        return None, (
+            f"It depends on your call: a dry run on {newest} accepts {accepted} of the "
+            f"{len(callers)} that lead here. Look yours up with "
+            f"`probe-matrix show NAME --key {key}`."
+        )
     if not running:
         return False, f"No. None of the calls that lead here runs on {newest}."
     if running == len(callers):

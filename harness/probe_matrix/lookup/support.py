@@ -17,6 +17,7 @@ from probe_matrix.core.status import Evidence, Fallback, Kernel, Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import minor_of, pick_releases, short_release, timeline
 from probe_matrix.lookup.checked import answered, checks_note
+from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.lookup.names import answer_order, resolve
 from probe_matrix.store.merge import knowledge
 from probe_matrix.store.record import Record
@@ -25,6 +26,7 @@ from probe_matrix.store.results import Results, default_engines
 _KERNEL_WORDS: dict[Kernel | None, str] = {
     Kernel.COMPOSITE: "unknown (composite)",
     Kernel.RESOLVED: "registered (resolved)",
+    Kernel.TESTED: "tested by PyTorch",
 }
 
 
@@ -240,16 +242,23 @@ class Gist(NamedTuple):
             return cls()
         if cell.fallback:
             return cls(Status.OK, cell.fallback)
+        if cell.is_accepted:
+            return cls(cell.status, evidence=cell.evidence)
         if cell.status is Status.REGISTERED:
             declared = cell.evidence if cell.evidence is Evidence.DECLARED else None
             return cls(cell.status, kernel=cell.kernel or Kernel.OWN, evidence=declared)
         if cell.status is not Status.NO_KERNEL:
-            return cls(cell.status)
+            is_by_dtype = Method.of(cell) in BY_DTYPE
+            return cls(cell.status, evidence=cell.evidence if is_by_dtype else None)
         return cls(
             cell.status,
             inner_op=None if cell.failed_op == cell.op else cell.failed_op,
             evidence=None if cell.evidence is Evidence.EXECUTED else cell.evidence,
         )
+
+    @property
+    def is_accepted(self) -> bool:
+        return self.status is Status.REGISTERED and self.evidence is Evidence.DRY_RUN
 
 
 def verdict(cell: Cell | None) -> str:
@@ -260,6 +269,8 @@ def verdict(cell: Cell | None) -> str:
 @lru_cache(maxsize=4096)
 def _in_words(gist: Gist) -> str:
     text = _KERNEL_WORDS.get(gist.kernel) or str(gist.status or "not probed")
+    if gist.is_accepted:
+        text = "accepted"
     text += " (CPU fallback)" if gist.fallback else ""
     text += f" in {gist.inner_op}" if gist.inner_op is not None else ""
     return f"{text} ({gist.evidence})" if gist.evidence else text

@@ -198,6 +198,7 @@ def _entry(difference: Difference) -> dict[str, Any]:
         "new_release": difference.new_release,
         "why": difference.why,
         "cause": cause_of(difference),
+        "old_evidence": old.evidence.value,
         "evidence": new.evidence.value if new else None,
         "old_failed_op": old.failed_op,
         "failed_op": new.failed_op if new else None,

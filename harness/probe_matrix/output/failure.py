@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.status import Evidence
 from probe_matrix.core.text import first_line, one_line
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.diagnose.explain import explain
@@ -15,7 +16,8 @@ from probe_matrix.output.explain import labelled, remedy_lines
 
 def failure_text(cell: Cell, reasons: Sequence[str], release: str, advise: bool) -> str:
     error = ": ".join(filter(None, (cell.exception, cell.message)))
-    lines = [one_line(f"{cell.op} on {cell.id.target}, torch {release}"), *reasons]
+    how = ", in a dry run" if cell.evidence is Evidence.DRY_RUN else ""
+    lines = [one_line(f"{cell.op} on {cell.id.target}, torch {release}{how}"), *reasons]
     advice = _advice(error, release) if advise and cell.exception else []
     # An error that is explained needs only its first sentence, and not the list of every kernel.
     lines += [first_line(error).partition(". This could be")[0], *advice] if advice else [error]

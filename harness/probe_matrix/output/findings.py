@@ -10,7 +10,7 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import INPUTS, Check, CheckResult, Outcome
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name
-from probe_matrix.core.status import Status
+from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import count, first_line, one_line
 from probe_matrix.output.escaping import escape
 from probe_matrix.output.labels import describe
@@ -55,7 +55,8 @@ class Defect(NamedTuple):
 def defects(cells: Sequence[Cell]) -> Iterator[Defect]:
     """What goes wrong on ordinary values is not listed again for each other kind of input."""
     for cell in cells:
-        if cell.status is Status.CRASH:
+        # A process that dies in a dry run may have died of the stand-in for the CUDA runtime.
+        if cell.status is Status.CRASH and cell.evidence is not Evidence.DRY_RUN:
             yield Defect(cell, None)
         results = [it for it in cell.checks if it.outcome in (Outcome.WRONG, Outcome.CRASH)]
         ordinary = [it for it in results if it.check is Check.VALUES]

@@ -9,12 +9,15 @@ from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.lookup.checked import Soundness
+from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.store.results import Environment
 
 UNKNOWN, RESOLVED, FALLBACK = "unknown", "resolved", "cpu-fallback"
+ACCEPTED, TESTED = "accepted", "tested"
 FLAWS = {Soundness.PARTIAL: "(partial)", Soundness.WRONG: "(wrong result)"}
 MARKS = {
     Evidence.EXECUTED: "",
+    Evidence.DRY_RUN: "+",
     Evidence.DISPATCHER: "*",
     Evidence.INFERRED: "~",
     Evidence.DECLARED: "^",
@@ -26,24 +29,32 @@ MEANINGS = {
     FLAWS[Soundness.WRONG]: "the call ran, but its result differs from the reference",
     "no-kernel": "the dispatcher found no kernel, for this operator or for one that it calls",
     "refused": "a kernel was reached, and rejected this key, dtype or engine",
+    "refused^": "PyTorch's own tests list this dtype as unsupported on the device",
     "crash": "the call killed its process",
     "timeout": "the call did not return in time",
     "absent": "this release has no such operator, key or dtype",
+    ACCEPTED: "the call returned in a dry run, which runs no kernel; it may still fail on a GPU",
+    TESTED: "PyTorch's own tests list the call for this device and dtype; it was not run here",
     "registered": "the key has a kernel, but there was no device to run it on",
     RESOLVED: "a composite kernel that calls only kernels which the key has; it was not run",
     UNKNOWN: "only a composite kernel is registered, and there was no device to run it on",
     "not-built": "this build has no such backend",
     "not-applicable": "the operator takes no tensor and no device, so no key can be chosen",
     "inconclusive": "no valid call could be made; results.json says why",
+    "+": "dry run: called with CUDA tensors and no GPU, so no kernel ran",
     "*": "not executed: read from this build's dispatcher",
     "~": "not executed: inferred from the same call on the CPU",
-    "^": "not executed: read from the kernels that this release declares for the backend",
+    "^": "not executed: read from what this release declares for the backend",
 }
 
 
 def word(cell: Cell) -> str:
     if cell.fallback:
         return FALLBACK
+    if cell.is_accepted:
+        return ACCEPTED
+    if cell.kernel is Kernel.TESTED:
+        return TESTED
     if cell.kernel is Kernel.RESOLVED:
         return RESOLVED
     return UNKNOWN if cell.kernel is Kernel.COMPOSITE else cell.status.value
@@ -51,7 +62,9 @@ def word(cell: Cell) -> str:
 
 def mark(cell: Cell) -> str:
     """The symbol for the evidence, if the status could be mistaken for an executed one."""
-    return MARKS[cell.evidence] if cell.status in (Status.NO_KERNEL, Status.REGISTERED) else ""
+    if cell.status in (Status.NO_KERNEL, Status.REGISTERED) or Method.of(cell) in BY_DTYPE:
+        return MARKS[cell.evidence]
+    return ""
 
 
 def flaw(cell: Cell) -> str:
@@ -62,11 +75,14 @@ def flaw(cell: Cell) -> str:
 def legend(
     cells: Iterable[Cell], with_marks: bool = True, with_flaws: bool = True
 ) -> list[tuple[str, str]]:
-    used = {
-        part
-        for cell in cells
-        for part in (word(cell), with_flaws and flaw(cell), with_marks and mark(cell))
-    }
+    used = set()
+    for name, symbol, fault in {(word(cell), mark(cell), flaw(cell)) for cell in cells}:
+        if with_marks:
+            used |= {name + symbol if name + symbol in MEANINGS else name, symbol}
+        else:
+            used.add(name)
+        if with_flaws:
+            used.add(fault)
     return [(name, meaning) for name, meaning in MEANINGS.items() if name in used]
 
 

@@ -17,6 +17,7 @@ from probe_matrix.core.status import Evidence, Fallback, Kernel, Status, Word
 from probe_matrix.core.text import count, first_line, one_line, wrapped
 from probe_matrix.core.versions import release_order
 from probe_matrix.lookup.checked import NOT_CHECKED, checks_note
+from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.lookup.names import Selection, answer_order, prominence
 from probe_matrix.lookup.support import (
     Gist,
@@ -29,19 +30,29 @@ from probe_matrix.lookup.support import (
 )
 from probe_matrix.store.results import Environment, Results
 
-_LEGEND: dict[Word | None, str] = {
+_ACCEPTED = Gist(Status.REGISTERED, evidence=Evidence.DRY_RUN)
+_UNSUPPORTED = Gist(Status.REFUSED, evidence=Evidence.DECLARED)
+_LEGEND: dict[Word | Gist | None, str] = {
     Fallback.CPU: "(CPU fallback): the backend ran the call, or part of it, on the CPU.",
     Kernel.OWN: "registered: the key has a kernel of its own, but there was no device for it.",
     Kernel.RESOLVED: "(resolved): a composite that calls only kernels which the key has, not run.",
     Kernel.COMPOSITE: "unknown (composite): the kernel calls other operators, and was not run.",
+    Kernel.TESTED: "tested by PyTorch: its own tests list the call for this device and dtype.",
+    _ACCEPTED: "accepted: the call returned, but computed nothing. It may still fail on a GPU.",
+    _UNSUPPORTED: "refused (declared): PyTorch's own tests list the dtype as unsupported there.",
+    Evidence.DRY_RUN: "(dry-run): called with CUDA tensors and no GPU, so no kernel ran.",
     Evidence.DISPATCHER: "(dispatcher): read from the build's dispatcher, not run.",
     Evidence.INFERRED: "(inferred): the call goes through an operator that this key lacks.",
-    Evidence.DECLARED: "(declared): read from the kernels that the release declares, not run.",
+    Evidence.DECLARED: "(declared): read from what the release declares for the backend, not run.",
     Status.INCONCLUSIVE: "inconclusive: no valid call could be made, so support is unknown.",
     None: "not probed: the record has a gap here.",
 }
 
 _CHECKS = "ok: the call returned. What follows it comes from its checks, which --check all lists."
+_UNEVEN = (
+    "Only some of these releases were tried by dtype. One that is registered or unknown may behave "
+    "as they do."
+)
 _MESSAGES = "For each check's message, choose one release with --torch."
 _REPRO = "For the script of a check: probe-matrix repro OP --key KEY --dtype DTYPE --check NAME"
 
@@ -132,6 +143,8 @@ def _check_rows(cell: Cell, selection: Selection) -> Rows:
 def _reason(cell: Cell) -> str:
     if cell.signal:
         return f": {cell.signal}"
+    if cell.is_accepted and cell.message:
+        return f": {first_line(cell.message, 70)}"
     if cell.status is Status.REGISTERED and cell.reaches:
         rest = len(cell.reaches) - _REACHES_SHOWN
         more = f" and {rest} more" if rest > 0 else ""
@@ -143,7 +156,7 @@ def _reason(cell: Cell) -> str:
 def _legend(shown: Iterable[Cell | None]) -> list[str]:
     gists = set(map(Gist.of, shown))
     used = {it for gist in gists for it in (gist.fallback, gist.kernel, gist.evidence) if it}
-    terms = {*used, *(gist.status for gist in gists)}
+    terms = {*used, *gists, *(gist.status for gist in gists)}
     return [meaning for term, meaning in _LEGEND.items() if term in terms]
 
 
@@ -193,7 +206,16 @@ def _over_releases(found: Results, selection: Selection) -> list[str]:
         table = _range_lines(rows, ("releases", "status"), lambda it: ranges_in_words(it, checked))
         hints = [_CHECKS] if checked else []
     legend = _legend(span.cell for row in rows for span in row.spans)
+    if any(map(_is_uneven, rows)):
+        legend += wrapped(_UNEVEN)
     return table + legend + hints
+
+
+def _is_uneven(history: History) -> bool:
+    """Whether a row changes where only more is known. See Note [More knowledge is not a change]."""
+    cells = [span.cell for span in history.spans if span.cell]
+    registered = {Method.of(cell) for cell in cells if cell.status is Status.REGISTERED}
+    return Method.DERIVED in registered and any(Method.of(cell) in BY_DTYPE for cell in cells)
 
 
 def other_overloads(shown: Collection[str], known: Collection[str]) -> list[str]:

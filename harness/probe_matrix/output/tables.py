@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import CheckResult, Outcome, caveats
 from probe_matrix.core.opnames import select_ops
 from probe_matrix.core.status import FAILURES, Status
 from probe_matrix.lookup.checked import Soundness
+from probe_matrix.lookup.method import Method, differ_in_knowledge, dispatchers_differ
 from probe_matrix.output.labels import (
     MEANINGS,
     TargetNames,
@@ -22,6 +24,8 @@ from probe_matrix.output.labels import (
 from probe_matrix.store.results import Results
 
 _MAX_KEYS_LISTED = 4
+# The counts of a summary have no marks, so these follow the name of their row.
+_METHOD_NOTES = {Method.DRY_RUN: " (dry run)", Method.LISTED: " (declared)"}
 _WORST_FIRST = (Outcome.WRONG, Outcome.CRASH, Outcome.FAILS)
 
 
@@ -80,8 +84,11 @@ class Tables:
         self, title: str, order: list[str], cells: Sequence[Cell], word_of: Callable[[Cell], str]
     ) -> Table:
         counts: dict[tuple[tuple[str, ...], str], Counter[str]] = defaultdict(Counter)
+        notes: dict[tuple[tuple[str, ...], str], str] = defaultdict(str)
         for cell in cells:
-            counts[self._targets.name(cell), cell.environment][word_of(cell)] += 1
+            row = self._targets.name(cell), cell.environment
+            counts[row][word_of(cell)] += 1
+            notes[row] = notes[row] or _METHOD_NOTES.get(Method.of(cell), "")
         words = [name for name in order if any(name in tally for tally in counts.values())]
         rows = []
         for target in self._targets.names:
@@ -89,6 +96,7 @@ class Tables:
                 name = " ".join((*target, label) if len(self._labels) > 1 else target)
                 tally = counts.get((target, environment))
                 if tally:
+                    name += notes[target, environment]
                     rows.append([name, *(f"{tally[it]:,}" if tally[it] else "-" for it in words)])
         headers = (name.replace("not-", "not\n").replace("cpu-", "cpu\n") for name in words)
         return Table([title, *headers], rows)
@@ -172,12 +180,20 @@ class Tables:
 
 
 def _differ(cells: list[Cell | None]) -> bool:
-    if len({cell and (word(cell), cell.failed_op) for cell in cells}) > 1:
+    if any(_calls_differ(one, other) for one, other in combinations(cells, 2)):
         return True
     # A check that one release skipped, or did not make, is no difference.
     results = (it for cell in cells if cell for it in cell.checks)
     answers = {(it.check, it.outcome) for it in results if it.outcome is not Outcome.SKIPPED}
     return len(answers) > len({check for check, _ in answers})
+
+
+def _calls_differ(one: Cell | None, other: Cell | None) -> bool:
+    if one is None or other is None:
+        return one is not other
+    if differ_in_knowledge(one, other):
+        return dispatchers_differ(one, other)
+    return (word(one), one.failed_op) != (word(other), other.failed_op)
 
 
 def _flaw_note(cell: Cell) -> str:
@@ -201,8 +217,12 @@ def _text(cell: Cell) -> str:
 def _headline(cell: Cell) -> str:
     if cell.status is Status.NO_KERNEL:
         return f"{cell.failed_op} has no {cell.failed_key} kernel"
+    method, target = Method.of(cell), f"{cell.key} {cell.dtype}"
+    if method is Method.LISTED:
+        return f"{cell.op} is declared unsupported on {target}"
     verb = {Status.REFUSED: "refuses", Status.CRASH: "crashes on", Status.TIMEOUT: "hangs on"}
-    return f"{cell.op} {verb.get(cell.status, 'gives no answer on')} {cell.key} {cell.dtype}"
+    note = _METHOD_NOTES.get(method, "")
+    return f"{cell.op} {verb.get(cell.status, 'gives no answer on')} {target}{note}"
 
 
 def _detail(cell: Cell) -> str:

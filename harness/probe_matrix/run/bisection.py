@@ -18,6 +18,13 @@ from probe_matrix.envs.build import ensure
 from probe_matrix.envs.plan import EnvPlan, EnvPlanner
 from probe_matrix.envs.provision import Say, discard
 from probe_matrix.envs.requests import EnvRequest, VersionForm, parse_version
+from probe_matrix.lookup.method import (
+    BY_DTYPE,
+    Method,
+    differ_in_knowledge,
+    dispatchers_differ,
+    failed_without_verdict,
+)
 from probe_matrix.lookup.support import verdict
 from probe_matrix.run.recipes import load_recipes
 from probe_matrix.run.runner import ProbeOptions, Runner
@@ -110,12 +117,18 @@ class Bisection:
         if cell is None:
             return None
         if cell.status in _SILENT:
+            if reference.is_accepted and failed_without_verdict(cell):
+                return True if cell.recipe == reference.recipe else None
             died = cell.fault in (Fault.SIGNAL, Fault.HANG) and cell.recipe == reference.recipe
             return True if died and reference.status is Status.OK else None
+        if differ_in_knowledge(reference, cell):
+            return _changed_across_methods(reference, cell)
         if reference.status is cell.status:
             moved = self._by_failed_op and reference.failed_op != cell.failed_op
             owned = (reference.kernel is Kernel.OWN) != (cell.kernel is Kernel.OWN)
             return moved or owned or reference.fallback is not cell.fallback
+        if Method.of(cell) in BY_DTYPE:
+            return True
         if reference.status is Status.REGISTERED:
             return False if cell.status is Status.OK else _contradicts(cell, reference)
         return _contradicts(reference, cell) if cell.status is Status.REGISTERED else True
@@ -133,6 +146,21 @@ class Bisection:
                 f"there is no change to find: the cell is {good} in {good.release}, and {bad} in "
                 f"{bad.release}. `probe-matrix show` lists what it was in between"
             )
+
+
+def _changed_across_methods(reference: Cell, cell: Cell) -> bool | None:
+    """See Note [More knowledge is not a change]."""
+    if dispatchers_differ(reference, cell):
+        return True
+    statuses, kernels = {reference.status, cell.status}, {reference.kernel, cell.kernel}
+    if statuses == {Status.REGISTERED, Status.OK}:
+        return False
+    if statuses == {Status.REGISTERED}:
+        # Not every method can tell what kind of kernel a call has.
+        is_same_kind = (reference.kernel is Kernel.OWN) == (cell.kernel is Kernel.OWN)
+        return False if is_same_kind or Kernel.TESTED in kernels else None
+    fails_alike = len(statuses) == 1 and reference.failed_op == cell.failed_op
+    return False if fails_alike else None
 
 
 def _contradicts(other: Cell, registered: Cell) -> bool | None:

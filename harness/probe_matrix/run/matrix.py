@@ -30,6 +30,7 @@ from probe_matrix.run.selectors import (
     Expectation,
     Selector,
     is_of_torchao,
+    needs_device,
     read_exclusion,
     read_expectation,
 )
@@ -96,7 +97,7 @@ class Matrix:
             for check in ([entry.check] if entry.check else self.checks)
             if applies(check, cell.id.target.key, cell.dtype)
         }
-        if not expected or cell.status in (Status.REGISTERED, Status.NOT_BUILT):
+        if not expected or needs_device(cell):
             return []
         if cell.status is not Status.OK and self.expectation(cell, environment):
             return []  # That rule says whether the call has to run.

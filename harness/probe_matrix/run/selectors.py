@@ -15,9 +15,10 @@ from probe_matrix.core.checks import Check, Outcome, parse_check
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.keys import DEVICES, SUBCLASS_KEYS
 from probe_matrix.core.opnames import base_name
-from probe_matrix.core.status import NO_VERDICT, Kernel, Status, parse_status
+from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status, parse_status
 from probe_matrix.core.text import one_line
 from probe_matrix.core.usage_error import InputError
+from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.lookup.names import parse_outcomes
 from probe_matrix.run.parsing import (
     ALL_ENGINES,
@@ -102,25 +103,39 @@ class Expectation:
 
     def breach(self, cell: Cell) -> str | None:
         """Why the cell breaks this expectation, if it does. A missing device is not a breach."""
-        unseen = cell.status is Status.NOT_BUILT or (
-            # If the key has its own kernel, an expected `no-kernel` in this operator is wrong.
-            cell.status is Status.REGISTERED and not self._denies_own_kernel(cell)
-        )
         if cell.status in self.statuses:
             if self.failed_op is None or _is_op(self.failed_op, cell.failed_op or ""):
                 return None
-        elif unseen and not NO_VERDICT.intersection(self.statuses):
+        elif needs_device(cell) and not self._is_ruled_out(cell):
             return None
         wanted = " or ".join(self.statuses) + (f" in {self.failed_op}" if self.failed_op else "")
         found = cell.status + (f" in {cell.failed_op}" if cell.failed_op else "")
+        if Method.of(cell) in BY_DTYPE:
+            found += f" ({cell.evidence})"
         return f"expected {wanted} ({self.where}), found {found}"
 
-    def _denies_own_kernel(self, cell: Cell) -> bool:
+    def _is_ruled_out(self, cell: Cell) -> bool:
+        """Whether even a cell that needs the device shows that this expectation is wrong."""
+        # A dry run without a verdict takes the place of a `registered` cell.
+        stands_in = cell.status is Status.INCONCLUSIVE and Status.REGISTERED in self.statuses
+        if NO_VERDICT.intersection(self.statuses):
+            return not stands_in
+        if self.statuses == (Status.ABSENT,):
+            return cell.status is not Status.NOT_BUILT
+        if self.statuses != (Status.NO_KERNEL,):
+            return False
+        # With a message, the call read a result that no kernel wrote, and may go on differently.
+        if cell.is_accepted and not cell.message:
+            return True
         in_itself = self.failed_op is None or _is_op(self.failed_op, cell.op)
-        own = cell.kernel is Kernel.OWN
-        return self.statuses == (Status.ABSENT,) or (
-            own and in_itself and self.statuses == (Status.NO_KERNEL,)
-        )
+        return cell.kernel is Kernel.OWN and in_itself
+
+
+def needs_device(cell: Cell) -> bool:
+    """Whether only a run on the device could say if the call works."""
+    if cell.status is Status.INCONCLUSIVE:
+        return cell.evidence is Evidence.DRY_RUN
+    return cell.status in (Status.REGISTERED, Status.NOT_BUILT)
 
 
 def read_exclusion(node: Node) -> Selector:

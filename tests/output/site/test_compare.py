@@ -9,13 +9,14 @@ from probe_matrix.compare.causes import group_by_cause
 from probe_matrix.compare.comparison import compare
 from probe_matrix.core.status import Status
 from probe_matrix.output.diff import document, extent
+from support.methods import WAYS
 from support.pages import build_site, checks
 from support.results import cell, results
 
 pytestmark = pytest.mark.browser
 
 SHARED = ("op", "key", "dtype", "old", "new", "why", "cause", "evidence", "failed_op")
-SHARED += ("check", "old_outcome", "outcome", "check_message")
+SHARED += ("old_evidence", "check", "old_outcome", "outcome", "check_message")
 OUTCOMES = [
     *({"status": status} for status in Status),
     {"status": "ok", "warnings": ("old  way (Triggered internally at a.cpp:1)",)},
@@ -40,6 +41,7 @@ OUTCOMES = [
     {"status": "inconclusive", "fault": "memory"},
     {"status": "inconclusive", "fault": "signal", "recipe": "other"},
     {"status": "absent", "message": "this release has no dtype float32"},
+    *(way for name, way in WAYS.items() if name.startswith(("dry", "listed"))),
 ]
 
 

@@ -14,6 +14,7 @@ from probe_matrix.core.opnames import is_python_call, split_op
 from probe_matrix.core.status import FAILURES, Evidence, Kernel, Status
 from probe_matrix.diagnose.facts import kernel_stem
 from probe_matrix.errors.parser import kernel_in
+from probe_matrix.lookup.method import lacks_kernel
 from probe_matrix.output.labels import environment_labels
 from probe_matrix.output.site.checks import scorecard
 from probe_matrix.output.site.numbering import SHARDS, Numbering, Store, inert_json, shard_of
@@ -33,7 +34,8 @@ _LETTERS = {
     Status.NOT_APPLICABLE: "n",
     Status.INCONCLUSIVE: "q",
 }
-_DECLARED = {Status.REGISTERED: "d", Status.NO_KERNEL: "D"}
+_DECLARED = {Status.REGISTERED: "d", Status.NO_KERNEL: "D", Status.REFUSED: "E"}
+_DRY_RUN = {Status.REFUSED: "z", Status.INCONCLUSIVE: "Q"}
 _OUTCOMES = FAILURES | {Status.OK}
 
 _FIRST_FIELD = Cell._fields.index("status")
@@ -47,9 +49,17 @@ _Scripts = int | list[int]
 
 
 def mark_of(cell: Cell) -> str:
-    """The cell's letter on the site. A capital is an outcome that was derived, not executed."""
+    """The cell's letter on the site. marks.js says what each one means."""
     if cell.fallback:
         return "f"
+    if cell.is_accepted:
+        return "y" if cell.kernel is Kernel.OWN else "Y"
+    if cell.evidence is Evidence.DRY_RUN and cell.status is Status.NO_KERNEL:
+        return "x" if lacks_kernel(cell) else "X"
+    if cell.evidence is Evidence.DRY_RUN and cell.status in _DRY_RUN:
+        return _DRY_RUN[cell.status]
+    if cell.kernel is Kernel.TESTED:
+        return "e"
     if cell.status is Status.REGISTERED and cell.kernel is Kernel.COMPOSITE:
         return "u"
     if cell.status is Status.REGISTERED and cell.kernel is Kernel.RESOLVED:

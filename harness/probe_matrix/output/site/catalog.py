@@ -137,6 +137,7 @@ def _described(builds: Sequence[SiteBuild]) -> Iterator[dict[str, Any]]:
             "machine": describe(environment),
             "cpu_rank": capability_rank(environment.cpu_capability),
             "partial": build.partial,
+            "dry_run": any("y" in row or "Y" in row for row in build.marks.values()),
             "checked": bool(build.scorecards),
             "engine": build.default_engine,
             "targets": build.targets,

@@ -34,9 +34,9 @@ ASSETS = Path(__file__).with_name("assets")
 _STYLES = ("theme", "layout", "marks", "matrix", "cell", "reports")
 # The scripts share one scope, and each is listed after those that it needs while loading.
 _SCRIPTS = (
-    *("dom", "marks", "catalog", "checks", "shards", "earlier", "route", "search", "differences"),
-    *("downloads", "controls", "selection", "grid", "matrix", "advice", "pasted", "strip"),
-    *("checklist", "cell", "compare", "chart", "overview", "main"),
+    *("dom", "marks", "method", "catalog", "checks", "shards", "earlier", "route", "search"),
+    *("differences", "downloads", "controls", "selection", "grid", "matrix", "advice", "pasted"),
+    *("strip", "checklist", "cell", "compare", "chart", "overview", "main"),
 )
 
 # Written near the top of index.html and feed.xml, so that a later build may overwrite them.

@@ -8,34 +8,67 @@ const isOfKind = (error, group) => explainerData().kinds[group].includes(error.k
 /** The check that asks for what the error says is not supported. */
 const checkOfError = (error) => CHECKS.find((check) => check === error.feature);
 
-/** How the call fares in each build: runs, registered, fails, absent or unknown. */
-function statesOf(error, op, column) {
+// The states that only a dry run or PyTorch's tests give, with their letters and their words.
+const TRIED = new Map([
+  ["accepted", { letters: "yY", verb: "is accepted in a dry run" }],
+  ["tested", { letters: "e", verb: "is tested by PyTorch" }],
+  ["rejected", { letters: "XzCT", verb: "is rejected in a dry run" }],
+  ["unsupported", { letters: "E", verb: "is declared unsupported" }],
+]);
+const TURNED_DOWN = ["rejected", "unsupported"];
+
+/** A history without what only those two methods add, as `comparable_states` in availability.py. */
+function comparableHistory(op, column) {
+  const plain = (letter) => (methodOfMark(letter) === "other" ? letter : { y: "g", x: "K" }[letter]);
+  const shown = historyOf(op, column).map(plain);
+  const isPresent = (letter) => letter && letter !== "a";
+  return shown.map((it, i) => it ?? shown.slice(i).find(isPresent) ?? shown.findLast(isPresent) ?? "u");
+}
+
+/** How the call fares in each build, as an `Availability`. */
+function statesOf(error, op, column, letters = historyOf(op, column)) {
   const check = checkOfError(error);
   return BUILDS.map((build) => {
     const place = placeOf(column, build);
-    const letter = markAt(op, place);
+    const letter = letters[build.index];
     if (letter === "a") return "absent";
     if (check) {
       const outcome = scorecardAt(op, place).outcomes.get(check);
       return outcome === "passed" ? "runs" : FAILED.includes(outcome) ? "fails" : "unknown";
     }
     if (hasRun(letter)) return "runs";
+    const tried = [...TRIED.keys()].find((state) => TRIED.get(state).letters.includes(letter));
+    if (tried) return tried;
     // `registered` says nothing about dtypes, so it does not show that a refusal was fixed.
     if ("gd".includes(letter) && isOfKind(error, "kernel")) return "registered";
     return isFailure(letter) ? "fails" : "unknown";
   });
 }
 
-const brokenState = (error) => (error.kind === "no-operator" ? "absent" : "fails");
+const brokenStates = (error) => (error.kind === "no-operator" ? ["absent"] : ["fails", ...TURNED_DOWN]);
 const lastRunStart = (states) => states.findLastIndex((state) => state !== states.at(-1)) + 1;
 
-/** The release that fixed a failure, if the record shows one. */
-function runsFrom(states, error, known) {
-  const first = lastRunStart(states);
-  const isFixed = ["runs", "registered"].includes(states.at(-1));
-  return isFixed && states.slice(0, first).includes(brokenState(error)) && !(known?.index >= first)
-    ? BUILDS[first].release
-    : "";
+/** A kernel that is merely registered does not overrule an earlier dry run, or list. */
+const lastVerdictAt = (states) => states.findLastIndex((it) => it !== "registered" && it !== "unknown");
+
+/** {state, build} of the last run of `builds`, if it is a good one and a failure came before it. */
+function recovery(states, builds, error) {
+  const own = builds.map((build) => states[build.index]);
+  const first = lastRunStart(own);
+  const isGood = ["runs", "accepted", "registered"].includes(own.at(-1));
+  const hadFailed = own.slice(0, first).some((it) => brokenStates(error).includes(it));
+  return isGood && hadFailed ? { state: own.at(-1), build: builds[first] } : undefined;
+}
+
+/** Where a failure ends, if one method shows both the failure and its fix, as `_fix` in recorded.py. */
+function fixOf(error, op, column) {
+  const states = statesOf(error, op, column);
+  if (error.kind !== "no-operator" && TURNED_DOWN.includes(states[lastVerdictAt(states)]))
+    return undefined;
+  const fix = recovery(statesOf(error, op, column, comparableHistory(op, column)), BUILDS, error);
+  if (fix || ["fails", "absent"].includes(states.at(-1))) return fix;
+  const isTried = (build) => methodOfMark(markAt(op, placeOf(column, build))) === "dry-run";
+  return recovery(states, BUILDS.filter(isTried), error);
 }
 
 /** Whether a later release helps, in the words of `upgrade_advice` in recorded.py. */
@@ -46,10 +79,21 @@ function upgradeAdvice(error, op, column, facts) {
   if (error.kind === "no-operator" && state === "absent") return `No. It is absent from ${since} on.`;
   if (state === "absent" || isAllocation(op))
     return `It depends on your call. Many lead here, so search for yours in torch ${newest}.`;
-  if (facts.runs_from && state === "runs")
-    return `Yes. It runs${error.key ? "" : ` on ${column.key}`} from ${since} to ${newest}.`;
-  if (facts.runs_from) return `Probably. It has a kernel from ${since}, which was not run.`;
+  const fixed = facts.runs_from && fixOf(error, op, column).state;
+  if (fixed === "accepted") return `Probably. A dry run accepts it from ${facts.runs_from}; no kernel ran.`;
+  if (fixed === "runs")
+    return `Yes. It runs${error.key ? "" : ` on ${column.key}`} from ${facts.runs_from} to ${newest}.`;
+  if (fixed) return `Probably. It has a kernel from ${facts.runs_from}, which was not run.`;
   if (state === "fails") return `No. It still fails on ${newest}, the newest recorded release.`;
+  if (state === "rejected")
+    return `No. A dry run still rejects it on ${newest}, the newest recorded release.`;
+  const at = lastVerdictAt(states);
+  if (TRIED.has(states[at])) {
+    const said = `${TRIED.get(states[at]).verb} on ${BUILDS[at].release}`;
+    const later = at < BUILDS.length - 1 ? ", and later releases were not tried" : "";
+    if (TURNED_DOWN.includes(states[at])) return `Probably not. It ${said}${later}.`;
+    return `Unknown: it ${said}, so an older release, your build or your arguments may be at fault.`;
+  }
   if (state === "unknown") return `Unknown: the record has no verdict on this for ${newest}.`;
   const verb = state === "runs" ? "runs" : "has a kernel (not run)";
   return `Unknown: in the record it ${verb} from ${since}, so an older release, your build or your arguments may be at fault.`;
@@ -84,10 +128,11 @@ async function recordedFacts(error, op, place, known) {
   const letters = historyOf(op, place.column);
   const last = letters.findLastIndex((letter) => letter !== "a" && letter !== NOT_PROBED);
   const runsOn = (key) =>
-    "ogd".includes(markAt(op, placeOf(columnNamed(key), BUILDS[Math.max(last, 0)])));
+    "ogd".includes(comparableHistory(op, columnNamed(key))[Math.max(last, 0)]);
   const kernels = error.kernel_keys?.length ? error.kernel_keys : [...KEYS.keys()].filter(runsOn);
+  const fix = fixOf(error, op, place.column);
   return {
-    runs_from: runsFrom(statesOf(error, op, place.column), error, known),
+    runs_from: fix && !(known?.index >= fix.build.index) ? fix.build.release : "",
     last_release: letters.at(-1) === "a" && last >= 0 ? BUILDS[last].release : "",
     kernels: kernels.filter((key) => key !== error.key),
     ...(await equivalentFacts(op, known ? place : placeOf(place.column, BUILDS.at(-1)))),
@@ -105,7 +150,8 @@ function errorOfCell(cell, op, build) {
   if (cell.status === "absent")
     return lacks(build, op) ? { ...where, kind: "no-operator" } : undefined;
   if (cell.status !== "no-kernel" && cell.status !== "refused") return undefined;
-  const read = explainer().findErrors(cell.message ?? "")[0] ?? { kind: cell.status };
+  const kind = methodOf(cell) === "listed" ? "dtype" : cell.status;
+  const read = explainer().findErrors(cell.message ?? "")[0] ?? { kind };
   return { ...read, ...where, failed_op: cell.failed_op ?? cell.op, kernel_keys: cell.kernel_keys };
 }
 

@@ -3,10 +3,13 @@
 const dialog = $("#cell");
 const EVIDENCE = {
   executed: "Executed: the call was made, with real tensors of this key on this device.",
+  "dry-run":
+    "Dry run: the call was made with real CUDA tensors, on a stand-in for the CUDA runtime. No kernel ran.",
   dispatcher: "Not executed: read from this build's dispatcher.",
   inferred: "Not executed: inferred from the same call on the CPU.",
   declared: "Not executed: read from the kernels that this release declares for the backend.",
 };
+const LISTED = "Not executed: read from the lists that PyTorch's own tests ship in this release.";
 // Keyed by the negative codes in scripts.py. A cell without a call has its own message.
 const NO_SCRIPT = new Map([
   [
@@ -15,6 +18,8 @@ const NO_SCRIPT = new Map([
   ],
   [-3, "These results do not hold the operator's schema, from which a script is written."],
 ]);
+const NOT_MADE = "This call was not made. Run it on a machine that has the device.";
+const NEEDS_A_GPU = "This call was made in a dry run, in which no kernel ran. The script needs a GPU.";
 
 function failedIn(cell, place) {
   const inner = OPERATOR_NAMED.get(cell.failed_op);
@@ -38,6 +43,18 @@ function successorLink(name, place) {
   return successor && linkTo(successor, place);
 }
 
+/** The row of `facts` with the dtypes that should work, where the cell's method tells them apart. */
+function dtypesFact(cell, place) {
+  const method = methodOf(cell);
+  const dtypes = promisingDtypes(OPERATOR_NAMED.get(cell.op), cell.key, place.build).join(", ");
+  return [method === "listed" ? "Tested with" : "Accepted with", BY_DTYPE.includes(method) && dtypes];
+}
+
+function controlText({ control, evidence }) {
+  const isDry = evidence === "dry-run" && control.split("/")[0].endsWith("CUDA");
+  return `The same recipe ${isDry ? "is accepted" : "runs"} on ${control}.`;
+}
+
 function facts(cell, place, schema) {
   const { kernel_keys: keys = [] } = cell;
   const common = keys.filter((key) => KEYS.has(key));
@@ -55,8 +72,9 @@ function facts(cell, place, schema) {
       cell.reaches?.length && cell.reaches.flatMap((it, i) => [i > 0 && ", ", linkTo(it, place)]),
     ],
     ["Instead", other && [linkTo(other.name, place), " runs here."]],
-    ["Evidence", EVIDENCE[cell.evidence]],
-    ["Control", cell.control && `The same recipe runs on ${cell.control}.`],
+    dtypesFact(cell, place),
+    ["Evidence", methodOf(cell) === "listed" ? LISTED : EVIDENCE[cell.evidence]],
+    ["Control", cell.control && controlText(cell)],
     ["Ended by", cell.signal ?? cell.fault],
     ["Engine", cell.engine],
     ["Machine", place.build.machine],
@@ -86,8 +104,7 @@ async function scriptSection(op, build, cell) {
   const code = scriptHeading(cell, build) + (await loadScript(op, build, cell.script));
   return [
     el("h3", {}, "Script"),
-    cell.evidence !== "executed" &&
-      note("This call was not made. Run it on a machine that has the device."),
+    cell.evidence !== "executed" && note(cell.evidence === "dry-run" ? NEEDS_A_GPU : NOT_MADE),
     el("div", { id: "script" }, codeBlock(code, "the script")),
   ];
 }

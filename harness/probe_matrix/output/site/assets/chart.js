@@ -1,46 +1,49 @@
 // A small bar chart for each key: the overloads that run in each release.
 
-/** For each step of the timeline {label, ran, registered}, without counts where nothing was probed. */
+// The parts of a bar from the bottom up, each with its letters and the words after its count.
+const BAR_PARTS = new Map([
+  ["ran", { letters: "o", words: "ran" }],
+  ["accepted", { letters: "yY", words: "accepted in a dry run" }],
+  ["tested", { letters: "e", words: "tested by PyTorch" }],
+  ["registered", { letters: "gd", words: "registered, not run" }],
+]);
+const partsOf = (step) => [...BAR_PARTS.keys()].filter((name) => step[name] > 0);
+const partText = (step, name) => `${figure(step[name])} ${BAR_PARTS.get(name).words}`;
+
+/** For each step of the timeline its label, whether it was probed, and a count for each part. */
 function supportOf(column) {
   return TIMELINE.map(({ build, gap }) => {
     const place = build && placeOf(column, build);
     const letters = build ? OVERLOADS.map((op) => markAt(op, place)) : [];
-    const total = (wanted) => letters.reduce((sum, letter) => sum + (letter === wanted), 0);
+    const total = (wanted) => letters.reduce((sum, letter) => sum + wanted.includes(letter), 0);
     const probed = letters.some((letter) => letter !== NOT_PROBED && letter !== "b");
-    return {
-      label: build?.label ?? gap,
-      probed,
-      ran: total("o"),
-      registered: total("g") + total("d"),
-    };
+    const counts = [...BAR_PARTS].map(([name, part]) => [name, total(part.letters)]);
+    return { label: build?.label ?? gap, probed, ...Object.fromEntries(counts) };
   });
 }
 
-function describeStep({ label, probed, ran, registered }) {
-  if (!probed) return `${label}: not probed`;
-  const parts = [
-    (ran || !registered) && `${figure(ran)} ran`,
-    registered && `${figure(registered)} registered, not run`,
-  ];
-  return `${label}: ${parts.filter((part) => part).join(", ")}`;
+function describeStep(step) {
+  if (!step.probed) return `${step.label}: not probed`;
+  const parts = partsOf(step).map((name) => partText(step, name));
+  return `${step.label}: ${parts.join(", ") || "0 ran"}`;
 }
 
 function bar(step, top) {
   const part = (name) => {
-    const node = step[name] > 0 && el("i", { class: name });
-    if (node) node.style.height = `${(100 * step[name]) / top}%`;
+    const node = el("i", { class: name });
+    node.style.height = `${(100 * step[name]) / top}%`;
     return node;
   };
   return el(
     "div",
     { class: step.probed ? "step" : "step unprobed", title: describeStep(step) },
-    part("registered"),
-    part("ran"),
+    partsOf(step).reverse().map(part),
   );
 }
 
 function plot(steps) {
-  const top = Math.max(...steps.map((step) => step.ran + step.registered));
+  const height = (step) => partsOf(step).reduce((sum, name) => sum + step[name], 0);
+  const top = Math.max(...steps.map(height));
   const label = steps.map(describeStep).join("; ");
   const ends = [steps[0], steps.at(-1)].map((step) => el("small", {}, step.label));
   return [
@@ -67,7 +70,7 @@ function checksLine(column, build) {
 
 function chartCard(column, steps) {
   const last = steps.findLast((step) => step.probed);
-  const unrun = last && !last.ran && last.registered > 0;
+  const best = (last && partsOf(last)[0]) ?? "ran";
   const target = BUILDS.length > 1 ? { by: "release", key: column.key } : { key: column.key };
   return el(
     "figure",
@@ -86,12 +89,8 @@ function chartCard(column, steps) {
         el(
           "span",
           {},
-          el(
-            "strong",
-            { class: unrun ? "info" : "good" },
-            figure(unrun ? last.registered : last.ran),
-          ),
-          el("small", {}, `${unrun ? " registered, not run," : " ran"} in ${last.label}`),
+          el("strong", { class: best === "ran" ? "good" : "info" }, figure(last[best])),
+          el("small", {}, ` ${BAR_PARTS.get(best).words}${best === "ran" ? "" : ","} in ${last.label}`),
         ),
     ),
     steps.length > 1 && plot(steps),
@@ -100,8 +99,13 @@ function chartCard(column, steps) {
 }
 
 function chartTable(series) {
-  const text = ({ probed, ran, registered }) =>
-    probed ? figure(ran) + (registered ? ` (${figure(registered)})` : "") : "not probed";
+  function text(step) {
+    if (!step.probed) return "not probed";
+    const unrun = partsOf(step)
+      .filter((name) => name !== "ran")
+      .map((name) => figure(step[name]) + (name === "registered" ? "" : ` ${name}`));
+    return figure(step.ran) + (unrun.length ? ` (${unrun.join(", ")})` : "");
+  }
   const rows = TIMELINE.map((_, i) =>
     el(
       "tr",
@@ -119,7 +123,7 @@ function chartTable(series) {
   const caption = el(
     "caption",
     {},
-    "Overloads that ran and, in brackets, that have a kernel of their own which was not run",
+    "Overloads that ran and, in brackets, that did not: accepted in a dry run, tested by PyTorch, or with a kernel of their own",
   );
   return el(
     "div",
@@ -140,12 +144,15 @@ function charts() {
     steps: supportOf(column),
   }));
   const swatch = (name, text) => el("span", {}, el("i", { class: name }), text);
+  const isUsed = (name) => series.some(({ steps }) => steps.some((step) => step[name] > 0));
   return [
     BUILDS.length > 1 &&
       el(
         "p",
         { class: "swatches" },
         swatch("ran", "Ran and returned"),
+        isUsed("accepted") && swatch("accepted", "Accepted in a dry run, composites too; no kernel ran"),
+        isUsed("tested") && swatch("tested", "Listed by PyTorch's own tests, not run"),
         swatch("registered", "Has a kernel of its own, not run; composite kernels are not counted"),
         el("span", {}, "Each chart has its own scale"),
       ),

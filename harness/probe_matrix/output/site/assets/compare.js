@@ -10,9 +10,9 @@ const KINDS = [
     "regression",
     "Regressions",
     "bad",
-    "It worked, had a kernel or passed a check, and no longer does.",
+    "It worked, was accepted in a dry run, had a kernel or passed a check, and no longer does.",
   ],
-  ["gain", "Gains", "good", "It runs, has a kernel or passes a check now."],
+  ["gain", "Gains", "good", "It runs, is accepted in a dry run, has a kernel or passes a check now."],
   [
     "change",
     "Other changes",
@@ -36,6 +36,7 @@ const DIFFERENCE_FIELDS = [
   "old_outcome",
   "outcome",
   "check_message",
+  "old_evidence",
 ];
 
 /** A cell counts once, however many of its checks differ. */
@@ -139,6 +140,7 @@ function collectDifferences(from, to, compared, differences) {
       old: old.status,
       new: now.status,
       why,
+      old_evidence: old.evidence,
       evidence,
       failed_op,
       check,
@@ -170,8 +172,19 @@ function uncomparedChecks(from, to) {
   );
 }
 
+/** In the words of `_dry_run_notes` in comparison.py. */
+function unevenNotice(cells, tried, derived) {
+  return (
+    cells > 0 &&
+    notice(
+      `Tried in a dry run in torch ${tried.release}, but only derived in torch ${derived.release}: `,
+      `${count(cells, "cell")}. There a lost kernel raises an alert, but a call that is no longer accepted does not.`,
+    )
+  );
+}
+
 async function comparison(from, to, key) {
-  const { compared, differences: all } = await compareBuilds(from, to);
+  const { compared, differences: all, uneven } = await compareBuilds(from, to);
   if (!compared)
     return notice(
       `torch ${from.label} and ${to.label} have no cell in common, so nothing was compared.`,
@@ -193,6 +206,8 @@ async function comparison(from, to, key) {
     from.index > to.index &&
       notice(`This looks back in time: a regression here is something that ${from.label} gained.`),
     uncomparedChecks(from, to),
+    unevenNotice(uneven.old, from, to),
+    unevenNotice(uneven.now, to, from),
     el("ul", { class: "totals" }, KINDS.map(total)),
     el(
       "div",

@@ -14,10 +14,9 @@ function firstLine(text) {
 
 const NEW_WARNING = "new deprecation warning";
 const PROCESSOR_BOUND = new RegExp(CATALOG.processor_bound, "i");
-const failsInItself = (cell) => !cell.failed_op || cell.failed_op === cell.op;
-
-const isInferred = (cell) =>
-  cell.evidence === "inferred" || (cell.evidence === "declared" && !failsInItself(cell));
+const NO_DEVICE = "not run, for want of the device or of a build for it";
+const ACCEPTED_BEFORE = "a dry run accepted it before";
+const ACCEPTED_NOW = "a dry run accepts it now";
 
 function hasNarrowerCpu(from, to) {
   const [had, has] = [from, to].map((build) => build.environment.cpu_capability);
@@ -52,13 +51,50 @@ function lostKernel(old, now) {
   if (old.kernel === "composite") return false;
   if (now.status !== "no-kernel") return now.status === "absent";
   if (isInferred(now)) return old.kernel === "own";
-  return failsInItself(now) && (!now.failed_key || now.failed_key === now.key);
+  return lacksKernel(now);
 }
 
 function gainedKernel(old, now) {
   if (now.status !== "registered" || now.kernel === "composite") return false;
   if (old.status !== "no-kernel") return old.status === "absent";
   return isInferred(old) ? now.kernel === "own" : failsInItself(old);
+}
+
+const isTurnedDown = (cell, recipe) =>
+  UNSUPPORTED.includes(cell.status) || (failedWithoutVerdict(cell) && cell.recipe === recipe);
+
+function lossAcrossMethods(old, now) {
+  if (now.evidence === "declared" && old.evidence !== "declared") return null;
+  if (now.status === "absent" && isPromising(old))
+    return isAccepted(old) ? ACCEPTED_BEFORE : "PyTorch tested it before";
+  const isGone = now.status === "absent" || lacksKernel(now);
+  const isReplaced = isInferred(now) && old.kernel === "own";
+  if (!isReplaced && !(isGone && hasKernel(old))) return null;
+  return old.status === "ok" ? "ran before" : "had a kernel of its own before";
+}
+
+function finding(cell) {
+  const method = methodOf(cell);
+  if (method === "listed")
+    return isPromising(cell) ? "tested by PyTorch" : "unsupported in PyTorch's tests";
+  if (method === "derived") return "derived";
+  if (cell.status === "inconclusive") return "without a verdict";
+  if (method === "executed") return "executed";
+  return isAccepted(cell) ? "accepted in a dry run" : "rejected in a dry run";
+}
+
+const bothFindings = (old, now) => `${finding(old)} before, and ${finding(now)} now`;
+
+function acrossMethods(old, now) {
+  if (lossAcrossMethods(old, now)) return ["regression", lossAcrossMethods(old, now)];
+  if (old.status === "absent" && isPromising(now))
+    return ["gain", isAccepted(now) ? ACCEPTED_NOW : "PyTorch tests it now"];
+  if (old.status === "no-kernel" && now.status === "ok") return ["gain", "runs now"];
+  const isSame = old.status === now.status && (old.failed_op ?? null) === (now.failed_op ?? null);
+  if (isSame && now.status !== "registered") return ["change", null];
+  if (now.status === "not-built") return ["change", NO_DEVICE];
+  if (old.status === "absent" || now.status === "absent") return ["change", mereChange(old, now)];
+  return ["change", bothFindings(old, now)];
 }
 
 function loss(old, now) {
@@ -68,6 +104,8 @@ function loss(old, now) {
   if (old.status === "ok" && UNSUPPORTED.includes(now.status)) return "ran before";
   if (old.status === "ok" && died && old.recipe === now.recipe)
     return "ran before, with the same inputs";
+  if (isAccepted(old) && isTurnedDown(now, old.recipe)) return ACCEPTED_BEFORE;
+  if (old.evidence === "dry-run" && lossAcrossMethods(old, now)) return lossAcrossMethods(old, now);
   if (now.status === "crash" && !NO_VERDICT.includes(old.status)) return "did not crash before";
   return old.status === "registered" && lostKernel(old, now)
     ? "had a kernel of its own before"
@@ -105,17 +143,19 @@ function withinStatus(old, now) {
 
 /** [kind, why], where `why` is null if nothing changed. */
 function judge(old, now, build, earlier) {
+  if (differInKnowledge(old, now)) return acrossMethods(old, now);
   if (old.status === now.status && Boolean(old.fallback) !== Boolean(now.fallback))
     return now.fallback
       ? ["regression", "ran on the device before"]
       : ["gain", "no longer falls back to the CPU"];
   if (old.status === now.status) return ["change", withinStatus(old, now)];
-  if (lacksDevice(old, now, build))
-    return ["change", "not run, for want of the device or of a build for it"];
+  if (methodOf(now) === "listed") return ["change", bothFindings(old, now)];
+  if (lacksDevice(old, now, build)) return ["change", NO_DEVICE];
   if (loss(old, now) && hasNarrowerCpu(earlier, build) && isProcessorBound(now))
     return ["change", otherProcessor(earlier, build)];
   if (loss(old, now)) return ["regression", loss(old, now)];
   if (now.status === "ok" && UNSUPPORTED.includes(old.status)) return ["gain", "runs now"];
+  if (isAccepted(now) && isTurnedDown(old, now.recipe)) return ["gain", ACCEPTED_NOW];
   return gainedKernel(old, now)
     ? ["gain", "has a kernel now, not run"]
     : ["change", mereChange(old, now)];
@@ -194,6 +234,8 @@ function causeOf({ op, kind, why, check, old, now }, build) {
     if (!failsInItself(now)) return `refused in ${now.failed_op}`;
     return now.message ? `refused: ${firstLine(now.message)}` : `${now.op} is refused`;
   }
+  if (now.status === "inconclusive" && !now.fault && !now.signal)
+    return `${op.base} raises ${now.exception}`;
   if (now.status === "timeout" || now.fault === "hang") return `${op.base} hangs`;
   return `${op.base} crashes${now.signal ? ` with ${now.signal}` : ""}`;
 }
@@ -220,15 +262,23 @@ function answeredPlaces(loaded) {
   return places;
 }
 
-/** Resolves to {compared, differences}, each being {op, kind, why, check, cause, old, now}. */
+const isOnlyDerived = (cell) => methodOf(cell) === "derived" && cell.status !== "absent";
+
+/**
+ * Resolves to {compared, differences, uneven}. A difference is {op, kind, why, check, cause, old,
+ * now}. `uneven` counts the cells that had a dry run only in the old build, and only in the new.
+ */
 async function compareBuilds(from, to) {
   const [before, after] = await Promise.all([loadOperators(from), loadOperators(to)]);
   const answered = answeredPlaces(after);
   const differences = [];
+  const uneven = { old: 0, now: 0 };
   let compared = 0;
   function consider(op, old, now, rule) {
     const rulings = [rule(old, now, to, from), ...judgeChecks(old, now, to, from)];
     compared += 1;
+    uneven.old += old.evidence === "dry-run" && isOnlyDerived(now);
+    uneven.now += now.evidence === "dry-run" && isOnlyDerived(old);
     for (const [kind, why, check = null] of rulings) {
       const difference = why && { op, kind, why, check, old, now };
       if (difference) differences.push({ ...difference, cause: causeOf(difference, to) });
@@ -247,7 +297,7 @@ async function compareBuilds(from, to) {
         consider(op, old, absentCell(op, old, to), judge);
     }
   }
-  return { compared, differences };
+  return { compared, differences, uneven };
 }
 
 /** Sorted by the number of overloads, most first. Removals come last, and private ones after. */

@@ -1,4 +1,5 @@
 // How each letter of builds.py is shown. A solid mark was executed, and a dashed one was not.
+// An outlined one is a dry run: the call was made, but no kernel ran.
 
 const NOT_PROBED = ".";
 const MARKS = new Map(
@@ -106,6 +107,78 @@ const MARKS = new Map(
       "neutral plain",
       "This release has no such operator, key or dtype.",
     ],
+    [
+      "y",
+      "accepted",
+      "▷",
+      "accepted",
+      "info outlined",
+      "The call returned in a dry run, through the key's own kernel. Nothing was computed, so it may still fail on a GPU.",
+      "in a dry run",
+    ],
+    [
+      "Y",
+      "accepted",
+      "▷",
+      "accepted",
+      "info outlined",
+      "The call returned in a dry run, through other operators. Nothing was computed, so it may still fail on a GPU.",
+      "in a dry run",
+    ],
+    [
+      "x",
+      "no-kernel",
+      "✕+",
+      "no kernel",
+      "bad outlined",
+      "In a dry run, the dispatcher found no kernel for this operator.",
+      "in a dry run",
+    ],
+    [
+      "X",
+      "no-kernel",
+      "✕+",
+      "no kernel",
+      "bad outlined",
+      "In a dry run, the dispatcher found no kernel for an operator that this one calls.",
+      "in a dry run",
+    ],
+    [
+      "z",
+      "refused",
+      "⊘+",
+      "refused",
+      "warn outlined",
+      "In a dry run, PyTorch rejected this key or dtype, which it does before it starts a kernel.",
+      "in a dry run",
+    ],
+    [
+      "Q",
+      "inconclusive",
+      "¿+",
+      "no verdict",
+      "neutral dashed",
+      "The call failed in a dry run, but our input, or a result that no kernel wrote, may be the cause.",
+      "in a dry run",
+    ],
+    [
+      "e",
+      "tested",
+      "◉^",
+      "tested",
+      "info dashed",
+      "PyTorch's own tests list this call for the device and dtype. It was not run here.",
+      "by PyTorch, not run here",
+    ],
+    [
+      "E",
+      "refused",
+      "⊘^",
+      "refused",
+      "warn dashed",
+      "PyTorch's own tests list this dtype as unsupported on the device. Nothing was run here.",
+      "by PyTorch's tests",
+    ],
     ["b", "not-built", "□", "not built", "neutral plain", "This build has no such backend."],
     [
       "n",
@@ -141,7 +214,7 @@ for (const executed of [..."orct"].map((letter) => MARKS.get(letter))) {
   });
 }
 
-const isFailure = (letter) => "krctKIDRCT".includes(letter);
+const isFailure = (letter) => "krctKIDRCTxXzE".includes(letter);
 
 // What its checks make of a call that ran. Its letter and its status stay as they are.
 const GRADES = new Map(
@@ -230,6 +303,8 @@ function legend(letters, grades, hasWorkaround) {
       "summary",
       {},
       el("span", {}, el("i", { class: "mark solid neutral" }), "Filled: the call was made"),
+      shown.some((mark) => mark.look.includes("outlined")) &&
+        el("span", {}, el("i", { class: "mark outlined neutral" }), "Outlined: a dry run, no GPU"),
       el("span", {}, el("i", { class: "mark dashed neutral" }), "Dashed: not run, or no verdict"),
       brief("fails", "Runs, but not always"),
       brief("wrong", "Wrong result"),

@@ -76,7 +76,19 @@ function hardwareNote({ places }) {
     builds.flatMap((build) => build.environment.devices.map((device) => device.name)),
   );
   const text = devices.length ? `Probed with ${devices.join(", ")}.` : "Probed without a GPU.";
-  return builds.length > 0 && el("span", { class: "note" }, ` ${text}`);
+  return builds.length > 0 && el("span", { class: "note" }, ` ${text}`, dryRunRemark(places));
+}
+
+/** Which releases had a dry run, if a column shows CUDA. */
+function dryRunRemark(places) {
+  const onCuda = places.filter(({ column }) => KEYS.get(column.key).device === "cuda");
+  const shown = distinct(onCuda.map((place) => place.build));
+  const tried = BUILDS.filter((build) => build.dry_run);
+  if (!shown.length || !tried.length) return "";
+  if (shown.every((build) => build.dry_run)) return " CUDA calls were made in a dry run.";
+  const link = (build) => el("a", { href: href({ ...currentRoute(), by: "", release: build.label }) }, build.label);
+  const links = tried.flatMap((build, i) => [i > 0 && ", ", link(build)]);
+  return [" CUDA calls had a dry run, which tells dtypes apart, only in ", links, "."];
 }
 
 function checksNote({ filters }) {

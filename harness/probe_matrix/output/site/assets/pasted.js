@@ -41,8 +41,9 @@ function cellOfError(error) {
   const known = error.release ? buildNamed(error.release) : undefined;
   const probed = historyOf(op, column).findLastIndex((letter) => letter !== NOT_PROBED);
   if (probed < 0) return undefined;
-  const build = known ?? BUILDS[states.lastIndexOf(brokenState(error))] ?? BUILDS[probed];
-  return { op, place: placeOf(column, build), known, fails: states[build.index] === brokenState(error) };
+  const isBroken = (state) => brokenStates(error).includes(state);
+  const build = known ?? BUILDS[states.findLastIndex(isBroken)] ?? BUILDS[probed];
+  return { op, place: placeOf(column, build), known, fails: isBroken(states[build.index]) };
 }
 
 /** Shows the error in a text. Returns false if it has none and is short enough to search for. */

@@ -85,10 +85,12 @@ function changeTest(filters, places) {
       .replace(/^a+/, "");
   const inChecks = (op, among) => checksDiffer(among.map((place) => scorecardAt(op, place)));
   const checked = places.filter((place) => CHECKED_BUILDS.includes(place.build));
-  if (filters.byRelease) return (op) => new Set(sinceArrival(op)).size > 1 || inChecks(op, checked);
+  const anyDiffer = (letters) => letters.some((one) => letters.some((it) => marksDiffer(one, it)));
+  if (filters.byRelease)
+    return (op) => anyDiffer(distinct([...sinceArrival(op)])) || inChecks(op, checked);
   const earlier = BUILDS[filters.build.index - 1];
   const pairs = earlier ? places.map((place) => [placeOf(place.column, earlier), place]) : [];
-  const differ = ([old, now]) => old !== now && known(old) && known(now);
+  const differ = ([old, now]) => known(old) && known(now) && marksDiffer(old, now);
   return (op) =>
     pairs.some((pair) => differ(pair.map((place) => markAt(op, place))) || inChecks(op, pair));
 }

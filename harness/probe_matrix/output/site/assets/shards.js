@@ -104,6 +104,13 @@ function absentCell(op, { key, device, dtype, engine }, build) {
 
 function markOf(cell) {
   if (cell.fallback) return "f";
+  if (isAccepted(cell)) return cell.kernel === "own" ? "y" : "Y";
+  if (cell.evidence === "dry-run") {
+    if (cell.status === "no-kernel") return lacksKernel(cell) ? "x" : "X";
+    if (cell.status === "refused") return "z";
+    if (cell.status === "inconclusive") return "Q";
+  }
+  if (methodOf(cell) === "listed") return cell.kernel === "tested" ? "e" : "E";
   if (cell.status === "registered" && cell.kernel === "composite") return "u";
   if (cell.status === "registered" && cell.kernel === "resolved") return "v";
   if (cell.evidence === "declared" && cell.status === "registered") return "d";
