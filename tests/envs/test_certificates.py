@@ -125,6 +125,8 @@ def test_the_systems_store_is_read_unless_the_user_told_uv_not_to(tmp_path, monk
     (tmp_path / "uv.toml").write_text("native-tls = false")
     monkeypatch.setenv("UV_CONFIG_FILE", "uv.toml")
     assert not switches_turned_on()
+    (tmp_path / "uv.toml").write_text('tls-ca-store = ["bundled"]')
+    assert not switches_turned_on()
 
 
 def test_uv_knows_the_switch_that_it_is_given():

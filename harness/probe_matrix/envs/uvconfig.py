@@ -39,6 +39,7 @@ _INHERITED = frozenset(
         "no-proxy",
         "offline",
         "system-certs",
+        "tls-ca-store",
         # How to use this machine.
         "cache-dir",
         "compile-bytecode",
