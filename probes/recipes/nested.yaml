@@ -23,7 +23,8 @@
     weight, bias: {shape: [4]}
 - ops: _nested_tensor_softmax_with_shape
   home: {key: NestedTensorCPU}
-  args: {self: {shape: [2, 1, 3, 3], role: dense}, query: *batch}
+  # CUDA needs an even number of heads.
+  args: {self: {shape: [2, 2, 3, 3], role: dense}, query: *batch}
 
 # From dense tensors. The sizes of the components stay on the host.
 - ops: [_nested_from_padded, _nested_view_from_buffer]

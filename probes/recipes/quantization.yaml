@@ -72,8 +72,9 @@
 - ops: [fused_moving_avg_obs_fake_quant, _fused_moving_avg_obs_fq_helper]
   args:
     observer_on, fake_quant_on: *switched_on
-    running_min: {data: [0], dtype: float32}
-    running_max: {data: [1], dtype: float32}
+    # On CUDA they have the input's dtype.
+    running_min: {data: [0], role: carrier}
+    running_max: {data: [1], role: carrier}
     scale: *scale
     zero_point: *zero_point
     averaging_const: 0.01

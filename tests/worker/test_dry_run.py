@@ -60,6 +60,21 @@ def test_one_dtype_is_told_from_another(pytorchs):
     assert pytorchs.cell(attention, "CUDA", dtype="float32")["status"] == "refused"
 
 
+def test_what_only_cudnn_can_decide_is_not_called_accepted(project):
+    run = project.probe("--probe-op=conv2d", "--probe-key=CUDA", "--probe-dtype=uint8", **NO_GPU)
+    assert state(run.cells[0]) == ("registered", "dispatcher")
+    assert "got as far as cuDNN's choice of an engine for 8-bit" in run.cells[0]["message"]
+
+
+def test_arguments_that_only_cuda_is_strict_about_are_valid(project):
+    ops = "--probe-op=fused_moving_avg_obs_fake_quant,_nested_tensor_softmax_with_shape"
+    keys = "--probe-key=CUDA,NestedTensorCUDA", "--probe-dtype=float16"
+    run = project.probe(ops, *keys, BATCH, **NO_GPU)
+    assert run.cell("aten::fused_moving_avg_obs_fake_quant", "CUDA")["status"] == "registered"
+    softmax = run.cell("aten::_nested_tensor_softmax_with_shape", "NestedTensorCUDA")
+    assert softmax["status"] == "registered"
+
+
 def test_it_does_not_pass_for_a_gpu(pytorchs, project):
     assert pytorchs.results["environments"][0]["devices"] == []
     assert [it for it in pytorchs.cells if it["status"] == "ok" or "checks" in it] == []

@@ -2,7 +2,16 @@
  * attention, and the layout of a recurrent layer's weights. */
 #include "stand_in.h"
 
-/* Every graph has one engine, which needs no workspace and has no notes or knobs. */
+/* PyTorch lets 8-bit integers through to cuDNN, which has engines for only some such calls. */
+int cudnnBackendSetAttribute(void *descriptor, int name, int type, int64_t count,
+                             const int *elements) {
+    enum { TENSOR_DATA_TYPE = 901, INT8 = 3, UINT8 = 6 };
+    if (name == TENSOR_DATA_TYPE && (*elements == INT8 || *elements == UINT8))
+        return cannot_answer("cuDNN's choice of an engine for 8-bit integers");
+    return SUCCESS;
+}
+
+/* Every other graph has one engine, which needs no workspace and has no notes or knobs. */
 int cudnnBackendGetAttribute(void *descriptor, int name, int type, int64_t requested,
                              int64_t *count, void *elements) {
     enum { HEURISTIC_RESULTS = 202, ENGINE = 300, SHARED_MEMORY = 304, ENGINE_COUNT = 802 };
