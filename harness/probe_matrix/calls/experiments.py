@@ -27,7 +27,7 @@ from probe_matrix.calls.trials import TRIALS, Trial, TrialWriter, kit
 from probe_matrix.core import dtypes
 from probe_matrix.core.cell import Target
 from probe_matrix.core.checks import Check
-from probe_matrix.core.keys import TensorKind
+from probe_matrix.core.keys import HOST, TensorKind
 
 RETURNED = Name("returned")
 
@@ -105,6 +105,8 @@ class ExperimentPlanner:
         surveyor = TrialWriter(planner.indexes, Trial(), keep=self.rules.keep)
         planner.arguments(op, target, self._variant, surveyor)
         self._survey = surveyor.survey
+        if self.rules.keep_shape:
+            self._survey = self._survey._replace(any_shape=False)
         self._written: dict[tuple[Trial, Target], _Arguments] = {}
 
     def why_not(self, check: Check) -> str | None:
@@ -118,9 +120,17 @@ class ExperimentPlanner:
         return self.rules.skip.get(check.value) or self.rules.skip.get("all")
 
     def steps(self, check: Check) -> list[tuple[Trial, Basis]]:
-        """Every experiment of a check. A failed check stores its place in this list."""
+        """Every experiment of a check. A failed check stores its place, so new ones come last."""
         steps = [(trial, basis) for trial in TRIALS[check] for basis in self._bases(check)]
-        return [*steps, (TRIALS[check][-1], Basis.NONE)] if check is Check.BACKWARD else steps
+        if check is Check.BACKWARD:
+            steps.append((TRIALS[check][-1], Basis.NONE))
+        if self._target.key.device not in HOST and self._may_decompose(check):
+            steps += [(trial, Basis.DECOMPOSITION) for trial in TRIALS[check]]
+        return steps
+
+    def _may_decompose(self, check: Check) -> bool:
+        is_dense = self._target.key.kind is TensorKind.DENSE
+        return is_dense and not self.rules.reference and not TRIALS[check][0].form
 
     def describe(self, basis: Basis) -> str:
         """The reference, as the end of a sentence."""
@@ -169,7 +179,7 @@ class ExperimentPlanner:
             return bases + ([Basis.WIDER_IN_LAYOUT] if dtype in _WIDER else [])
         if dtype in _WIDER and self._has_fixed_dtypes():
             bases.append(Basis.WIDER_CARRIERS)
-        if key.device == "cpu" and not TRIALS[check][0].form:
+        if key.device == "cpu" and self._may_decompose(check):
             bases += [Basis.DECOMPOSITION, *([Basis.OTHER_DTYPE] if dtype in _OTHER else [])]
         return bases
 
@@ -270,6 +280,10 @@ class ExperimentPlanner:
         tensors = self._tensors(given)
         compared = self._compared(check, basis, given)
         reading = kit("dict", **compared)
+        if check is Check.BACKWARD and self.rules.trains:
+            given = {**given, "train": Const(True)} if "train" in given else given
+            if LAYER in given:
+                steps = (*steps, (given[LAYER].source(), invoke(given[LAYER], "train")))
         if check is Check.BACKWARD:
             leaves = self._leaves(trial, tensors)
             extra: list[tuple[str, Expression]] = []
@@ -311,7 +325,18 @@ class ExperimentPlanner:
             for name, variable in tensors.items()
             if self._mutates(name) or check is Check.VALUES
         }
-        return {"result": RETURNED, **arguments}
+        compared: dict[str, Expression] = {"result": RETURNED, **arguments}
+        return self._with_statistics_widened(compared) if rules.statistics else compared
+
+    def _with_statistics_widened(self, compared: dict[str, Expression]) -> dict[str, Expression]:
+        places = self.rules.statistics
+        if len(self.schema.returns) <= max(places):
+            return compared
+        results = (Item(RETURNED, place) for place in range(len(self.schema.returns)))
+        widened = (kit("widened", it) if at in places else it for at, it in enumerate(results))
+        outs = {f"the argument {it.name}" for at, it in enumerate(self.schema.outs) if at in places}
+        arguments = {name: kit("widened", it) for name, it in compared.items() if name in outs}
+        return {**compared, "result": Items(tuple(widened)), **arguments}
 
     def _tensors(self, given: dict[str, Expression]) -> dict[str, Name]:
         found = ((it.name, given.get(it.name)) for it in self.schema.arguments if it.is_tensor)

@@ -12,7 +12,7 @@ from typing import Any, Iterator, Mapping, NamedTuple, Sequence, Tuple, Union
 
 from probe_matrix.calls.subclasses import Subclass
 from probe_matrix.core.cell import Target
-from probe_matrix.core.keys import Key
+from probe_matrix.core.keys import NEED_NO_HARDWARE, Key
 from probe_matrix.core.opnames import base_name, is_glob, is_python_call
 from probe_matrix.core.status import Word
 
@@ -80,7 +80,10 @@ class CheckRules(NamedTuple):
     reference: Counterpart | None = None
     tolerance: float = 0.0
     keep: tuple[str, ...] = ()
+    keep_shape: bool = False
     on_host: bool = False
+    trains: bool = False  # Its backward pass needs a forward pass in training mode.
+    statistics: tuple[int, ...] = ()  # Results that may be float32 when the input has 16 bits.
 
 
 DEFINITIONS = (
@@ -91,6 +94,7 @@ DEFINITIONS = (
     "qr_factors",
     "indices",
     "window_indices",
+    "most_frequent",
 )
 
 
@@ -197,18 +201,21 @@ class RecipeIndex:
         recipes = [it for index in indexes for it in index._checks.matching(names)]
         recipes.sort(key=lambda it: not it.own)
         fields: dict[str, Any] = {"skip": {}}
+        is_accelerator = key.device not in NEED_NO_HARDWARE
         for recipe in reversed(recipes):
             rules = dict(recipe.checks)
             kinds, dtypes = rules.pop("keys", [key.family]), rules.pop("dtypes", [dtype])
             is_in_time = "before" not in rules or release < tuple(rules.pop("before"))
-            if key.family in kinds and dtype in dtypes and is_in_time:
+            is_in_place = rules.pop("accelerator", is_accelerator) == is_accelerator
+            if key.family in kinds and dtype in dtypes and is_in_time and is_in_place:
                 fields.update(rules, skip={**fields["skip"], **rules.get("skip", {})})
         if "reference" in fields:
             given = fields["reference"]
             rename, args = (tuple(given.get(name, {}).items()) for name in ("rename", "args"))
             then = tuple(given.get("then", ()))
             fields["reference"] = Counterpart(given["call"], rename, args, then)
-        fields.update({name: tuple(fields[name]) for name in ("results", "keep") if name in fields})
+        for name in fields.keys() & {"results", "keep", "statistics"}:
+            fields[name] = tuple(fields[name])
         return CheckRules(**fields)
 
 

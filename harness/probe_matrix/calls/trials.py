@@ -114,7 +114,7 @@ class TrialWriter(ProgramWriter):
     """Writes the arguments of one trial. Without a `survey` it writes the cell's own."""
 
     reserved = ("returned", "dict", "plain", "cast", "whole", "indices", "gradients", "eigenvalues",
-                "eigenvectors", "parts")  # fmt: skip
+                "eigenvectors", "parts", "widened")  # fmt: skip
 
     def __init__(
         self,

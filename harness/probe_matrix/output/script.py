@@ -16,6 +16,14 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import CheckResult
 from probe_matrix.core.locations import PACKAGE
 
+# The variable wins over `without_tf32` in some releases, and torch may read it as it is imported.
+_WITHOUT_OVERRIDE = (
+    "import os",
+    "",
+    'os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)',
+    "",
+)
+
 
 def check_script(
     planner: CallPlanner, cell: Cell, result: CheckResult, imports: Sequence[str] = ()
@@ -45,7 +53,8 @@ def check_script(
             lines.append(f"compare_values(actual, reference, {experiment.tolerance!r})")
     header = script_header(target, imports, planner.subclass(target.key))
     if device == "cuda":
-        header.append("torch.backends.cudnn.allow_tf32 = False")
+        header = [*_WITHOUT_OVERRIDE, *header]
+        lines.insert(0, "without_tf32()")
     blocks.append("\n".join([*lines, 'print("ok")']))
     return "\n\n\n".join(["\n".join(header), *_helpers("\n".join(blocks)), *blocks]) + "\n"
 

@@ -255,14 +255,18 @@ _CHECK_FIELDS: dict[str, Callable[[Node], Any]] = {
     "keys": lambda node: [key.family for key in parsed_words(node, parse_key)],
     "dtypes": lambda node: list(parsed_words(node, parse_dtype)),
     "before": _minor_release,
+    "accelerator": Node.flag,
     "skip": _skipped_checks,
     "unspecified": Node.text,
     "results": lambda node: [_count(item) for item in node.items()],
+    "statistics": lambda node: [_count(item) for item in node.items()],
     "defined_by": _one_of("definition", DEFINITIONS),
     "reference": _counterpart,
     "tolerance": _tolerance,
     "keep": _names,
+    "keep_shape": Node.flag,
     "on_host": Node.flag,
+    "trains": Node.flag,
 }
 _VALUE_FIELDS: dict[str, Callable[[Node], Any]] = {
     "shape": lambda node: [_count(item) for item in node.items()],

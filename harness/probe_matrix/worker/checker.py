@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from itertools import groupby
+from dataclasses import dataclass
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import torch
@@ -16,7 +16,7 @@ from probe_matrix.calls.trials import Special, Trial, kit
 from probe_matrix.core import dtypes
 from probe_matrix.core.cell import Cell, Target
 from probe_matrix.core.checks import Check, CheckResult, Outcome, applies
-from probe_matrix.core.keys import HOST
+from probe_matrix.core.keys import HOST, NEED_NO_HARDWARE
 from probe_matrix.core.opnames import split_op
 from probe_matrix.core.status import Fault
 from probe_matrix.core.verdict import MissingKernel, Observation, Trouble
@@ -37,9 +37,11 @@ from probe_matrix.worker.isolation import Isolator
 _LONG_RUN = 300  # From this many cells on, importing the compiler for decompositions pays.
 _NO_REFERENCE = "there is no reference that is independent of the kernel"
 _SENSITIVE = "rounding, overflow or unset memory can explain the difference from the reference"
-# These give the result's shape and dtype exactly, so no other reference can excuse a difference.
+# These give the result's shape and dtype exactly, so no wider call can excuse a difference.
 _EXACT = (Basis.CPU, Basis.PLAIN, Basis.COUNTERPART)
 _ORDINARY = (Check.VALUES, Check.SIGNED)
+_DIFFERENT = (Stage.OTHER_FORM, Stage.OTHER_VALUES)
+_COMPARED = (*_DIFFERENT, Stage.SAME_VALUES)
 
 
 class _Ending(NamedTuple):
@@ -52,6 +54,16 @@ class _Ending(NamedTuple):
         stage = answer.pop("stage", Stage.CALL if answer.get("called") else Stage.REFERENCE)
         difference = answer.pop("difference", None)
         return cls(Stage(stage), Observation(**answer), difference)
+
+
+@dataclass
+class _Answers:
+    """What the references of one trial have said so far, without deciding it."""
+
+    rejection: str | None = None  # Of the first that did not take the input.
+    doubt: tuple[int, Basis, _Ending] | None = None  # The first that disagreed, and its step.
+    has_other_form: bool = False  # Than a reference that gives the shape and the dtype exactly.
+    against_wrong_cpu: Stage | None = None  # How the result compares with a wrong one of the CPU.
 
 
 class Checker:
@@ -77,13 +89,14 @@ class Checker:
         self._import_ahead()
         try:
             plans = ExperimentPlanner(self._planner, cell.op, target, cell.variant)
-            each = [_OneCheck(self, cell, plans, check) for check in checks]
+            cpu = _CpuReference(self, self._planner, cell)
+            each = [_OneCheck(self, cell, plans, check, cpu) for check in checks]
             self._run_ahead(each, target)
             results = [it.decide() for it in each]
             if any(it.outcome is Outcome.WRONG and it.check in _ORDINARY for it in results):
                 # It may leave its result unset, in memory that holds an earlier, right result.
                 results = [
-                    _OneCheck(self, cell, plans, it.check, alone=True).decide()
+                    _OneCheck(self, cell, plans, it.check, cpu, alone=True).decide()
                     if it.outcome is Outcome.PASSED and it.check is not Check.EMPTY
                     else it
                     for it in results
@@ -153,6 +166,27 @@ class Checker:
         return self._unreadable.get(target)
 
 
+class _CpuReference:
+    """Whether the CPU's result may stand as the reference for a cell on a device.
+
+    A device often shares a formula or a composite kernel with the CPU, and so its faults. The same
+    trial is therefore checked on the CPU too, in a process that starts no driver.
+    """
+
+    def __init__(self, checker: Checker, planner: CallPlanner, cell: Cell) -> None:
+        self._checker, self._planner, self._cell = checker, planner, cell
+        self._is_wrong: dict[tuple[Check, Trial], bool] = {}
+
+    def is_wrong(self, check: Check, trial: Trial) -> bool:
+        if (check, trial) not in self._is_wrong:
+            key = self._cell.id.target.key.on("cpu")
+            cell = self._cell._replace(key=key.name, device=key.device, fallback=None)
+            plans = ExperimentPlanner(self._planner, cell.op, cell.id.target, cell.variant)
+            on_cpu = _OneCheck(self._checker, cell, plans, check, self)
+            self._is_wrong[check, trial] = on_cpu.is_wrong_in(trial)
+        return self._is_wrong[check, trial]
+
+
 class _OneCheck:
     def __init__(
         self,
@@ -160,32 +194,31 @@ class _OneCheck:
         cell: Cell,
         plans: ExperimentPlanner,
         check: Check,
+        cpu: _CpuReference,
         alone: bool = False,
     ) -> None:
         self._checker, self._cell, self._plans, self._check = checker, cell, plans, check
-        self._target = cell.id.target
+        self._target, self._cpu = cell.id.target, cpu
         self._was_called = False
         self.alone = alone  # Whether each experiment gets a fresh process.
         self._why_not = plans.why_not(check) or checker.why_unreadable(self._target)
         self.ahead: dict[tuple[Trial, Basis], _Ending] = {}
 
     def first_jobs(self) -> Iterator[tuple[tuple[Trial, Basis], Comparing]]:
-        steps = [] if self._why_not else self._plans.steps(self._check)
-        for trial, (step, *_) in groupby(steps, key=lambda it: it[0]):
-            if not trial.is_fallback and step[1] not in (Basis.DECOMPOSITION, Basis.NONE):
+        for trial, ((_, basis), *_) in self._trials().items():
+            if not trial.is_fallback and basis not in (Basis.DECOMPOSITION, Basis.NONE):
                 with contextlib.suppress(NoCall):
-                    yield step, self._job(*step)
+                    yield (trial, basis), self._job(trial, basis)
 
     def decide(self) -> CheckResult:
         if self._why_not:
             return self._skipped(self._why_not)
         results: list[CheckResult] = []
         first_call = None  # Why the first call proved nothing says more than a missing input.
-        numbered = enumerate(self._plans.steps(self._check))
-        for trial, steps in groupby(numbered, key=lambda it: it[1][0]):
+        for trial, steps in self._trials().items():
             if trial.is_fallback and self._was_called:
                 break
-            results.append(self._try(trial, [(number, basis) for number, (_, basis) in steps]))
+            results.append(self._try(trial, steps))
             if results[-1].failed:
                 return results[-1]
             first_call = first_call or (results[-1] if self._was_called else None)
@@ -194,18 +227,23 @@ class _OneCheck:
             return self._skipped("the backend ran the call on the CPU, which is the reference")
         return passed or first_call or results[0]
 
+    def is_wrong_in(self, trial: Trial) -> bool:
+        steps = self._trials().get(trial, [])
+        return self._try(trial, steps).outcome is Outcome.WRONG
+
+    def _trials(self) -> dict[Trial, list[tuple[int, Basis]]]:
+        """The references of each trial, with the number of that step in the check."""
+        trials: dict[Trial, list[tuple[int, Basis]]] = {}
+        steps = [] if self._why_not else self._plans.steps(self._check)
+        for number, (trial, basis) in enumerate(steps):
+            trials.setdefault(trial, []).append((number, basis))
+        return trials
+
     def _try(self, trial: Trial, steps: list[tuple[int, Basis]]) -> CheckResult:
         """A result is wrong only if every reference that takes the input disagrees with it."""
-        doubt: tuple[int, Basis, _Ending] | None = None
-        reason = None
+        so_far = _Answers()
         for number, basis in steps:
-            # A decomposition checks few of its arguments, so it cannot vouch for an input.
-            may_be_invalid = reason and trial.span
-            if basis is Basis.DECOMPOSITION and (
-                may_be_invalid or not _has_decomposition(self._cell.op)
-            ):
-                continue
-            if basis is Basis.NONE and self._was_called:
+            if not self._is_worth_asking(trial, basis, so_far):
                 continue
             try:
                 ending = self._confirmed(trial, basis)
@@ -215,8 +253,8 @@ class _OneCheck:
             if stage is Stage.INPUTS:
                 return self._skipped(f"the inputs could not be made: {_error(seen)}")
             if stage is Stage.REFERENCE:
-                if basis is not Basis.DECOMPOSITION:
-                    reason = reason or f"the reference rejects the input: {_error(seen)}"
+                if basis is not Basis.DECOMPOSITION and not so_far.rejection:
+                    so_far.rejection = f"the reference rejects the input: {_error(seen)}"
                 continue
             if stage is Stage.SAME_KERNEL or (stage is Stage.CALL and basis is Basis.DECOMPOSITION):
                 continue
@@ -226,34 +264,73 @@ class _OneCheck:
             if stage is Stage.NO_GRADIENT:
                 message = "no gradient reaches the inputs, although the reference has one"
                 return CheckResult(self._check, Outcome.FAILS, message, number)
-            if stage not in (Stage.OTHER_FORM, Stage.OTHER_VALUES):
-                return self._agreed(stage, basis, bool(doubt))
-            if basis is Basis.OTHER_DTYPE or (basis is Basis.WIDER_IN_LAYOUT and doubt):
+            if self._is_wrong_cpu_result(trial, basis, stage):
+                so_far.against_wrong_cpu = stage
                 continue
-            doubt = doubt or (number, basis, ending)
+            if stage not in _DIFFERENT:
+                return self._agreed(stage, basis, bool(so_far.doubt))
+            if basis is not Basis.OTHER_DTYPE and not so_far.doubt:
+                so_far.doubt = number, basis, ending
             if stage is Stage.OTHER_FORM and basis in _EXACT:
-                break
-            steps[:] = [it for it in steps if it[1] is not Basis.WIDER_IN_LAYOUT]
-        return self._disagreed(trial, *doubt) if doubt else self._skipped(reason or _NO_REFERENCE)
+                so_far.has_other_form = True
+        if not so_far.doubt:
+            return self._skipped(so_far.rejection or _NO_REFERENCE)
+        result = self._disagreed(trial, *so_far.doubt)
+        if result.outcome is Outcome.WRONG and so_far.against_wrong_cpu is Stage.SAME_VALUES:
+            return result._replace(message=f"{result.message}, as on the CPU")
+        return result
+
+    def _is_worth_asking(self, trial: Trial, basis: Basis, so_far: _Answers) -> bool:
+        if basis is Basis.NONE:
+            return not self._was_called
+        if so_far.has_other_form:
+            # The CPU may have the wrong shape or dtype in every dtype, which no wider call shows.
+            is_on_device = self._target.key.device != "cpu"
+            if not (is_on_device and basis is Basis.DECOMPOSITION):
+                return False
+        if basis is Basis.WIDER_IN_LAYOUT:
+            return not so_far.doubt  # It may share the fault that a dense call has shown.
+        if basis is not Basis.DECOMPOSITION:
+            return True
+        if so_far.rejection and trial.span:
+            return False  # A decomposition checks few arguments, so it cannot vouch for an input.
+        if self._target.key.device != "cpu" and not (so_far.doubt or so_far.against_wrong_cpu):
+            return False  # It runs on the CPU, so it is no reference for a device's own operator.
+        return _has_decomposition(self._cell.op)
+
+    def _is_wrong_cpu_result(self, trial: Trial, basis: Basis, stage: Stage) -> bool:
+        """Whether the comparison was with a result that is wrong itself, and so says nothing."""
+        if basis is not Basis.CPU or stage not in _COMPARED or self._target.key.device == "meta":
+            return False
+        return self._cpu.is_wrong(self._check, trial)
 
     def _confirmed(self, trial: Trial, basis: Basis) -> _Ending:
-        """An earlier call may have damaged a cache, so a failure is repeated in a fresh process.
-
-        A crash has been repeated already, and no damage makes a call say that it is unsupported.
-        """
+        """An earlier call may have damaged a cache, so a failure is repeated in a fresh process."""
         ending = self._run(trial, basis)
-        if ending.stage is Stage.NO_GRADIENT:
-            is_doubtful = True
-        elif ending.stage in (Stage.CALL, Stage.READING) and not ending.seen.fault:
-            is_doubtful = self._raised(0, ending).failed and not denies_support(ending.seen)
-        else:
-            is_doubtful = False
-        if self.alone or not is_doubtful:
+        if self.alone or not self._may_come_from_damage(ending):
             return ending
         again = self._run(trial, basis, fresh=True)
         if again.stage is not ending.stage:
             self._checker.replace_process(self._target)
         return again
+
+    def _may_come_from_damage(self, ending: _Ending) -> bool:
+        """A crash has been repeated already, and no damage makes a call say it is unsupported.
+
+        On an accelerator, a fresh process takes seconds to start the driver. There, an error that
+        PyTorch raises on the host, with the device in working order, is taken as it is.
+        """
+        seen, key = ending.seen, self._target.key
+        is_accelerator = key.device not in NEED_NO_HARDWARE
+        if ending.stage is Stage.NO_GRADIENT:
+            return not is_accelerator
+        if ending.stage not in (Stage.CALL, Stage.READING) or seen.fault:
+            return False
+        if denies_support(seen) or not self._raised(0, ending).failed:
+            return False
+        if not is_accelerator or ending.stage is Stage.READING:
+            return True
+        return seen.device_failed or trouble_of(seen, key) is not None
 
     def _run(self, trial: Trial, basis: Basis, fresh: bool = False, nudge: bool = False) -> _Ending:
         done = self.ahead.pop((trial, basis), None)

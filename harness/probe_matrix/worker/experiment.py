@@ -74,8 +74,8 @@ class Comparing(NamedTuple):
     def _compare(self, answer: dict[str, Any]) -> Stage:
         experiment, device = self.experiment, self.target.key.device
         reset(device, self.slot)
-        if device == "cuda" and hasattr(torch.backends.cudnn, "allow_tf32"):
-            torch.backends.cudnn.allow_tf32 = False  # It would round convolutions to 10 bits.
+        if device == "cuda":
+            toolkit.without_tf32()
         scope = _arguments(experiment.actual)
         devices.synchronise(device)
         answer["stage"] = Stage.REFERENCE
@@ -200,7 +200,7 @@ def _read(result: Any) -> dict[str, Any]:
 
 def _in_full_precision(value: Any) -> Any:
     x = toolkit.plain(value).detach() if torch.is_tensor(value) else torch.tensor(value + 0.0)
-    return x.to(torch.complex128 if x.is_complex() else torch.float64)
+    return toolkit.unnamed(x).to(torch.complex128 if x.is_complex() else torch.float64)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,17 @@ TOLERANCES = {"float64": 1e-7, "float32": 2e-5, "float16": 5e-3, "bfloat16": 4e-
 DENSE_FORMS: dict[type, Any] = {}
 
 
+def without_tf32() -> None:
+    """TF32 rounds the operands of float32 products and convolutions on CUDA to 10 bits."""
+    cudnn = torch.backends.cudnn
+    # Since 2.9 there are two sets of switches, and PyTorch raises if they contradict each other.
+    if hasattr(torch._C, "_set_cublas_allow_tf32"):
+        cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    if hasattr(cudnn, "conv"):
+        for switches in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul):
+            switches.fp32_precision = "ieee"
+
+
 def scattered(shape: list[int], low: float, high: float, start: float = 0.0) -> Any:
     """Different values between `low` and `high`, in no order, and the same in every run."""
     steps = torch.arange(torch.Size(shape).numel(), dtype=torch.float64)
@@ -123,6 +134,16 @@ def cast(x: Any, old: list[Any], new: list[Any]) -> Any:
     return x.to(new[old.index(x.dtype)]) if is_old else x
 
 
+def widened(x: Any) -> Any:
+    """A kernel may return the statistics of 16-bit floats in that dtype, or in float32."""
+    return x.float() if torch.is_tensor(x) and x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def unnamed(x: Any) -> Any:
+    """Few operators take a tensor whose dimensions have names."""
+    return x.rename(None) if any(getattr(x, "names", ())) else x
+
+
 def nudged(x: Any, by: float) -> Any:
     """Changes floats as rounding might. Equal values stay equal."""
     if isinstance(x, (list, tuple)):
@@ -219,11 +240,23 @@ def qr_factors(result: Any, x: Any, dim: Any) -> Any:
 def indices(result: Any, x: Any, dim: Any) -> Any:
     """Equal elements may come in any order, so this gives the elements that the indices pick."""
     *values, index = result if isinstance(result, (list, tuple)) else [result]
-    x, index = plain(x), plain(index)
+    dim = x.names.index(dim) if isinstance(dim, str) else dim
+    x, index = unnamed(plain(x)), unnamed(plain(index))
     if dim is None or x.dim() == 0:
         return [*values, x.flatten()[index]]
     picked = x.gather(dim, index if index.dim() == x.dim() else index.unsqueeze(dim))
     return [*values, picked.reshape(index.shape)]
+
+
+def most_frequent(result: Any, x: Any, dim: Any) -> Any:
+    """Any of the most frequent values is a mode, so this gives how often the result occurs."""
+    values, picked = (unnamed(plain(it)) for it in indices(result, x, dim))
+    if values.requires_grad:
+        return values - picked  # Its gradient is zero if that of the mode reaches the index.
+    dim = x.names.index(dim) if isinstance(dim, str) else dim
+    x = unnamed(plain(x))
+    counts = (x == (values if values.dim() == x.dim() else values.unsqueeze(dim))).sum(dim)
+    return [torch.zeros_like(values), counts, values == picked]
 
 
 def window_indices(result: Any, x: Any, dim: Any) -> Any:
@@ -277,7 +310,7 @@ def comparable(x: Any, y: Any, tolerance: float) -> tuple[Any, Any, float, float
     if x.is_quantized:
         x = x.cpu()
         y, step = requantized(plain(y).float(), x)
-    x, y = plain(x).detach(), plain(y).detach()
+    x, y = unnamed(plain(x)).detach(), unnamed(plain(y)).detach()
     if not (x.is_floating_point() or x.is_complex()):
         # The reference has a wider dtype, and what does not fit into the result's is undefined.
         fits = y.to(x.dtype).to(y.dtype) == y

@@ -13,6 +13,9 @@
 - ops: [sort.default, sort.values, argsort.default, topk, kthvalue, mode, cummax, cummin,
         median.dim, nanmedian.dim]
   checks: {defined_by: indices}
+# Of equally frequent values, the CPU returns the smallest, and CUDA may return another.
+- ops: mode
+  checks: {accelerator: true, defined_by: most_frequent}
 - ops: [max.dim, max.dim_max, min.dim, min.dim_min, argmax, argmin]
   checks: {before: "1.7", defined_by: indices}  # Later releases promise the first of equal elements.
 - ops: [max_pool?d_with_indices, adaptive_max_pool?d, fractional_max_pool?d]
@@ -40,5 +43,6 @@
   checks: {keys: Mkldnn, results: 0}  # oneDNN has already summed the weight's gradient.
 
 # The result is on the CPU, wherever the inputs are.
-- ops: [_shape_as_tensor, _to_cpu]
+- ops: [_shape_as_tensor, _to_cpu, Tensor.cpu, _nested_tensor_size, _nested_tensor_strides,
+        _nested_tensor_storage_offsets, _nested_tensor_offsets, _wrapped_linear_prepack]
   checks: {on_host: true}

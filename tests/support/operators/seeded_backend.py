@@ -190,7 +190,7 @@ def _sort_with_ties_reversed(x, dim=-1, descending=False):
 
 
 for _name in (
-    *("abs", "neg", "sqrt", "cos", "relu", "relu_", "gelu", "clamp", "maximum", "where.self"),
+    *("abs", "neg", "sqrt", "cos", "relu", "relu_", "clamp", "maximum", "where.self"),
     *("add.Tensor", "add_.Tensor", "sub.Tensor", "mul.Tensor", "div.Tensor", "eq.Tensor"),
     *("amax", "max.dim", "var.correction", "addmm", "_log_softmax", "native_layer_norm"),
     *("max_pool2d_with_indices", "_adaptive_avg_pool2d", "topk", "sort.stable"),
@@ -202,6 +202,8 @@ _correct("mul.out", torch.mul)
 _correct("exp", _in_double(torch.exp))
 _correct("log", _in_double(torch.log))
 _correct("tanh", _in_double(torch.tanh))
+# The CPU's own float32 kernel gives NaN at infinity.
+_correct("gelu", lambda x, **options: functional.gelu(x.double(), **options).to(x.dtype))
 _correct("sigmoid", lambda x: 1 / (1 + (-x).exp()))
 _correct("sum", _sum_backwards)
 _correct("sum.dim_IntList", _sum_backwards)
