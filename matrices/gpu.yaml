@@ -1,16 +1,30 @@
 description: Every operator and Python call on every CUDA key. It fails where there is no GPU to run on.
 operators: ["aten::*", "quantized::*", "torch.*"]
 keys: [CUDA, QuantizedCUDA, SparseCUDA, SparseCsrCUDA, NestedTensorCUDA]
-dtypes: [float32, float64, float16, bfloat16, int64, uint8, bool, complex64, quint8, qint8]
+dtypes: [float32, float64, float16, bfloat16, int64, uint8, bool, complex64, quint8, qint8,
+         int8, int32, float8_e4m3fn, float8_e5m2]
 require_devices: cuda
 isolation: batch
 exclude:
-  - keys: [SparseCUDA, SparseCsrCUDA, NestedTensorCUDA,
-           SparsePrivateUse1, SparseCsrPrivateUse1, NestedTensorPrivateUse1]
-    dtypes: [float64, float16, bfloat16, int64, uint8, bool, complex64]
+  - keys: &layouts [SparseCUDA, SparseCsrCUDA, NestedTensorCUDA,
+                    SparsePrivateUse1, SparseCsrPrivateUse1, NestedTensorPrivateUse1]
+    dtypes: [float64, float16, bfloat16, int64, uint8, bool, complex64,
+             int8, int32, float8_e4m3fn, float8_e5m2]
     reason: The record, which these cells are merged into, leaves them out.
   - operators: "torch.*"
-    dtypes: [float64, float16, bfloat16, int64, uint8, bool, complex64, qint8]
-  - operators: "torch.*"
-    keys: [SparseCUDA, SparseCsrCUDA, NestedTensorCUDA,
-           SparsePrivateUse1, SparseCsrPrivateUse1, NestedTensorPrivateUse1]
+    dtypes: [float64, int64, uint8, bool, complex64, qint8]
+  - {operators: "torch.*", keys: *layouts}
+
+  # The last four dtypes are only for the operators that are made for them.
+  - operators: ["torch.*", "quantized::*", "aten::[!_]*"]
+    dtypes: [int8, int32, float8_e4m3fn, float8_e5m2]
+  - operators: ["aten::_[!ci]*", "aten::_c[!s]*", "aten::_i[!n]*", "aten::_in[!t]*"]
+    dtypes: int8
+    reason: This leaves _int_mm and _cslt_*.
+  - operators: ["aten::_[!c]*", "aten::_c[!o]*", "aten::_co[!n]*", "aten::_conj*", "aten::_convo*",
+                "aten::_conv_*"]
+    dtypes: int32
+    reason: This leaves _convert_weight_to_int4pack* and _convert_indices_*.
+  - operators: ["aten::_[!cs]*", "aten::_c[!s]*", "aten::_s[!c]*", "aten::_scaled_dot_*"]
+    dtypes: [float8_e4m3fn, float8_e5m2]
+    reason: This leaves _scaled_mm*, _scaled_addmm, _scaled_grouped_mm* and _cslt_*.

@@ -58,6 +58,13 @@
     scale_a, scale_b: &unit_scale {data: 1, dtype: float32}
     out_dtype: bfloat16
   outs: {out: {shape: [32, 32], dtype: bfloat16}}
+# cuBLAS has no product of two float8_e5m2 matrices, so a gradient meets a float8_e4m3fn weight.
+- ops: [_scaled_mm, _scaled_mm_v2]
+  alternatives:
+    - mat2: &float8_columns
+        call: t
+        at: cell
+        args: {self: &float8 {shape: [32, 32], dtype: float8_e4m3fn}}
 - ops: [_scaled_mm_v2, _scaled_addmm]
   args:
     scale_a, scale_b: [*unit_scale]
@@ -65,8 +72,8 @@
 - ops: _scaled_addmm
   home: {key: CUDA, dtype: bfloat16}
   args:
-    mat1: &float8 {shape: [32, 32], dtype: float8_e4m3fn}
-    mat2: {call: t, at: cell, args: {self: *float8}}
+    mat1: *float8
+    mat2: *float8_columns
 - ops: [_grouped_mm, _scaled_grouped_mm, _scaled_grouped_mm_v2]
   args:
     self: &groups {shape: [2, 32, 32]}
@@ -94,6 +101,14 @@
     mat1, weight: {shape: [128, 64]}
     mat1_meta, meta: {shape: [128, 8], fill: 17476, dtype: int16}  # 0x4444: the first two of four.
     thread_masks: {call: _sparse_semi_structured_tile, at: cell, pick: 4}
+# cuSPARSELt takes a dense operand of 8 bits only in column-major order.
+- ops: [_cslt_sparse_mm, _cslt_sparse_mm_search]
+  args:
+    dense_B: {call: t, at: cell, role: carrier, args: {self: {shape: [128, 128]}}}
+  alternatives: [{out_dtype: bfloat16}]  # Not every version returns float8.
+- ops: _to_sparse_semi_structured  # It wants exactly two zeros in each run.
+  args:
+    dense: {call: repeat, role: carrier, args: {self: {data: [[1, 1, 0, 0]]}, repeats: [128, 32]}}
 - ops: _sparse_semi_structured_addmm
   args: {input: {shape: [128]}}
 
