@@ -27,7 +27,7 @@ COMMANDS = {
     "findings": "list the wrong results and crashes of a release, as Markdown",
     "merge": "join the results of shards and machines",
     "record": "probe releases into the record",
-    "gpu": "run the matrices and tests that need a GPU, for merging into the record",
+    "gpu": "probe every operator on a GPU, for merging into the record, or audit such a run",
     "site": "build the HTML support matrix",
     "envs": "list or remove provisioned environments",
 }

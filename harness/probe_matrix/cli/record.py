@@ -11,11 +11,12 @@ from pathlib import Path
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.provision import announcer, discard, plan_all
 from probe_matrix.envs.requests import EnvRequest, split_versions
-from probe_matrix.output.conflicts import conflict_text
+from probe_matrix.output.conflicts import conflict_text, correction_text
 from probe_matrix.output.summaries import disagreement_text
 from probe_matrix.run.matrix import load_matrix
 from probe_matrix.run.parsing import parse_checks_option
 from probe_matrix.run.recording import Recorder, is_whole
+from probe_matrix.store.corrections import Corrections
 from probe_matrix.store.files import locate, read_results
 from probe_matrix.store.merge import absorb, accelerator_cells
 from probe_matrix.store.record import Record
@@ -44,11 +45,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="RESULTS",
         help="add the cells that these results executed on a GPU to their recorded releases",
     )
+    add(
+        "--correct",
+        action="store_true",
+        help="let them replace what any device executed before, and not only the same device",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.versions and not args.merge:
         raise InputError("name the releases to record, such as 2.6 or all, or give --merge")
+    if args.correct and not args.merge:
+        raise InputError("--correct needs --merge RESULTS")
     record = Record(args.out.expanduser() if args.out else None)
     # Validate all input before the first download.
     versions = split_versions(",".join(args.versions)) if args.versions else []
@@ -57,7 +65,8 @@ def run(args: argparse.Namespace) -> int:
     recorded = not versions or _record(versions, record, args)
     for path, results in additions.items():
         _require_recorded(path, results, record)
-    agreed = [_add(path, results, record) for path, results in additions.items()]
+    corrections = Corrections(any_device=args.correct)
+    agreed = [_add(path, results, record, corrections) for path, results in additions.items()]
     return 0 if recorded and all(agreed) else 1
 
 
@@ -115,13 +124,16 @@ def _require_recorded(path: Path, results: Results, record: Record) -> None:
             )
 
 
-def _add(path: Path, results: Results, record: Record) -> bool:
+def _add(path: Path, results: Results, record: Record, corrections: Corrections) -> bool:
     agreed = True
     for release in _releases(results):
         recorded = record.load(release)
-        merged = absorb(recorded, results)
+        cleared, corrected = corrections.make_room(recorded, results)
+        merged = absorb(cleared, results)
         record.store(merged.results)
         sources = ["the record", *[str(path)] * len(results.environments)]
+        for correction in corrected:
+            print(correction_text(correction))
         for disagreement in merged.disagreements:
             print(disagreement_text(disagreement, sources))
         for conflict in merged.conflicts:

@@ -1,4 +1,4 @@
-"""What `merge` and `record --merge` print about a check whose outcomes differ between inputs."""
+"""What `merge` and `record --merge` print about outcomes that differ between their inputs."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from probe_matrix.core.text import first_line, one_line
+from probe_matrix.store.corrections import Correction
 from probe_matrix.store.merge import CheckConflict
 
 
@@ -31,3 +32,11 @@ def conflict_text(conflict: CheckConflict, sources: Sequence[str]) -> str:
         said = f": {first_line(result.message)}" if result.failed and result.message else ""
         lines.append(f"  {result.outcome} in {sources[position]}{said}")
     return "\n".join(map(one_line, lines))
+
+
+def correction_text(correction: Correction) -> str:
+    cell = correction.cell
+    subject = f"the check {correction.check} of {cell.op}" if correction.check else cell.op
+    return one_line(
+        f"corrected {subject} ({cell.key}, {cell.dtype}): {correction.was} is now {correction.now}"
+    )

@@ -113,5 +113,5 @@ def audit_table(audit: Audit) -> str:
         for key, claim in order
         for it in [audit.scores[key, claim]]
     ]
-    headers = ["key", "derived cell", "executed", "right", "share", "returned"]
+    headers = ["key", "without the device", "executed", "right", "share", "returned"]
     return tabulate(rows, headers, tablefmt="github")

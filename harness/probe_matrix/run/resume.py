@@ -55,7 +55,7 @@ def finished_cells(folder: Path, run: Results, plan: RunPlan) -> list[Cell]:
             f"cannot resume {path}: {reason}. To start again, remove that file or choose another "
             "folder"
         )
-    kept = [cell for cell in earlier.cells if not _machine_failed(cell)]
+    kept = [cell for cell in earlier.cells if not machine_failed(cell)]
     if "checks" not in earlier.fingerprint and plan.probe_options.checks:
         # That run could not choose its checks. Only its calls that ran lack something.
         return [cell for cell in kept if cell.status is not Status.OK]
@@ -75,10 +75,7 @@ def _newest(folder: Path) -> Path | None:
 def _differences(earlier: Results, run: Results, uses_cpu: bool) -> Iterator[str]:
     if not earlier.fingerprint:
         yield "it does not say which matrix and recipes it was probed with"
-    then, now = _builds(earlier.environments, uses_cpu), _builds(run.environments, uses_cpu)
-    for what in then:
-        if then[what] != now[what]:
-            yield f"it is of another build: its {what} was {then[what]}, and is {now[what]} here"
+    yield from build_differences(earlier, run, uses_cpu)
     if earlier.fingerprint.get("recipes") != run.fingerprint["recipes"]:
         yield "it was probed with other recipes"
     if earlier.fingerprint.get("matrix") != run.fingerprint["matrix"]:
@@ -96,6 +93,13 @@ def _differences(earlier: Results, run: Results, uses_cpu: bool) -> Iterator[str
         yield "it is of another build, whose operators have other schemas"
 
 
+def build_differences(earlier: Results, run: Results, uses_cpu: bool) -> Iterator[str]:
+    then, now = _builds(earlier.environments, uses_cpu), _builds(run.environments, uses_cpu)
+    for what in then:
+        if then[what] != now[what]:
+            yield f"it is of another build: its {what} was {then[what]}, and is {now[what]} here"
+
+
 def _builds(environments: Sequence[Environment], uses_cpu: bool) -> dict[str, str]:
     """What must match to resume. A new CI machine may have another driver, or an unprobed CPU."""
     values = {
@@ -109,7 +113,7 @@ def _builds(environments: Sequence[Environment], uses_cpu: bool) -> dict[str, st
     return {what: ", ".join(names) or "none" for what, names in values.items()}
 
 
-def _machine_failed(cell: Cell) -> bool:
+def machine_failed(cell: Cell) -> bool:
     """Whether the cell is inconclusive because of the machine, and so should be probed again."""
     if cell.status is not Status.INCONCLUSIVE:
         return False

@@ -1,4 +1,4 @@
-"""Runs pytest several times within one deadline, and chooses how many workers fit the machine."""
+"""Runs sweeps and tests within one deadline, and chooses how many workers fit the machine."""
 
 from __future__ import annotations
 
@@ -7,15 +7,20 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from probe_matrix.core.cell import CellId, Loss, Probed
 from probe_matrix.core.locations import PACKAGE
+from probe_matrix.core.text import count, shown_path
+from probe_matrix.run.parallel import Crew, ParallelSweep
 
 _POLL_SECONDS, _PROGRESS_SECONDS = 0.1, 30
+_SAVE_SECONDS = 1  # The most work that is lost when the process is killed.
 _TOO_SHORT_SECONDS = 5  # With less time left, a step would end before torch is imported.
-_GRACE_SECONDS = 5  # How long a stopped step gets to write its report.
+_GRACE_SECONDS = 5  # How long a stopped step gets to end.
+_LINES_SHOWN = 20
 # A step must not depend on other installed plugins or on the folder's pytest settings.
 _PYTEST = ("-m", "pytest", "-p", "xdist.plugin", "-p", "no:cacheprovider", "-q")
 
@@ -26,22 +31,28 @@ _MAX_WORKERS = 16  # More workers would only wait for the controller to receive 
 
 
 class Steps:
-    def __init__(self, deadline: float | None) -> None:
+    """Holds the deadline, and whether a step was cut short or failed.
+
+    Later steps run even if one fails, since time on a GPU may be scarce.
+    """
+
+    def __init__(self, deadline: float | None, say: Callable[[str], None]) -> None:
+        self.problems: list[str] = []
+        self.was_stopped = False
+        self.say = say
         self._end = time.monotonic() + deadline if deadline is not None else None
         self._signalled = False
 
-    @property
-    def seconds_left(self) -> float | None:
-        return None if self._end is None else self._end - time.monotonic()
+    def may_start(self) -> bool:
+        self.was_stopped = self.was_stopped or self._must_stop(_TOO_SHORT_SECONDS)
+        return not self.was_stopped
 
-    @property
-    def must_stop(self) -> bool:
-        left = self.seconds_left
-        return self._signalled or (left is not None and left < _TOO_SHORT_SECONDS)
+    def _must_stop(self, margin: float = 0) -> bool:
+        return self._signalled or (self._end is not None and time.monotonic() + margin > self._end)
 
     @contextmanager
     def stopping_on_signals(self) -> Iterator[None]:
-        """A signal ends the current step, with its report written, and no other is started."""
+        """A signal ends the current step, which keeps its cells, and no other is started."""
 
         def note(*_: object) -> None:
             self._signalled = True
@@ -55,32 +66,80 @@ class Steps:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
-    def pytest(
+    def sweep(
         self,
-        arguments: Sequence[str],
-        log: Path,
-        variables: Mapping[str, str] | None = None,
-        progress: Path | None = None,
-    ) -> int | None:
-        """The exit code, or None if it was stopped. `progress` is a file with a line per cell."""
+        name: str,
+        crew: Crew,
+        cell_ids: Sequence[CellId],
+        keep: Callable[[Probed], None],
+        save: Callable[[], None] = lambda: None,
+    ) -> bool:
+        """Hands each cell to `keep`, and calls `save` every second. True if none is left."""
+        if not cell_ids or not self.may_start():
+            return not cell_ids
+        self.say(f"{name}: {count(len(cell_ids), 'cell')} to probe")
+        sweep, done = ParallelSweep(crew, cell_ids), 0
+        started = saved = reported = time.monotonic()
+        with sweep.running():
+            while not sweep.has_ended and not self._must_stop():
+                probed = sweep.next_cell()
+                if probed and probed.loss is Loss.DEVICE:
+                    cell = probed.cell
+                    sweep.errors.append(f"{cell.device} has stopped working: {cell.message}")
+                    break
+                if probed:
+                    keep(probed)
+                    done += 1
+                if time.monotonic() > saved + _SAVE_SECONDS:
+                    save()
+                    saved = time.monotonic()
+                if time.monotonic() > reported + _PROGRESS_SECONDS:
+                    self.say(f"  {count(done, 'cell')} so far")
+                    reported = time.monotonic()
+            save()
+        while (probed := sweep.next_cell()) and probed.loss is not Loss.DEVICE:
+            keep(probed)  # It was under way when the sweep was stopped.
+            done += 1
+        is_complete = done == len(cell_ids)
+        self.was_stopped = not is_complete and self._must_stop()
+        errors = list(dict.fromkeys(sweep.errors))
+        if not (is_complete or errors or self.was_stopped):
+            errors.append("a worker ended before its last cell")
+        self.problems += [f"{name}: {error}" for error in errors]
+        self._report(name, started, bool(errors), f", with {count(done, 'cell')}")
+        return is_complete
+
+    def pytest(
+        self, name: str, arguments: Sequence[str], log: Path, variables: Mapping[str, str]
+    ) -> bool:
+        """True if the tests passed."""
+        self.say(f"{name}: running, with its output in {shown_path(log)}")
+        started = time.monotonic()
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [sys.executable, *_PYTEST, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env={**_environment(), **(variables or {})},
+                env={**_environment(), **variables},
             )
-        reported = time.monotonic()
-        while process.poll() is None:
-            if self._signalled or (self._end is not None and time.monotonic() > self._end):
-                _stop(process)
-                return None
-            if progress and time.monotonic() > reported + _PROGRESS_SECONDS:
-                reported = time.monotonic()
-                print(f"  {_lines_in(progress):,} cells so far", flush=True)
+        while process.poll() is None and not self._must_stop():
             time.sleep(_POLL_SECONDS)
-        return None if self._signalled else process.returncode
+        self.was_stopped = process.returncode != 0 and self._must_stop()
+        _stop(process)
+        has_failed = process.returncode != 0 and not self.was_stopped
+        self._report(name, started, has_failed)
+        if has_failed:
+            lines = log.read_text(errors="replace").strip().splitlines()
+            self.say("\n".join(lines[-_LINES_SHOWN:]))
+            self.problems.append(f"the step {name} ended with exit code {process.returncode}")
+        return not has_failed and not self.was_stopped
+
+    def _report(self, name: str, started: float, has_failed: bool, detail: str = "") -> None:
+        outcome = "failed" if has_failed else "done"
+        if self.was_stopped:
+            outcome = "stopped"
+        self.say(f"{name}: {outcome} after {time.monotonic() - started:.0f} s{detail}")
 
 
 def _environment() -> dict[str, str]:
@@ -96,16 +155,8 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     try:
         process.wait(_GRACE_SECONDS)
     except subprocess.TimeoutExpired:
-        process.kill()  # Its finished cells are on the disk already.
+        process.kill()
         process.wait()
-
-
-def _lines_in(path: Path) -> int:
-    try:
-        with path.open("rb") as file:
-            return sum(1 for _ in file) - 1
-    except OSError:
-        return 0
 
 
 def workers_for(free_device_bytes: int | None) -> int:

@@ -16,7 +16,7 @@ from typing import IO, Any, cast
 
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import names_a_release
-from probe_matrix.store import journal
+from probe_matrix.store import archive, journal
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.decoding import decode_results
 from probe_matrix.store.jsonstream import JsonStream
@@ -36,7 +36,7 @@ _XZ_MAGIC = b"\xfd7zXZ\x00"
 
 
 def read_results(source: str | Path) -> Results:
-    """Reads a results file, a record file, a folder of either, or a recorded release."""
+    """Reads a results file, a record file, an archive, a folder of those, or a recorded release."""
     parts = [_read_file(path) for path in locate(source)]
     if len(parts) == 1:
         return parts[0]
@@ -84,6 +84,7 @@ def _files_in(folder: Path) -> list[Path]:
         # Prefer the journal: it has a killed run's cells, and those of the run that it resumed.
         if not holds_complete_run(paths[0]):
             paths.insert(0, place / journal.NAME)
+        paths.insert(0, place / archive.NAME)  # The results beside it are written only at the end.
         return [path for path in paths if os.path.exists(path)][:1]
 
     try:
@@ -101,6 +102,8 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _read_file(path: Path) -> Results:
+    if _is_archive(path):
+        return archive.Archive.read(path).results()
     try:
         with path.open("rb") as raw:
             content, limit = _decompressed(raw)
@@ -122,6 +125,14 @@ def _read_file(path: Path) -> Results:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     return RecordFile(path).read()
+
+
+def _is_archive(path: Path) -> bool:
+    """A pipe is none, and must not lose its first bytes to this question."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(len(archive.MAGIC)) == archive.MAGIC
 
 
 def _decompressed(raw: io.BufferedReader) -> tuple[io.BufferedReader, int | None]:

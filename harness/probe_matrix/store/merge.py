@@ -143,6 +143,12 @@ def knowledge(cell: Cell) -> int:
     return _VERDICT_RANKS[cell.evidence]
 
 
+def is_worse(one: Status | Outcome, other: Status | Outcome) -> bool:
+    """Whether a merge keeps `one` rather than `other`. Both are statuses, or both outcomes."""
+    order: Sequence[Status | Outcome] = _PRECEDENCE if isinstance(one, Status) else _OUTCOMES
+    return order.index(one) > order.index(other)
+
+
 def _without_outdated_declarations(
     cells: list[Cell], columns: Sequence[_MergedEnvironment]
 ) -> list[Cell]:

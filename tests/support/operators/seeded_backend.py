@@ -202,7 +202,7 @@ _correct("mul.out", torch.mul)
 _correct("exp", _in_double(torch.exp))
 _correct("log", _in_double(torch.log))
 _correct("tanh", _in_double(torch.tanh))
-# The CPU's own float32 kernel gives NaN at infinity.
+# With AVX-512, the CPU's own float32 kernel gives NaN at infinity.
 _correct("gelu", lambda x, **options: functional.gelu(x.double(), **options).to(x.dtype))
 _correct("sigmoid", lambda x: 1 / (1 + (-x).exp()))
 _correct("sum", _sum_backwards)
