@@ -61,13 +61,13 @@ def test_finds_every_addition_of_a_stock_model(name, op, count, first_module, so
     assert "outputs of this run mean nothing" in text
 
 
-def test_the_quantizable_resnet_is_clean_here_and_unknown_on_cuda():
+def test_the_quantizable_resnet_is_clean_here_and_fails_on_cuda():
     model = torchvision.models.quantization.resnet18().eval()
     model.fuse_model()
     report = check_model(converted(model, IMAGE), IMAGE)
     assert report.ok
     outlook = report.look_ahead(device=torch.device("cuda:0"))
-    assert outlook.verdict == "unknown"
+    assert (outlook.verdict, outlook.operators[0].evidence) == ("fails", "dry-run")
     assert "packed for a CPU engine" in str(outlook)
 
 

@@ -7,8 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from probe_matrix.check.answers import Answer, Forecast, Verdict
 from probe_matrix.check.findings import EventCollector, Failure, Findings
-from probe_matrix.check.forecast import Answer, Forecast, Verdict, look_ahead_by_name
+from probe_matrix.check.forecast import look_ahead_by_name
 from probe_matrix.check.matrixfile import write_matrix
 from probe_matrix.check.mend import MendReport, MendWarning, mend
 from probe_matrix.check.tracer.events import is_traceable, too_old
@@ -58,9 +59,14 @@ class Outlook(Forecast):
 class CheckReport(Findings):
     """Lists every call of a model that cannot run. docs/api.md describes its fields."""
 
-    def look_ahead(self, *, device: str | None = None, torch: str | None = None) -> Outlook:
-        """Would the model run on this type of device, in this recorded release?"""
-        return Outlook(**vars(look_ahead_by_name(self, device, torch)))
+    def look_ahead(
+        self, *, device: str | None = None, torch: str | None = None, dry_run: bool = True
+    ) -> Outlook:
+        """Would the model run on this type of device, in this recorded release?
+
+        For CUDA, another process tries the model's own calls, unless `dry_run` is False.
+        """
+        return Outlook(**vars(look_ahead_by_name(self, device, torch, dry_run)))
 
     def emit_matrix(self, path: str | PathLike[str]) -> None:
         """Writes the operators that the model used as a matrix for `pytest --probe-matrix`."""

@@ -24,12 +24,23 @@ def read(op, key, status, **more):
     return cell(op, key, status, evidence=Evidence.DISPATCHER, **more)
 
 
+def dry(op, status, **more):
+    return cell(op, "CUDA", status, evidence=Evidence.DRY_RUN, **more)
+
+
+def listed(op, dtype=None):
+    return cell(op, "MPS", "registered", dtype, Evidence.DECLARED, kernel=Kernel.TESTED)
+
+
 @pytest.mark.parametrize(
     ("recorded", "verdict", "reason"),
     [
         (cell("aten::exp", "CUDA", "ok"), "runs", "it ran"),
         (read("aten::exp", "CUDA", "registered", kernel=Kernel.OWN), "unknown", "never run"),
         (read("aten::exp", "CUDA", "registered", kernel=Kernel.COMPOSITE), "unknown", "composite"),
+        (dry("aten::exp", "registered"), "unknown", "accepted our test call"),
+        (dry("aten::exp", "inconclusive"), "unknown", "gave no verdict"),
+        (dry("aten::exp", "refused", message="not for 'Float'"), "fails", "not for 'Float'"),
         (read("aten::exp", "CUDA", "not-built"), "unknown", "no such backend"),
         (cell("aten::exp", "CUDA", "inconclusive"), "unknown", "no valid call"),
         (cell("aten::exp", "CUDA", "ok", "float16"), "unknown", "not recorded for float32"),
@@ -42,15 +53,50 @@ def read(op, key, status, **more):
 )
 def test_only_an_executed_call_says_that_it_runs(record, recorded, verdict, reason):
     record(OWN, recorded)
-    outlook = check_model(torch.exp, X).look_ahead(device="cuda")
+    outlook = check_model(torch.exp, X).look_ahead(device="cuda", dry_run=False)
     (answer,) = outlook.operators
     assert (outlook.verdict, answer.verdict, answer.key) == (verdict, verdict, "CUDA")
     assert reason in answer.reason
+    assert not outlook.accepted
+
+
+def test_says_plainly_when_pytorch_tests_every_operator(record):
+    no_doubles = cell("aten::exp", "MPS", "refused", "float64", Evidence.DECLARED)
+    record(OWN, listed("aten::exp"), no_doubles, read("aten::sin", "MPS", "registered"))
+
+    def on_mps(function):
+        return check_model(function, X).look_ahead(device="mps")
+
+    outlook = on_mps(torch.exp)
+    assert (outlook.tested, outlook.verdict) == (True, "unknown")
+    assert "own tests list every operator in its dtype. None was run" in str(outlook)
+    assert not on_mps(lambda x: x.exp().sin()).tested
+    assert on_mps(lambda x: x.double().exp()).verdict == "fails"
+    assert on_mps(lambda x: (torch.ones(1).double().exp(), x.exp())).tested
+
+
+@pytest.mark.parametrize("rest", [lambda y: y.numpy(), lambda y: y + torch.ones(4)])
+def test_a_tensor_on_the_wrong_side_is_a_warning_without_a_dry_run(record, rest):
+    record(OWN, listed("aten::exp"), listed("aten::add.Tensor"))
+    outlook = check_model(lambda x: rest(x.exp()), X).look_ahead(device="mps")
+    assert not outlook.tested
+    assert "That fails on any device" in outlook.warnings[0]
+
+
+def test_the_cpus_own_operators_do_not_count_on_mps(record):
+    attend = nn.functional.scaled_dot_product_attention
+    report = check_model(lambda x: attend(x, x, x).sum().backward(), X.clone().requires_grad_())
+    (own,) = {need.op for need in report.operators if "for_cpu" in need.op}
+    others = {need.op for need in report.operators} - {own}
+    record(OWN, read(own, "MPS", "no-kernel", failed_op=own), *map(listed, others))
+    outlook = report.look_ahead(device="mps")
+    assert outlook.tested
+    assert [answer.op for answer in outlook.operators if answer.cpu_only] == [own]
 
 
 def test_reports_quantized_cat_on_cuda_with_its_evidence(record):
     record(OWN, read("quantized::cat", "QuantizedCUDA", "no-kernel", failed_op="quantized::cat"))
-    outlook = check_model(converted(Joined(), X), X).look_ahead(device="cuda")
+    outlook = check_model(converted(Joined(), X), X).look_ahead(device="cuda", dry_run=False)
     worst = outlook.operators[0]
     assert (outlook.verdict, worst.op, worst.place.module) == ("fails", "quantized::cat", "join")
     assert "QuantizedCUDA (quint8): no kernel (evidence: dispatcher)" in str(outlook)
@@ -58,7 +104,9 @@ def test_reports_quantized_cat_on_cuda_with_its_evidence(record):
 
 def test_packed_weights_stay_unknown_even_where_every_operator_ran(record):
     record(OWN, cell("quantized::linear", "QuantizedCUDA", "ok"))
-    outlook = check_model(nn.quantized.Linear(4, 4), quantized(X)).look_ahead(device="cuda")
+    outlook = check_model(nn.quantized.Linear(4, 4), quantized(X)).look_ahead(
+        device="cuda", dry_run=False
+    )
     assert [answer.verdict for answer in outlook.operators] == ["unknown"]
     assert f"packed for a CPU engine ({ENGINE})" in outlook.warnings[0]
 
@@ -78,7 +126,7 @@ def test_a_backward_kernel_of_the_cpus_own_is_no_failure_elsewhere(record):
     record(OWN, read(op, "CUDA", "no-kernel", failed_op=op))
     attend = nn.functional.scaled_dot_product_attention
     report = check_model(lambda x: attend(x, x, x).sum().backward(), X.clone().requires_grad_())
-    outlook = report.look_ahead(device="cuda")
+    outlook = report.look_ahead(device="cuda", dry_run=False)
     assert [answer.status for answer in outlook.operators if answer.op == op] == ["no-kernel"]
     assert outlook.verdict == "unknown"
 
@@ -117,7 +165,7 @@ def test_a_run_that_went_wrong_never_looks_fine_elsewhere(record, rest):
 
 def test_says_when_it_answers_for_another_release(record):
     record("1.8.1", cell("aten::exp", "CUDA", "ok"))
-    outlook = check_model(torch.exp, X).look_ahead(device="cuda")
+    outlook = check_model(torch.exp, X).look_ahead(device="cuda", dry_run=False)
     assert (outlook.torch, outlook.verdict) == ("1.8.1", "unknown")
     assert f"has no torch {OWN}" in outlook.warnings[0]
 
@@ -168,8 +216,10 @@ def test_the_check_of_the_scripts_kind_of_input_decides(record, home, there, ver
 def test_a_backward_pass_that_fails_on_the_device_matters_only_in_training(record):
     record(OWN, exp_with(backward="passed"), exp_with("CUDA", backward="fails: no formula"))
     x = X.clone().requires_grad_()
-    assert check_model(torch.exp, x).look_ahead(device="cuda").verdict == "runs"
-    outlook = check_model(lambda x: x.exp().sum().backward(), x).look_ahead(device="cuda")
+    assert check_model(torch.exp, x).look_ahead(device="cuda", dry_run=False).verdict == "runs"
+    outlook = check_model(lambda x: x.exp().sum().backward(), x).look_ahead(
+        device="cuda", dry_run=False
+    )
     worst = outlook.to_json()["operators"][0]
     assert [worst[name] for name in ("op", "check", "outcome")] == [
         "aten::exp",

@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import pytest
+import torch
 
 from probe_matrix.cli.main import main
 
@@ -207,6 +208,15 @@ def test_a_terminated_check_reports_and_leaves_no_script_running(tmp_path):
     assert process.returncode == 1
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
+
+
+def test_an_accepted_dry_run_is_not_known_to_run(check):
+    source = "import torch; torch.ones(2).exp(); print('GPU:', torch.cuda.is_available())"
+    code, out, _ = check(source, "--device=cuda", "--fail-on-unknown")
+    assert code == 1
+    assert "a dry run accepted every call" in out
+    assert f"GPU: {torch.cuda.is_available()}" in out
+    assert "accepted every call" not in check(source, "--device=cuda", "--no-dry-run")[1]
 
 
 def test_fail_on_unknown(check):

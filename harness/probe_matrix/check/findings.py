@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from threading import Lock
 from typing import Any
@@ -45,10 +45,10 @@ class Failure(CallSite):
 
     @property
     def place(self) -> CallSite:
-        return CallSite(*(getattr(self, field.name) for field in fields(CallSite)))
+        return CallSite(*(getattr(self, each.name) for each in fields(CallSite)))
 
     def to_json(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
         causes = [
             {name: getattr(cause, name) for name in ("id", "summary", "text", "tell_apart")}
             for cause in self.causes
@@ -56,6 +56,16 @@ class Failure(CallSite):
         remedies = [remedy.to_json() for remedy in self.remedies]
         first = {name: values[name] for name in ("op", "failed_op", "key", "dtype", "count")}
         return first | values | {"causes": causes, "remedies": remedies, "notes": list(self.notes)}
+
+
+@dataclass
+class KeptCalls:
+    """What the script would ask of a device. It is empty unless the tracer kept the calls."""
+
+    interpreter: events.Interpreter | None = None
+    calls: list[events.Called] = field(default_factory=list)
+    orders: dict[str, int] = field(default_factory=dict)  # By id, how often it was differentiated.
+    branches: list[events.Branched] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,7 @@ class Findings:
     operators: tuple[Used, ...] = ()
     warned: tuple[Failure, ...] = ()  # Calls that ran with a warning, as of a CPU fallback.
     uncalibrated: tuple[str, ...] = ()  # The paths of quantized layers that have no real scale.
+    kept: KeptCalls = field(default_factory=KeptCalls, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -118,6 +129,7 @@ class EventCollector:
         self._gaps: dict[str, None] = {}
         self._warned: Counter[events.Warned] = Counter()
         self._uncalibrated: list[events.Uncalibrated] = []
+        self._kept = KeptCalls()
         self._models = ModelFacts()
         self._lock = Lock()
 
@@ -136,6 +148,14 @@ class EventCollector:
                 self._uncalibrated.append(event)
             case events.Used():
                 self._used[event] = None
+            case events.Interpreter():
+                self._kept.interpreter = event
+            case events.Called():
+                self._kept.calls.append(event)
+            case events.Differentiated(call, order):
+                self._kept.orders[call] = max(order, self._kept.orders.get(call, 0))
+            case events.Branched():
+                self._kept.branches.append(event)
             case events.Gap(why):
                 self._gaps[why] = None
             case events.Raised(error) if len(self.errors) < _MAX_ERRORS:
@@ -172,6 +192,7 @@ class EventCollector:
             tuple(self._used),
             tuple(diagnosed(failure_in_warning(each), n) for each, n in self._warned.items()),
             tuple(dict.fromkeys(layers)),
+            self._kept,
         )
 
 

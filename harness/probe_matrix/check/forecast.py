@@ -1,88 +1,33 @@
-"""Predicts whether a model runs on another device or release, by looking up its operators."""
+"""Predicts whether a model runs on another device or release.
+
+On CUDA, in the script's own release, a dry run tries the model's own calls. Anywhere else its
+operators are looked up in the record.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import replace
 
+from probe_matrix.check import tried
+from probe_matrix.check.answers import Answer, Forecast, Verdict
+from probe_matrix.check.dryrun import NoDryRun, Tried, dry_run
 from probe_matrix.check.findings import Findings
-from probe_matrix.check.tracer.events import CallSite, Chooser, Used
-from probe_matrix.compare.causes import what_happens
-from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import Check, CheckResult, Outcome
+from probe_matrix.check.recorded import RecordedRelease, moves, recorded_answer, value_warnings
+from probe_matrix.check.tracer.events import Branch, CallSite, Used
 from probe_matrix.core.keys import DEVICES, key_named
-from probe_matrix.core.opnames import base_name
-from probe_matrix.core.status import FAILURES, Evidence, Fallback, Kernel, Status, Word
-from probe_matrix.core.text import first_line
+from probe_matrix.core.status import Evidence
 from probe_matrix.core.usage_error import InputError, unknown
 from probe_matrix.core.versions import minor_of, pick_release
 from probe_matrix.store.record import Record
 
-_NO_VERDICT = {
-    Status.NOT_BUILT: "the recorded build has no such backend",
-    Status.NOT_APPLICABLE: "it takes no tensor and no device, so it was not probed",
-    Status.INCONCLUSIVE: "no valid call of it could be made, so it was not tested",
+_BRANCHES = {
+    Branch.IS_CUDA: "asks whether a tensor is on CUDA, so it may make other calls there",
+    Branch.AUTOCAST: (
+        "asks for CUDA's autocast, which is off without a GPU, so its calls would have other dtypes"
+        ' there. To have those tried, check it with torch.autocast("cpu", dtype=...)'
+    ),
 }
-
-
-class Verdict(Word):
-    """Whether an operator, or a whole model, would run. Ordered worst first."""
-
-    FAILS = "fails"
-    UNKNOWN = "unknown"
-    RUNS = "runs"
-
-
-@dataclass(frozen=True)
-class Answer:
-    """The forecast for one operator. The fields from `status` on come from its recorded cell."""
-
-    op: str
-    key: str
-    dtype: str
-    engine: str | None
-    verdict: Verdict
-    reason: str
-    place: CallSite  # Where the operator was first called.
-    status: Status | None = None
-    evidence: Evidence | None = None
-    failed_op: str | None = None
-    fallback: Fallback | None = None
-    reaches: tuple[str, ...] = ()
-    check: Check | None = None  # The failed check that is about the script's kind of input.
-    outcome: Outcome | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        values = asdict(self)
-        del values["place"]
-        return values | {"reaches": list(self.reaches)} | asdict(self.place)
-
-
-@dataclass(frozen=True)
-class Forecast:
-    device: str | None  # None for the devices that the model ran on.
-    torch: str | None  # The recorded release; None if there is none at all.
-    operators: tuple[Answer, ...]
-    warnings: tuple[str, ...]  # Why the model may fail even if all of these operators run.
-
-    @property
-    def verdict(self) -> Verdict:
-        verdicts = {answer.verdict for answer in self.operators}
-        if Verdict.FAILS in verdicts:
-            return Verdict.FAILS
-        sure = verdicts == {Verdict.RUNS} and not self.warnings
-        return Verdict.RUNS if sure else Verdict.UNKNOWN
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "device": self.device,
-            "torch": self.torch,
-            "verdict": self.verdict,
-            "warnings": list(self.warnings),
-            "operators": [answer.to_json() for answer in self.operators],
-        }
 
 
 def parse_device(text: str) -> str:
@@ -92,45 +37,79 @@ def parse_device(text: str) -> str:
     return name
 
 
-def look_ahead_by_name(report: Findings, device: object, release: str | None) -> Forecast:
+def look_ahead_by_name(
+    report: Findings, device: object, release: str | None, try_calls: bool
+) -> Forecast:
     if release is not None and not isinstance(release, str):
         raise InputError(f"name the release as a string, not {release!r}: 2.10 would be 2.1")
     record = Record()
     full_number = pick_release(release, record.releases()) if release is not None else None
     # `str` also takes a `torch.device`.
     device_type = parse_device(str(device)) if device is not None else None
-    return look_ahead(report, device_type, full_number, record)
+    return look_ahead(report, device_type, full_number, record, try_calls)
 
 
 def look_ahead(
-    report: Findings, device: str | None, release: str | None, record: Record
+    report: Findings, device: str | None, release: str | None, record: Record, try_calls: bool
 ) -> Forecast:
     """`release` is the full number of a recorded release, or None for the script's own."""
     own, home = _own_release(report, record)
     target = release or home or record.find("latest")
+    same_release = (release or own) == own
     needs = [need for need in report.operators if _counts(need, device)]
-    here, there = _RecordedRelease(record, home, needs), _RecordedRelease(record, target, needs)
-    answers = [_answer(need, device, here, there, (release or own) == own) for need in needs]
-    answers += _unlisted_failures(report, device)
-    warnings = [*_packing_warnings(needs, device), *report.gaps]
-    warnings += _value_warnings(needs, device, there)
-    elsewhere = [need for need in needs if _moves(need, device) or (release or own) != own]
-    if subclasses := sorted({need.subclass for need in elsewhere if need.subclass}):
-        warnings.append(
-            f"the model uses a tensor subclass ({', '.join(subclasses)}) that implements operators"
-            " itself, and the answers below are for plain tensors"
-        )
-    if report.error:
-        warnings.append("the script did not finish, so it may need more operators")
+    here, there = RecordedRelease(record, home, needs), RecordedRelease(record, target, needs)
+    answers = [recorded_answer(need, device, here, there, same_release) for need in needs]
+    unlisted = _unlisted_failures(report, device)
+    warnings = [*_packing_warnings(report, device), *report.gaps]
+    warnings += value_warnings(needs, device, there)
+    warnings += _script_warnings(report, needs, device, same_release)
+
+    notes = []
+    if device == "cuda" and try_calls and report.kept.calls:
+        try:
+            if not same_release:
+                raise NoDryRun(f"it needs that release, and the script ran on torch {own}")
+            calls = dry_run(report.kept)
+        except NoDryRun as why:
+            notes.append(f"the answers are from the record, since there was no dry run: {why}")
+        else:
+            # Another release's record says too little to hold against the model's own calls.
+            known = list(zip(needs, answers, strict=True)) if home else []
+            return _from_dry_run(own, calls, known, unlisted, warnings)
+
+    if device not in (None, "cpu"):
+        warnings += tried.left_behind_warnings(report.kept.calls)
     if own and not release and not home:
         instead = f", so this is the answer for {target}" if target else ""
         warnings.append(f"the record has no torch {own}{instead}")
-    return Forecast(device, target, _distinct(answers), tuple(warnings))
+    operators = _distinct([*answers, *unlisted])
+    return Forecast(device, target, operators, tuple(warnings), notes=tuple(notes))
+
+
+def _from_dry_run(
+    release: str,
+    calls: Sequence[Tried],
+    recorded: Sequence[tuple[Used, Answer]],
+    unlisted: Sequence[Answer],
+    warnings: Sequence[str],
+) -> Forecast:
+    from_record = _distinct(answer for need, answer in recorded if moves(need, "cuda"))
+    answers = tried.answers_for(calls, from_record)
+    summary = tried.summary_of(calls)
+    ran_on_a_gpu = {answer.verdict for answer in from_record} == {Verdict.RUNS}
+    if ran_on_a_gpu and summary.accepted == summary.calls:
+        answers = list(from_record)
+    answers += [answer for need, answer in recorded if not moves(need, "cuda")]
+    # Such as `numpy` on bfloat16, which the dry run may have an answer for.
+    failed = {answer.op for answer in answers if answer.verdict is Verdict.FAILS}
+    answers += [answer for answer in unlisted if answer.op not in failed]
+    all_warnings = (*warnings, *tried.autocast_warnings(calls))
+    return Forecast("cuda", release, _distinct(answers), all_warnings, summary)
 
 
 def failing_only_in_the_record(report: Findings, record: Record) -> list[Used]:
     """The calls that ran, although the probe of their operator fails in the same release."""
-    here = _RecordedRelease(record, _own_release(report, record)[1], report.operators)
+    here = RecordedRelease(record, _own_release(report, record)[1], report.operators)
     ran = (need for need in report.operators if need.ran)
     return [need for need in ran if here.read(need, need.key, True).verdict is Verdict.FAILS]
 
@@ -143,39 +122,19 @@ def _own_release(report: Findings, record: Record) -> tuple[str, str | None]:
 
 def _counts(need: Used, device: str | None) -> bool:
     """Whether to look it up. `convert` packs weights on the CPU, wherever the model runs later."""
-    return not (_moves(need, device) and "prepack" in need.op)
+    return not (moves(need, device) and (need.stays or "prepack" in need.op))
 
 
-def _moves(need: Used, device: str | None) -> bool:
-    return device is not None and key_named(need.key).device != device
-
-
-def _key_on(need: Used, device: str | None) -> str:
-    return key_named(need.key).on(device).name if device else need.key
-
-
-def _value_warnings(
-    needs: Sequence[Used], device: str | None, there: _RecordedRelease
-) -> list[str]:
-    """An operator that goes wrong on ordinary values may do so on any input."""
-    warnings = []
-    for need in needs:
-        key = _key_on(need, device)
-        values = there.read(need, key).result_of(Check.VALUES)
-        if values and values.outcome in (Outcome.WRONG, Outcome.CRASH):
-            call = f"our test call of {need.op} on {key} ({need.dtype})"
-            warnings.append(f"{call} {what_happens(values)}{_said(values)}".rstrip("."))
-    return list(dict.fromkeys(warnings))
-
-
-def _said(result: CheckResult) -> str:
-    return f": {first_line(result.message)}" if result.message else ""
-
-
-def _packing_warnings(needs: Sequence[Used], device: str | None) -> list[str]:
-    packed = [need for need in needs if need.packed and _moves(need, device)]
-    if not any(key_named(need.key).device == "cpu" for need in packed):
+def _packing_warnings(report: Findings, device: str | None) -> list[str]:
+    on_cpu = [need for need in report.operators if key_named(need.key).device == "cpu"]
+    packed = [need for need in on_cpu if need.packed and moves(need, device)]
+    if not packed:
         return []
+    if all("prepack" in need.op for need in packed):
+        return [
+            "the script packs quantized weights, as convert does, which was not looked into for"
+            f" {device}. Move the model to the CPU before convert"
+        ]
     engines = ", ".join(sorted({need.engine for need in packed if need.engine}))
     return [
         f"the model's weights are packed for a CPU engine{f' ({engines})' if engines else ''}."
@@ -183,185 +142,23 @@ def _packing_warnings(needs: Sequence[Used], device: str | None) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
-class _Judgement:
-    verdict: Verdict
-    reason: str
-    cell: Cell | None = None
-    result: CheckResult | None = None  # The failed check that the verdict rests on.
-
-    def result_of(self, check: Check) -> CheckResult | None:
-        return self.cell.check(check) if self.cell else None
-
-    def failed_checks(self, need: Used) -> list[CheckResult]:
-        """Those that are about the kind of input that the script gave."""
-        failed = self.cell.failed_checks if self.cell else []
-        return [result for result in failed if result.check in need.inputs]
-
-
-class _RecordedRelease:
-    """The recorded cells of some operators in one release. `name` is None if it is not recorded."""
-
-    def __init__(self, record: Record, name: str | None, needs: Sequence[Used]) -> None:
-        self.name = name
-        self._cells: dict[tuple[str, str], list[Cell]] = defaultdict(list)
-        self._engines: set[str] = set()
-        self._operators = set(record.operators(name)) if name else set()
-        if name and needs:
-            found = record.lookup({need.op for need in needs}, [name])
-            self._engines.update(*(environment.engines for environment in found.environments))
-            for cell in found.cells:
-                self._cells[cell.op, cell.key].append(cell)
-
-    def read(self, need: Used, key: str, any_engine: bool = False) -> _Judgement:
-        on_key = self._cells[need.op, key]
-        # A missing kernel is missing for every dtype and engine.
-        missing = [c for c in on_key if c.status is Status.NO_KERNEL and c.failed_op == need.op]
-        of_dtype = [cell for cell in on_key if cell.dtype == need.dtype]
-        # If the release lacks the engine, assume that it was a newer default, and accept any.
-        any_engine = any_engine or need.engine not in self._engines
-        cells = [c for c in of_dtype if any_engine or c.engine in (None, need.engine)]
-        absent = [cell for cell in on_key if cell.status is Status.ABSENT]
-        if absent and need.op not in self._operators:
-            return self._read_absence(need, absent[0])
-        if cells or missing:
-            return _read_cells(cells or missing)
-        if of_dtype:
-            engines = ", ".join(sorted({str(cell.engine) for cell in of_dtype}))
-            return _Judgement(Verdict.UNKNOWN, f"recorded under {engines} only, not {need.engine}")
-        what = f"for {need.dtype}" if on_key else f"on {key}"
-        return _Judgement(Verdict.UNKNOWN, f"not recorded {what}")
-
-    def _read_absence(self, need: Used, cell: Cell) -> _Judgement:
-        if any(base_name(op) == base_name(need.op) for op in self._operators):
-            return _Judgement(Verdict.UNKNOWN, "that release has only other overloads of it", cell)
-        if need.chosen_by is not Chooser.SCRIPT:
-            why = "that release lacks it, but PyTorch chose it for you and may use another there"
-            return _Judgement(Verdict.UNKNOWN, why, cell)
-        return _Judgement(Verdict.FAILS, "that release has no such operator", cell)
-
-
-def _read_cells(cells: Sequence[Cell]) -> _Judgement:
-    """Combines the cells of several machines for one release. Executed verdicts take priority."""
-    judgements = [_read_cell(cell) for cell in cells]
-    decided = [judgement for judgement in judgements if judgement.verdict is not Verdict.UNKNOWN]
-    best = [r for r in decided if r.cell and r.cell.evidence is Evidence.EXECUTED] or decided
-    if len({judgement.verdict for judgement in best}) > 1:
-        return _Judgement(
-            Verdict.UNKNOWN, "it ran in one recorded environment and failed in another"
+def _script_warnings(
+    report: Findings, needs: Sequence[Used], device: str | None, same_release: bool
+) -> list[str]:
+    """Why the script may need more there than the operators that were seen."""
+    warnings = []
+    elsewhere = [need for need in needs if moves(need, device) or not same_release]
+    if subclasses := sorted({need.subclass for need in elsewhere if need.subclass}):
+        warnings.append(
+            f"the model uses a tensor subclass ({', '.join(subclasses)}) that implements operators"
+            " itself, and the answers below are for plain tensors"
         )
-    return (best or judgements)[0]
-
-
-def _read_cell(cell: Cell) -> _Judgement:
-    if cell.fallback:
-        return _Judgement(Verdict.RUNS, "it ran, but the backend fell back to the CPU for it", cell)
-    if cell.status is Status.OK:
-        return _Judgement(Verdict.RUNS, "it ran", cell)
-    if cell.status is Status.NO_KERNEL:
-        inner = f" for {cell.failed_op}" if cell.failed_op not in (None, cell.op) else ""
-        return _Judgement(Verdict.FAILS, f"no kernel{inner}", cell)
-    if cell.status in FAILURES or cell.status is Status.ABSENT:
-        said = (cell.message or "").strip().partition("\n")[0][:160]
-        return _Judgement(
-            Verdict.FAILS, f"{cell.status}: {said}" if said else str(cell.status), cell
-        )
-    if cell.status is not Status.REGISTERED:
-        return _Judgement(Verdict.UNKNOWN, _NO_VERDICT[cell.status], cell)
-    if cell.kernel is Kernel.COMPOSITE:
-        return _Judgement(Verdict.UNKNOWN, "it has only a composite kernel, never run", cell)
-    if cell.kernel is Kernel.RESOLVED:
-        why = "every operator that its composite kernel calls has a kernel, but it was never run"
-        return _Judgement(Verdict.UNKNOWN, why, cell)
-    return _Judgement(Verdict.UNKNOWN, "a kernel is registered, but it was never run", cell)
-
-
-def _answer(
-    need: Used,
-    device: str | None,
-    here: _RecordedRelease,
-    there: _RecordedRelease,
-    same_release: bool,
-) -> Answer:
-    key = _key_on(need, device)
-    answer = Answer(need.op, key, need.dtype, need.engine, Verdict.UNKNOWN, "", need.place)
-    home = here.read(need, need.key)
-    is_here = same_release and key == need.key
-    # That the script's call returned does not show that its result was right.
-    wrong_here = [it for it in home.failed_checks(need) if it.outcome is Outcome.WRONG]
-    if is_here and not (need.ran and wrong_here):
-        verdict, did = (Verdict.RUNS, "ran") if need.ran else (Verdict.FAILS, "failed")
-        reason = f"it {did} in this very run"
-        return replace(answer, verdict=verdict, reason=reason, evidence=Evidence.EXECUTED)
-    if is_here:
-        judgement = _read_check(wrong_here[0], need, home, home)
-    else:
-        judgement = _doubted(_on_inputs(there.read(need, key), need, home), need, device, home)
-    cell, result = judgement.cell, judgement.result
-    return replace(
-        answer,
-        verdict=judgement.verdict,
-        reason=judgement.reason,
-        status=cell and cell.status,
-        evidence=cell and cell.evidence,
-        failed_op=cell and cell.failed_op,
-        fallback=cell and cell.fallback,
-        reaches=cell.reaches if cell else (),
-        check=result.check if result else None,
-        outcome=result.outcome if result else None,
-    )
-
-
-def _on_inputs(there: _Judgement, need: Used, home: _Judgement) -> _Judgement:
-    """Refines the verdict on a test call by its checks on the script's kind of input."""
-    judgements = [_read_check(it, need, there, home) for it in there.failed_checks(need)]
-    return min(judgements, key=lambda it: it.verdict is not Verdict.FAILS, default=there)
-
-
-def _read_check(result: CheckResult, need: Used, there: _Judgement, home: _Judgement) -> _Judgement:
-    """`result` is a failed check of `there`. `home` is the script's own release and device."""
-    own = home.result_of(result.check)
-    at_home = own.outcome if own and need.ran else None
-    test = f"our test call {what_happens(result)}"
-    verdict = Verdict.UNKNOWN
-    if at_home in (Outcome.FAILS, Outcome.CRASH):
-        reason = (
-            f"{test}, but it does not run on your release and device either, unlike your call, "
-            "so its result does not apply to yours"
-        )
-    elif at_home is Outcome.WRONG and result.outcome is Outcome.WRONG:
-        reason = f"{test}, also on your release and device, so verify yours{_said(result)}"
-    else:
-        verdict, reason = Verdict.FAILS, f"it {what_happens(result)}{_said(result)}"
-    return _Judgement(verdict, reason, there.cell, result)
-
-
-def _is_mended(there: _Judgement, need: Used, home: _Judgement) -> bool:
-    """Whether checks fail at home as the script's call did, and all of them pass there."""
-    raised = [it for it in home.failed_checks(need) if it.outcome is not Outcome.WRONG]
-    results = [there.result_of(it.check) for it in raised]
-    return bool(raised) and all(it and it.outcome is Outcome.PASSED for it in results)
-
-
-def _doubted(judgement: _Judgement, need: Used, device: str | None, home: _Judgement) -> _Judgement:
-    """Turns the verdict into unknown where the recorded call may not represent the script's."""
-    if judgement.verdict is Verdict.RUNS and need.packed and _moves(need, device):
-        why = "it ran there, but not with weights packed for another device"
-        return replace(judgement, verdict=Verdict.UNKNOWN, reason=why)
-    if judgement.verdict is Verdict.FAILS and need.chosen_by is Chooser.AUTOGRAD and need.ran:
-        why = f"{judgement.reason}, but the backward pass may take another path there"
-        return replace(judgement, verdict=Verdict.UNKNOWN, reason=why)
-    if judgement.result or (not need.ran and _is_mended(judgement, need, home)):
-        return judgement
-    contrary = Verdict.FAILS if need.ran else Verdict.RUNS
-    gone = judgement.cell is not None and judgement.cell.status is Status.ABSENT
-    if judgement.verdict is contrary and not gone and home.verdict is contrary:
-        why = (
-            f"our test call {contrary} on your release and device, unlike your call, "
-            "so its result does not apply to yours"
-        )
-        return replace(judgement, verdict=Verdict.UNKNOWN, reason=why)
-    return judgement
+    if device == "cuda":
+        for each in report.kept.branches:
+            warnings.append(f"{tried.line_of(each.place)} {_BRANCHES[each.branch]}")
+    if report.error:
+        warnings.append("the script did not finish, so it may need more operators")
+    return list(dict.fromkeys(warnings))
 
 
 def _unlisted_failures(report: Findings, device: str | None) -> list[Answer]:
@@ -388,8 +185,24 @@ def _moved(key: str, device: str | None) -> str:
 
 
 def _distinct(answers: Iterable[Answer]) -> tuple[Answer, ...]:
-    """The worst answer for each operator, key and dtype, worst first."""
-    worst: dict[tuple[str, str, str], Answer] = {}
-    for answer in sorted(answers, key=lambda a: (list(Verdict).index(a.verdict), a.op, a.key)):
-        worst.setdefault((answer.op, answer.key, answer.dtype), answer)
-    return tuple(worst.values())
+    """The worst answer for each operator, key and dtype, worst first.
+
+    A dry run judges each call by itself, so each line at which it rejects one has an answer.
+    """
+    distinct: dict[object, Answer] = {}
+    for answer in sorted(answers, key=_rank):
+        target = answer.op, answer.key, answer.dtype
+        first = distinct.setdefault(target, answer)
+        is_rejected = answer.verdict is Verdict.FAILS and answer.evidence is Evidence.DRY_RUN
+        if is_rejected and _line(answer.place) != _line(first.place):
+            distinct.setdefault((target, _line(answer.place)), answer)
+    return tuple(distinct.values())
+
+
+def _rank(answer: Answer) -> tuple[int, bool, str, str]:
+    is_promising = answer.is_accepted or answer.is_tested
+    return list(Verdict).index(answer.verdict), is_promising, answer.op, answer.key
+
+
+def _line(place: CallSite) -> CallSite:
+    return replace(place, module=None, module_type=None)

@@ -34,6 +34,7 @@ class ScriptRun:
     output_to_stderr: bool = False
     timeout: float | None = None
     is_module: bool = False  # `script` is a module's name, as after `python -m`.
+    keep_calls: bool = False  # With their arguments, and with where their tensors would be.
 
 
 def check_script(run: ScriptRun) -> Findings:
@@ -43,6 +44,8 @@ def check_script(run: ScriptRun) -> Findings:
     with tempfile.TemporaryDirectory(prefix="probe-matrix-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         wanted = "operators" if run.list_operators else "failures"
+        if run.keep_calls:
+            wanted = "calls"
         tracer = [str(PACKAGE / "launch.py"), "probe_matrix.check.tracer.script", name, wanted]
         command = [python, *tracer, "module" if run.is_module else "script", run.script]
         code, stopped = _wait(_start([*command, *run.arguments], run), run)
@@ -101,7 +104,7 @@ def _start(command: list[str], run: ScriptRun) -> subprocess.Popen[bytes]:
 def _wait(process: subprocess.Popen[bytes], run: ScriptRun) -> tuple[int, str | None]:
     """The exit code, and why the script was stopped if it was."""
     try:
-        with _termination_as_interrupt():
+        with termination_as_interrupt():
             return process.wait(run.timeout), None
     except subprocess.TimeoutExpired:
         why = f"The script was stopped after {run.timeout:g} s."
@@ -115,7 +118,7 @@ def _wait(process: subprocess.Popen[bytes], run: ScriptRun) -> tuple[int, str | 
 
 
 @contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
+def termination_as_interrupt() -> Iterator[None]:
     """Treats SIGTERM as Ctrl-C, so that a cancelled CI job stops the script and still reports."""
 
     def interrupt(number: int, frame: FrameType | None) -> None:

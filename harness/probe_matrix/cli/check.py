@@ -9,10 +9,11 @@ import shlex
 import sys
 from pathlib import Path
 
+from probe_matrix.check.answers import Forecast, Verdict
 from probe_matrix.check.findings import Findings
-from probe_matrix.check.forecast import Forecast, Verdict, look_ahead, parse_device
+from probe_matrix.check.forecast import look_ahead, parse_device
 from probe_matrix.check.matrixfile import require_replaceable, write_matrix
-from probe_matrix.check.process import ScriptRun, check_script
+from probe_matrix.check.process import ScriptRun, check_script, termination_as_interrupt
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import pick_releases
 from probe_matrix.output.check import forecast_text, report_text
@@ -39,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="would it run on these recorded releases? 2.16, latest, '>=2.6'",
     )
+    add("--no-dry-run", action="store_true", help="answer for cuda from the record alone")
     add("--fail-on-unknown", action="store_true", help="exit 1 unless it is known to run there")
     add("--emit-matrix", metavar="FILE", type=Path, help="write its operators as a matrix")
 
@@ -61,9 +63,12 @@ def run(args: argparse.Namespace) -> int:
             args.json,
             args.timeout,
             is_module=args.module is not None,
+            keep_calls=bool(args.device),
         )
     )
-    forecasts = [look_ahead(report, device, release, record) for device, release in targets]
+    # A dry run that is interrupted has to take its processes with it.
+    with termination_as_interrupt():
+        forecasts = [look_ahead(report, *each, record, not args.no_dry_run) for each in targets]
     _print(report, forecasts, args.json)
     if args.emit_matrix:
         _emit(report, args.emit_matrix)

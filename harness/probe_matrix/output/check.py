@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 
+from probe_matrix.check.answers import Answer, Forecast, Verdict
 from probe_matrix.check.findings import MEANINGLESS, Failure, Findings
-from probe_matrix.check.forecast import Answer, Forecast, Verdict
 from probe_matrix.check.tracer.events import CallSite
 from probe_matrix.check.tracer.installed import installed_path
 from probe_matrix.core.status import Status
@@ -47,22 +47,55 @@ def forecast_text(forecast: Forecast) -> str:
     where = " with ".join(
         filter(None, [forecast.device, forecast.torch and f"torch {forecast.torch}"])
     )
-    counts = Counter(answer.verdict for answer in forecast.operators)
-    tally = ", ".join(f"{verdict} {counts[verdict]}" for verdict in Verdict if counts[verdict])
-    lines = [f"On {where}: {_SUMMARIES[forecast.verdict]} (operators: {tally or 'none'})."]
-    for warning in forecast.warnings:
-        lines += _wrapped("Warning", f"{warning[0].upper()}{warning[1:]}.")
-    groups: dict[tuple[Verdict, str], list[Answer]] = defaultdict(list)
+    lines = [f"On {where}: {_summary(forecast)}."]
+    for label, sentences in (("Warning", forecast.warnings), ("Note", _notes(forecast))):
+        for sentence in sentences:
+            lines += _wrapped(label, f"{sentence[0].upper()}{sentence[1:].rstrip('.')}.")
+    groups: dict[tuple[str, str], list[Answer]] = defaultdict(list)
     for answer in forecast.operators:
         if answer.verdict is Verdict.FAILS:
             lines += _wrapped("fails", f"{_target(answer)}: {_grounds(answer)}")
-            lines += labelled("", _first_call(answer.place))
+            lines += labelled("", _call_site(answer, forecast))
         else:
-            groups[answer.verdict, _grounds(answer)].append(answer)
-    for (verdict, grounds), answers in groups.items():
-        lines += _wrapped(str(verdict), f"{grounds}:")
+            groups[_label(answer), _grounds(answer)].append(answer)
+    for (label, grounds), answers in groups.items():
+        lines += _wrapped(label, f"{grounds}:")
         lines += labelled("", [f"  {line}" for line in _operators_by_target(answers)])
+        if forecast.dry_run and label == Verdict.UNKNOWN:
+            lines += labelled("", _call_site(answers[0], forecast))
     return _join([lines])
+
+
+def _summary(forecast: Forecast) -> str:
+    if forecast.accepted and forecast.verdict is Verdict.UNKNOWN:
+        return "a dry run accepted every call. No kernel ran, so no result was checked"
+    if forecast.tested:
+        return "PyTorch's own tests list every operator in its dtype. None was run here"
+    counts = Counter(map(_label, forecast.operators))
+    tally = ", ".join(f"{label} {number}" for label, number in counts.items())
+    return f"{_SUMMARIES[forecast.verdict]} (operators: {tally or 'none'})"
+
+
+def _notes(forecast: Forecast) -> list[str]:
+    run = forecast.dry_run
+    if run is None or forecast.accepted:
+        return list(forecast.notes)
+    counts = [f"accepted {run.accepted:,}"]
+    if run.rejected:
+        counts.append(f"rejected {run.rejected:,}")
+    if undecided := run.calls - run.accepted - run.rejected:
+        counts.append(f"has no verdict on {undecided:,}")
+    outcome = " and ".join(filter(None, [", ".join(counts[:-1]), counts[-1]]))
+    return [*forecast.notes, f"of {count(run.calls, 'distinct call')}, a dry run {outcome}"]
+
+
+def _label(answer: Answer) -> str:
+    """The verdict, or the word for what is known of an operator whose verdict is unknown."""
+    if answer.cpu_only:
+        return "CPU only"
+    if answer.is_accepted:
+        return "accepted"
+    return "tested" if answer.is_tested else str(answer.verdict)
 
 
 def _headline(report: Findings) -> str:
@@ -166,6 +199,19 @@ def _operators_by_target(answers: Iterable[Answer]) -> Iterator[str]:
         by_target[f"{answer.key} {answer.dtype}"].append(answer.op)
     for target, ops in by_target.items():
         yield from _wrap(f"{target}: {', '.join(ops)}", WIDTH - LABEL_WIDTH - 2, "  ")
+
+
+def _call_site(answer: Answer, forecast: Forecast) -> list[str]:
+    """A dry run judges one call, so its source is shown. The record judges all of an operator's."""
+    place = answer.place
+    if forecast.dry_run is None:
+        return _first_call(place)
+    lines = [_at(place.file, place.line, place.source)]
+    if place.library_file:
+        lines.append(_at(_in_library(place.library_file), place.library_line, place.library_source))
+    if place.module:
+        lines.append(f"in {place.module} ({place.module_type})")
+    return list(filter(None, lines))
 
 
 def _first_call(place: CallSite) -> list[str]:

@@ -54,6 +54,23 @@ class Chooser(Word):
     AUTOGRAD = "autograd"  # It follows from the forward kernel, which may be CPU-specific.
 
 
+class Obstacle(Word):
+    """Why a call cannot be made again in another process."""
+
+    PACKED = "packed"
+    SUBCLASS = "subclass"
+    MKLDNN = "mkldnn"
+    ARGUMENT = "argument"
+    TOO_MANY = "too-many"
+
+
+class Branch(Word):
+    """What makes the script take another path on CUDA."""
+
+    IS_CUDA = "is-cuda"
+    AUTOCAST = "autocast"
+
+
 @dataclass(frozen=True)
 class CallSite:
     """Where a call was made: in the user's `file`, and deeper in an installed `library_file`."""
@@ -150,6 +167,45 @@ class Used:
     chosen_by: Chooser
     inputs: tuple[Check, ...] = ()  # The checks that are about this call's kind of input.
     subclass: str | None = None  # The class of an argument that implements operators itself.
+    stays: bool = False  # The call is made on the CPU even if the model is moved.
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """Where a dry run finds the script's own torch."""
+
+    python: str
+    packages: str
+
+
+@dataclass(frozen=True)
+class Called:
+    """One distinct call that would be made on the device if the model were moved."""
+
+    place: CallSite
+    id: str
+    op: str  # Or a Python name, for a call that is kept from above the dispatcher.
+    key: str
+    dtype: str
+    payload: str | None  # As `payload.pack` writes it. None if there is an obstacle.
+    obstacle: Obstacle | None = None
+    ran: bool = True
+    needs_cpu: bool = False  # It reads memory, or takes a tensor that the move leaves behind.
+    returns: tuple[str, ...] = ()  # The dtypes of its results, where autocast chose them.
+
+
+@dataclass(frozen=True)
+class Differentiated:
+    """A backward pass went through a call. It is of order 2 if it went through its gradient."""
+
+    id: str
+    order: int
+
+
+@dataclass(frozen=True)
+class Branched:
+    place: CallSite
+    branch: Branch
 
 
 @dataclass(frozen=True)
@@ -179,6 +235,10 @@ Event = Union[
     Traceable,
     Uncalibrated,
     Used,
+    Interpreter,
+    Called,
+    Differentiated,
+    Branched,
     Gap,
     Raised,
     Finished,
@@ -200,8 +260,12 @@ def decode(line: bytes) -> Event:
         values["stand_in"] = StandIn(values["stand_in"])
     if values.get("fault"):
         values["fault"] = LayerFault(values["fault"])
-    if "classes" in values:
-        values["classes"] = tuple(values["classes"])
+    if values.get("obstacle"):
+        values["obstacle"] = Obstacle(values["obstacle"])
+    if "branch" in values:
+        values["branch"] = Branch(values["branch"])
+    for name in {"classes", "returns"} & set(values):
+        values[name] = tuple(values[name])
     if "chosen_by" in values:
         values["chosen_by"] = Chooser(values["chosen_by"])
     if "inputs" in values:

@@ -17,7 +17,7 @@ from probe_matrix.check.tracer.tracing import Tracer
 def trace_model(model: Any, inputs: Sequence[Any], keywords: Mapping[str, Any], sink: Sink) -> None:
     model, inputs, keywords = copy_of((model, inputs, keywords))
     gpus = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
-    tracer = Tracer(sink, list_operators=True)
+    tracer = Tracer(sink, list_operators=True, keep_calls=True)
     with torch.random.fork_rng(gpus), _uncompiled(), tracer.tracing():
         try:
             model(*inputs, **keywords)

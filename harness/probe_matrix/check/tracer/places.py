@@ -24,7 +24,7 @@ _TORCH = os.path.dirname(os.path.realpath(torch.__file__)) + os.sep
 _OURS = str(PACKAGE) + os.sep
 _STANDARD = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
 _LAYERS = os.path.join(_TORCH, "nn", "modules", "")
-_RELAYS = ("overrides.py", "_ops.py", "_python_dispatch.py", "_compile.py", "eval_frame.py")
+RELAYS = ("overrides.py", "_ops.py", "_python_dispatch.py", "_compile.py", "eval_frame.py")
 _CONTAINERS = ("module.py", "container.py")
 
 # PyTorch's functions that build, convert, copy, save or print a model rather than run it.
@@ -120,7 +120,7 @@ def called_by_torch(function: Any) -> bool:
         code = frame.f_code
         owner = owner_of(code.co_filename)
         itself = code is getattr(function, "__code__", None)
-        relay = itself or code.co_filename.endswith(_RELAYS)
+        relay = itself or code.co_filename.endswith(RELAYS)
         if owner is not Owner.MACHINERY and not (owner is Owner.TORCH and relay):
             return owner is Owner.TORCH
     return False

@@ -1,7 +1,7 @@
 """Runs a script as `python SCRIPT` would, and traces it from the moment that it imports torch.
 
-Arguments: FOLDER failures|operators script|module NAME [ARG...]. Torch is not imported earlier,
-because scripts set the variables and paths that it reads on import.
+Arguments: FOLDER failures|operators|calls script|module NAME [ARG...]. Torch is not imported
+earlier, because scripts set the variables and paths that it reads on import.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ def main() -> None:
     # Registered first, so it runs last: after the script's threads and its own exit handlers.
     atexit.register(_finish, tracing, sink, os.getpid())
     tracers: list[Any] = []  # One, from the moment that torch is imported.
-    _after_import("torch", lambda: tracers.append(_trace(tracing, sink, wanted == "operators")))
+    _after_import("torch", lambda: tracers.append(_trace(tracing, sink, wanted)))
 
     def report(error: BaseException, heading: str = "") -> None:
         for tracer in tracers:
@@ -119,7 +119,7 @@ def _appender(path: str) -> Sink:
     return append
 
 
-def _trace(tracing: ExitStack, sink: Sink, list_operators: bool) -> Any:
+def _trace(tracing: ExitStack, sink: Sink, wanted: str) -> Any:
     version = str(getattr(sys.modules["torch"], "__version__", "0.0"))
     if not events.is_traceable(version):
         sink(Unsupported(version))
@@ -129,7 +129,7 @@ def _trace(tracing: ExitStack, sink: Sink, list_operators: bool) -> Any:
 
     if threading.active_count() > 1 and threading.current_thread() is not threading.main_thread():
         sink(Gap("torch was first imported in a thread, so the main thread was not watched"))
-    tracer = Tracer(sink, list_operators)
+    tracer = Tracer(sink, list_operators=wanted != "failures", keep_calls=wanted == "calls")
     tracing.enter_context(tracer.tracing())
     return tracer
 

@@ -16,16 +16,19 @@ import torch
 from torch.overrides import TorchFunctionMode, handle_torch_function
 
 from probe_matrix.check.tracer.changes import SUPPORT_ERRORS
+from probe_matrix.check.tracer.devicepaths import watching_device_paths
 from probe_matrix.check.tracer.events import Event, Gap, Sink, Started, Warned
 from probe_matrix.check.tracer.gradients import get_past_backward, lacks_derivative, note_forward
 from probe_matrix.check.tracer.inputs import input_checks
 from probe_matrix.check.tracer.layers import LayerWatch, PackedWeight, with_weights
 from probe_matrix.check.tracer.operators import can_intercept, intercepted, overload_name
 from probe_matrix.check.tracer.places import current_place, is_mending
+from probe_matrix.check.tracer.recording import CallRecorder
 from probe_matrix.check.tracer.standins import get_past, may_be_gap
 from probe_matrix.check.tracer.survey import ModelSurvey
 from probe_matrix.check.tracer.tensors import TracedCall
 from probe_matrix.check.tracer.usage import BACKWARD, Usage
+from probe_matrix.check.tracer.visits import Visit
 from probe_matrix.errors.parser import parse_error
 from probe_matrix.errors.wordings import ErrorKind
 
@@ -34,11 +37,12 @@ _UNSEEN = "operators under torch.func, forward AD, a JIT trace or a dispatch mod
 
 
 class Tracer:
-    def __init__(self, sink: Sink, list_operators: bool) -> None:
+    def __init__(self, sink: Sink, list_operators: bool, keep_calls: bool = False) -> None:
         self._survey = ModelSurvey(sink)
         self._sink = self._survey.report
         self._layers = LayerWatch(self._sink)
         self._usage = Usage(sink) if list_operators else None
+        self._recorder = CallRecorder(sink) if keep_calls else None
         self._active = False
         self._called = False
         self._missed = False
@@ -49,6 +53,8 @@ class Tracer:
         with ExitStack() as stack:
             stack.callback(self._survey.finish)
             stack.enter_context(self._layers.watching())
+            if self._recorder:
+                stack.enter_context(watching_device_paths(self._recorder))
             stack.enter_context(_replaced(threading.Thread, "start", self._traced_start))
             stack.enter_context(_replaced(warnings, "showwarning", self._noting_warnings))
             for script_class in _SCRIPT_CLASSES:
@@ -71,32 +77,37 @@ class Tracer:
             self._sink(Started(str(torch.__version__)))
         if is_mending():
             return function(*args, **kwargs)
-        result = self._call(function, args, kwargs)
+        if self._recorder and self._can_see_operators():
+            run = functools.partial(self._call, function, args, kwargs)
+            result = self._recorder.watch(function, args, kwargs, run)
+        else:
+            result = self._call(function, args, kwargs, None)
         self._layers.note_calibration(function, result)
         note_forward(result)
         return result
 
-    def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
+    def _call(self, function: Any, args: Any, kwargs: Any, visit: Visit | None) -> Any:
         if function in BACKWARD:
             # A backward pass frees its graph, so it cannot be retried: intercept it at once.
-            result = self._by_operator(_function_call(function, args, kwargs), self._sink)
+            result = self._by_operator(_function_call(function, args, kwargs), self._sink, visit)
             if self._usage:
                 self._usage.note_backward(args[:1])
             return result
-        if self._usage and _may_reach_new_operator(self._usage, function, args, kwargs):
-            return self._first_of_its_kind(_function_call(function, args, kwargs))
+        is_new = self._usage and _may_reach_new_operator(self._usage, function, args, kwargs)
+        if is_new or (visit and visit.kept.is_new):
+            return self._first_of_its_kind(_function_call(function, args, kwargs), visit)
         try:
             return function(*args, **kwargs)
         except SUPPORT_ERRORS as error:
             call = _function_call(function, args, kwargs)
             if not may_be_gap(call, error):
                 raise
-        return self._by_operator(call, self._sink)
+        return self._by_operator(call, self._sink, visit)
 
-    def _first_of_its_kind(self, call: TracedCall) -> Any:
+    def _first_of_its_kind(self, call: TracedCall, visit: Visit | None) -> Any:
         found: list[Event] = []
         try:
-            return self._by_operator(call, found.append)
+            return self._by_operator(call, found.append, visit)
         except SUPPORT_ERRORS:
             if found:
                 raise
@@ -106,20 +117,25 @@ class Tracer:
         # A few functions, such as `as_subclass`, fail only because they are watched.
         return call.run()
 
-    def _by_operator(self, call: TracedCall, sink: Sink) -> Any:
+    def _by_operator(self, call: TracedCall, sink: Sink, visit: Visit | None) -> Any:
         judged: list[Exception] = []
 
         def run_operator(operator: TracedCall) -> Any:
             result, ran = None, False
             inputs = input_checks(operator) if self._usage else ()
+            step = None
+            if self._recorder and visit:
+                step = self._recorder.before_operator(operator, visit)
             try:
                 result, ran = operator.run(), True
             except SUPPORT_ERRORS as error:
                 judged.append(error)
                 result = get_past(operator, error, sink)
                 judged.clear()
+            if self._recorder and step:
+                self._recorder.after_operator(step, result, ran)
             if self._usage:
-                self._usage.note(operator, inputs, result, ran, call)
+                self._usage.note(operator, inputs, result, ran, call, bool(step and step.stays))
             return result
 
         try:
@@ -134,12 +150,15 @@ class Tracer:
             return get_past(call, error, sink)
 
     def _intercepting(self, handle: Callable[[TracedCall], Any]) -> Any:
+        return intercepted(handle) if self._can_see_operators() else ExitStack()
+
+    def _can_see_operators(self) -> bool:
         if can_intercept():
-            return intercepted(handle)
+            return True
         if self._usage and not self._missed:
             self._missed = True
             self._sink(Gap(_UNSEEN))
-        return ExitStack()
+        return False
 
     def _noting_warnings(self, show: Any) -> Any:
         def note_and_show(message: Any, category: Any, *rest: Any, **more: Any) -> None:

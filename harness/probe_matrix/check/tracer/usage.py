@@ -56,7 +56,7 @@ class Usage:
         with torch._C.DisableTorchFunction():
             outlines = _outline(args, scales), _outline(kwargs, scales)
         mixed = len(scales) > 2
-        signature = (function, _callers(), outlines, mixed, torch.is_grad_enabled())
+        signature = (function, callers(), outlines, mixed, torch.is_grad_enabled())
         if signature in self._signatures:
             return False
         if len(self._signatures) >= _MAX_SIGNATURES:
@@ -65,11 +65,17 @@ class Usage:
         return True
 
     def note(
-        self, call: TracedCall, inputs: tuple[Check, ...], result: Any, ran: bool, cause: TracedCall
+        self,
+        call: TracedCall,
+        inputs: tuple[Check, ...],
+        result: Any,
+        ran: bool,
+        cause: TracedCall,
+        stays: bool,
     ) -> None:
         """`call` is an operator that the Python call `cause` led to."""
         tensors = call.tensors or tensors_in(result)
-        if not tensors or call.name in _BOOKKEEPING or call.name.startswith(("prim", "profiler")):
+        if not tensors or is_bookkeeping(call.name):
             return
         if not ran and any(map(is_subclass, tensors)):
             return  # It failed in the subclass, which says nothing about this key's kernel.
@@ -83,11 +89,11 @@ class Usage:
         chosen_by = _chooser(call, cause.function)
         # A subclass may have turned the Python call into operators on plain tensors.
         subclass = next((type(each).__name__ for each in cause.tensors if is_subclass(each)), None)
-        identity = (call.name, key, dtype, engine, ran, chosen_by, inputs, subclass)
+        identity = (call.name, key, dtype, engine, ran, chosen_by, inputs, subclass, stays)
         if identity not in self._sent:
             packed = packs or _PACKED_WEIGHTS.search(str(call.function._schema)) is not None
             about = call.name, key.name, dtype, engine, ran, packed, chosen_by, inputs, subclass
-            self._sent[identity] = Used(current_place(), *about)
+            self._sent[identity] = Used(current_place(), *about, stays)
             self._sink(self._sent[identity])
         for node in gradient_nodes(tensors_in(result)) if ran else ():
             self._differentiable.setdefault(node.name(), {})[self._sent[identity]] = None
@@ -106,6 +112,10 @@ class Usage:
                 self._sink(replace(used, inputs=(Check.BACKWARD, *used.inputs)))
 
 
+def is_bookkeeping(op: str) -> bool:
+    return op in _BOOKKEEPING or op.startswith(("prim", "profiler"))
+
+
 def _chooser(call: TracedCall, function: Any) -> Chooser:
     if function in BACKWARD:
         return Chooser.AUTOGRAD
@@ -115,15 +125,15 @@ def _chooser(call: TracedCall, function: Any) -> Chooser:
     return Chooser.SCRIPT if named else Chooser.TORCH
 
 
-def _callers() -> Hashable:
+def callers() -> Hashable:
     """The nearest lines on the stack, which distinguish an observer's call from the model's."""
     lines: list[tuple[int, int]] = []
     frame: Any = sys._getframe(1)
-    while frame is not None and owner_of(frame.f_code.co_filename) is Owner.MACHINERY:
-        frame = frame.f_back
     while frame is not None and len(lines) < _CALLERS:
-        lines.append((id(frame.f_code), frame.f_lasti))
-        if owner_of(frame.f_code.co_filename) is not Owner.TORCH:
+        owner = owner_of(frame.f_code.co_filename)
+        if owner is not Owner.MACHINERY:
+            lines.append((id(frame.f_code), frame.f_lasti))
+        if owner in (Owner.USER, Owner.LIBRARY):
             break
         frame = frame.f_back
     return tuple(lines)
