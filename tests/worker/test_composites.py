@@ -5,15 +5,15 @@ import json
 import pytest
 
 OPS = (
-    "abs,abs.out,add.Tensor,add.Scalar,bitwise_and.Scalar,conv2d,detach,embedding_renorm_,"
-    "adaptive_avg_pool2d,histogramdd,ones,q_scale,take,heaviside,quantized::cat"
+    "abs,add.Tensor,add.Scalar,bitwise_and.Scalar,conv2d,detach,_slow_conv2d_forward,relu_,"
+    "gelu_backward,_foreach_abs,adaptive_avg_pool2d,histogramdd,ones,q_scale,quantized::cat"
 )
 KEYS = "--probe-key=CUDA,QuantizedCUDA,MPS,XPU"
 
 
 @pytest.fixture(scope="module")
 def run(shared_project):
-    return shared_project.probe(f"--probe-op={OPS}", KEYS, CUDA_VISIBLE_DEVICES="")
+    return shared_project.probe(f"--probe-op={OPS}", KEYS, "--probe-derive")
 
 
 def said(cell):
@@ -43,35 +43,35 @@ def test_a_composite_that_runs_on_the_cpu_can_still_lack_a_kernel_on_the_device(
 
 
 def test_a_composite_that_branches_on_the_device_stays_unknown(run):
-    for op, key in [("conv2d", "CUDA"), ("adaptive_avg_pool2d", "XPU")]:
-        cell = run.cell(f"aten::{op}", key)
-        assert (cell["status"], cell["kernel"]) == ("registered", "composite")
-        assert "chooses other operators" in cell["message"]
+    cell = run.cell("aten::conv2d", "CUDA")
+    assert (cell["status"], cell["kernel"]) == ("registered", "composite")
+    assert "chooses other operators" in cell["message"]
+    assert run.cell("aten::adaptive_avg_pool2d", "XPU").get("reaches") is None
     assert run.cell("aten::adaptive_avg_pool2d", "CUDA")["kernel"] == "resolved"
 
 
 @pytest.mark.parametrize(
     ("op", "expected"),
     [
-        ("abs.out", ("registered", "declared", "own")),
-        ("add.Tensor", ("registered", "declared", "own")),  # Through `structured_delegate`.
-        ("abs", ("registered", "declared", "resolved")),
+        ("relu_", ("registered", "declared", "own")),
+        ("gelu_backward", ("registered", "declared", "own")),  # Through `structured_delegate`.
+        ("_foreach_abs", ("registered", "declared", "resolved")),
         ("q_scale", ("no-kernel", "declared", "aten::q_scale")),
     ],
 )
-def test_mps_cells_come_from_the_declarations(run, op, expected):
+def test_mps_cells_that_pytorch_does_not_test_come_from_the_declarations(run, op, expected):
     assert said(run.cell(f"aten::{op}", "MPS")) == expected
 
 
 def test_what_is_registered_outside_the_declarations_gets_no_claim(run):
-    assert run.cell("aten::embedding_renorm_", "MPS")["status"] == "not-built"
+    assert run.cell("aten::_slow_conv2d_forward", "MPS")["status"] == "not-built"
     assert run.cell("quantized::cat", "MPS")["status"] == "not-built"
     assert run.cell("aten::add.Tensor", "XPU")["status"] != "no-kernel"
 
 
 def test_the_isolation_mode_changes_no_derived_cell(run, project):
     ops = f"--probe-op={OPS}"
-    batch = project.probe(ops, KEYS, "--probe-isolation=batch", CUDA_VISIBLE_DEVICES="")
+    batch = project.probe(ops, KEYS, "--probe-isolation=batch", "--probe-derive")
     assert batch.cells == run.cells
 
 
@@ -106,8 +106,9 @@ def test_an_older_release_is_followed_and_claims_nothing_for_a_backend_it_does_n
     project, release_python
 ):
     python = f"--probe-python={release_python('2.1.2')}"
-    run = project.probe(python, "--probe-op=abs,relu,q_scale", "--probe-key=CUDA,MPS,XPU,Lazy")
-    assert run.cell("aten::abs", "CUDA")["kernel"] == "resolved"
+    run = project.probe(python, "--probe-op=abs,relu,q_scale", "--probe-key=MPS,XPU,Lazy")
+    assert run.cell("aten::abs", "MPS")["kernel"] == "resolved"
     assert said(run.cell("aten::relu", "MPS")) == ("registered", "declared", "own")
+    assert run.cell("aten::relu", "MPS")["message"] is None  # Its tests have no list for MPS.
     assert run.cell("aten::abs", "Lazy")["status"] == "ok"
     assert {cell["status"] for cell in run.cells if cell["key"] == "XPU"} == {"not-built"}

@@ -18,25 +18,25 @@ from probe_matrix.worker.jobs import Emit, operands, tensors_in
 from probe_matrix.worker.table import Backend, KernelEntry, composite_alias, shared_kernels
 
 
-class Call(NamedTuple):
+class CallNode(NamedTuple):
     op: str
     dtypes: tuple[str, ...]  # Of the tensors that go in and then out, each dtype once.
     takes_tensors: bool
-    inner: tuple[Call, ...]  # What its composite kernel called.
+    inner: tuple[CallNode, ...]  # What its composite kernel called.
 
     @property
     def signature(self) -> str:
         """The same for the functional, in-place and `out=` forms, if they share one kernel."""
         return " ".join((shared_kernels().get(self.op, self.op), *self.dtypes))
 
-    def retyped(self, old: str, new: str) -> Call:
+    def retyped(self, old: str, new: str) -> CallNode:
         """The call as it would be in a dtype in which the CPU cannot make it."""
         dtypes = dict.fromkeys(new if it == old else it for it in self.dtypes)
         inner = tuple(it.retyped(old, new) for it in self.inner)
         return self._replace(dtypes=tuple(dtypes), inner=inner)
 
     @classmethod
-    def from_json(cls, data: Sequence[Any]) -> Call:
+    def from_json(cls, data: Sequence[Any]) -> CallNode:
         op, dtypes, takes_tensors, inner = data
         return cls(op, tuple(dtypes), takes_tensors, tuple(map(cls.from_json, inner)))
 
@@ -51,23 +51,23 @@ class View(NamedTuple):
         """Whether the device calls the same operators inside `op` as the CPU did."""
         return _opens(self, op)
 
-    def walk(self, calls: Iterable[Call]) -> Iterator[Call]:
+    def walk(self, calls: Iterable[CallNode]) -> Iterator[CallNode]:
         for call in calls:
             yield call
             if self.opens(call.op):
                 yield from self.walk(call.inner)
 
-    def ends(self, calls: Iterable[Call]) -> list[Call]:
+    def ends(self, calls: Iterable[CallNode]) -> list[CallNode]:
         return [call for call in self.walk(calls) if not self.opens(call.op)]
 
-    def subjects(self, calls: Sequence[Call]) -> Iterator[Call]:
+    def subjects(self, calls: Sequence[CallNode]) -> Iterator[CallNode]:
         """The calls that a failure can be pinned on: the only one, the only one in that, ..."""
-        working = [call for call in calls if call.takes_tensors] or calls
-        if len(working) == 1:
-            (call,) = working
+        if len(calls) == 1:
+            (call,) = calls
             yield call
-            if self.opens(call.op) and any(it.takes_tensors for it in call.inner):
-                yield from self.subjects(call.inner)
+            if self.opens(call.op):
+                # `abs` makes an empty tensor too, for `abs.out` to fill.
+                yield from self.subjects([it for it in call.inner if it.takes_tensors])
 
 
 @lru_cache(maxsize=None)
@@ -78,9 +78,9 @@ def _opens(view: View, op: str) -> bool:
     return is_composite and not view.backend.branches(op)
 
 
-def record(function: Callable[[], Any], views: Sequence[View]) -> tuple[Call, ...]:
+def record(function: Callable[[], Any], views: Sequence[View]) -> tuple[CallNode, ...]:
     """Calls `function`, and raises what it raises. A composite is opened if any view opens it."""
-    levels: list[list[Call]] = [[]]
+    levels: list[list[CallNode]] = [[]]
 
     def note(overload: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         op = _name(overload)
@@ -99,7 +99,7 @@ def record(function: Callable[[], Any], views: Sequence[View]) -> tuple[Call, ..
         dtypes = dict.fromkeys(
             _type_name(it.dtype, it.layout) for it in tensors_in([given, result])
         )
-        levels[-1].append(Call(op, tuple(dtypes), bool(given), tuple(dict.fromkeys(inner))))
+        levels[-1].append(CallNode(op, tuple(dtypes), bool(given), tuple(dict.fromkeys(inner))))
         return result
 
     mode = dispatch_mode(note)
@@ -126,7 +126,7 @@ def _type_name(dtype: Any, layout: Any) -> str:
 
 
 class Recorded(NamedTuple):
-    calls: tuple[Call, ...]
+    calls: tuple[CallNode, ...]
     given: tuple[str, ...]  # The dtypes that the arguments have or name.
 
     def retyped(self, old: str, new: str) -> Recorded:
@@ -135,7 +135,7 @@ class Recorded(NamedTuple):
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Recorded:
-        return cls(tuple(map(Call.from_json, data["calls"])), tuple(data["given"]))
+        return cls(tuple(map(CallNode.from_json, data["calls"])), tuple(data["given"]))
 
 
 class Recording(NamedTuple):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Mapping
+import contextlib
+from itertools import chain
+from typing import Iterator, Mapping
 
 from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.planner import CallPlanner
+from probe_matrix.calls.program import Program
 from probe_matrix.core.cell import Cell, CellId, Target
 from probe_matrix.core.keys import TensorKind
 from probe_matrix.core.opnames import is_python_call
@@ -56,7 +59,7 @@ class Upstream:
         if cell.status is Status.NO_KERNEL:
             return cell  # A test can pass without the kernel, if its samples take another path.
         listing, on_cpu = self.listing(cell.id)
-        if listing and not listing.passes_control(on_cpu):
+        if listing and not listing.passes_control(cell.dtype, on_cpu):
             listing = None
         if cell.dtype in lists.layers.get(cell.op, ()):
             listing = _of_layer(cell.op, listing)
@@ -84,16 +87,28 @@ class Upstream:
             return None, on_cpu
         program, made = found
         alone = bool(self._planner.op_recipes(op).first("alone"))
-        answer = self._isolator.run(Recording(program, view), "trace", alone)
-        self._isolator.finish_probe()
-        if "fault" in answer:
-            return None, on_cpu
-        recorded = Recorded.from_json(answer).retyped(made.dtype, cell_id.dtype)
-        return listing_of(recorded, lists, view), on_cpu
+        for each in chain([program], self._programs(op, made)):
+            answer = self._isolator.run(Recording(each, view), "trace", alone)
+            self._isolator.finish_probe()
+            if "fault" in answer:
+                break
+            recorded = Recorded.from_json(answer).retyped(made.dtype, cell_id.dtype)
+            # `Tensor.to` is not to blame if we ask it for float64: take the recipe's next call.
+            if not any(dtype in lists.lacking for dtype in recorded.given):
+                return listing_of(recorded.calls, lists, view), on_cpu
+        return None, on_cpu
+
+    def _programs(self, op: str, target: Target) -> Iterator[Program]:
+        for variant in self._planner.variants(op, target):
+            if not variant.bare:
+                with contextlib.suppress(NoCall):
+                    yield self._planner.program(op, target, variant)
 
     def _tested(self, cell: Cell, listing: Listing) -> Cell:
-        what = listing.entry if listing.ground is Ground.ENTRY else "each operator that it calls"
-        message = f"{_SOURCE} list {what} for this dtype on {cell.device}"
+        if listing.ground is Ground.ENTRY:
+            message = f"{_SOURCE} list it for this dtype on {cell.device}, under {listing.entry}"
+        else:
+            message = f"{_SOURCE} list each operator that it calls for this dtype on {cell.device}"
         if listing.doubted:
             message += f"; they {_doubt(listing.doubted, cell)}"
         backend = self._views[cell.device].backend

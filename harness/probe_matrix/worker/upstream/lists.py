@@ -41,7 +41,7 @@ class Mention(NamedTuple):
 
 class DeviceLists(NamedTuple):
     lacking: Sequence[str]  # The dtypes that no entry lists. The device has no such tensors.
-    mentions: Mapping[str, Sequence[Mention]]  # By `Call.signature`.
+    mentions: Mapping[str, Sequence[Mention]]  # By `CallNode.signature`.
     called: frozenset[str]  # The overloads that a test calls, in whichever dtype.
     layers: Mapping[str, Sequence[str]]  # The dtypes in which each layer is tested.
 

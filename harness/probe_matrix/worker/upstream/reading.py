@@ -19,7 +19,7 @@ import torch
 from probe_matrix.core.dtypes import COMPLEX, FEW_KERNELS, FLOATING, INTEGRAL
 from probe_matrix.worker.startup import load, private_streams, send
 from probe_matrix.worker.table import Backend
-from probe_matrix.worker.upstream.calls import Call, View, record
+from probe_matrix.worker.upstream.calls import CallNode, View, record
 from probe_matrix.worker.upstream.lists import Mention, Standing
 from probe_matrix.worker.upstream.standing import Expected, Tests
 
@@ -33,7 +33,7 @@ _DTYPES = {
 _MAX_SAMPLES, _MAX_LAYER_SAMPLES = 48, 6
 
 Sample = Callable[[], Any]
-Calls = Tuple[Call, ...]  # What one sample calls.
+Calls = Tuple[CallNode, ...]  # What one sample calls.
 
 
 class Column:
@@ -74,7 +74,7 @@ class Column:
         }
 
 
-class Samples:
+class EntrySamples:
     """Records the samples of one entry.
 
     All of them run in the first dtype that the CPU has. Only those that called something new there
@@ -133,7 +133,7 @@ class Samples:
 def _read_operator(tests: Tests, entry: Any, columns: Sequence[Column]) -> None:
     views = [column.view for column in columns]
     name = ".".join(filter(None, (entry.name, entry.variant_test_name)))
-    samples = Samples(partial(_operator_samples, entry, entry.op), entry.dtypes, views)
+    samples = EntrySamples(partial(_operator_samples, entry, entry.op), entry.dtypes, views)
     for column in columns:
         for dtype_name, dtype in _DTYPES.items():
             standing = tests.of_operator(entry, column.device, dtype)
@@ -147,7 +147,7 @@ def _read_operator(tests: Tests, entry: Any, columns: Sequence[Column]) -> None:
     if torch.float32 not in entry.dtypes:
         return
     for function in filter(None, others):
-        spelled = Samples(partial(_operator_samples, entry, function), [torch.float32], views)
+        spelled = EntrySamples(partial(_operator_samples, entry, function), [torch.float32], views)
         for column in columns:
             standing = tests.of_operator(entry, column.device, torch.float32)
             test = "test_variant_consistency_eager"
@@ -163,7 +163,7 @@ def _operator_samples(entry: Any, function: Any, dtype: Any) -> Iterator[Sample]
 
 def _read_layer(tests: Tests, entry: Any, columns: Sequence[Column]) -> None:
     on_cpu = {dtype for column in columns for dtype in entry.supported_dtypes(column.device)}
-    samples = Samples(partial(_layer_samples, entry), on_cpu, [it.view for it in columns])
+    samples = EntrySamples(partial(_layer_samples, entry), on_cpu, [it.view for it in columns])
     for column in columns:
         for name, dtype in _DTYPES.items():
             if tests.of_layer(entry, column.device, dtype) and name not in column.lacking:

@@ -77,27 +77,29 @@ class Tests:
         return Standing.TESTED
 
     def of_operator(self, entry: Any, device: str, dtype: Any) -> Standing | None:
-        is_listed = dtype in entry.supported_dtypes(device)
+        standing = self._by_its_marks(entry, device, dtype)
+        if standing is Standing.DOUBTED and self._by_its_marks(entry, "cpu", dtype) is standing:
+            return None  # The test is off on the CPU too, which says nothing of this device.
+        return standing
+
+    def _by_its_marks(self, entry: Any, device: str, dtype: Any) -> Standing | None:
         is_exact = self.expects(entry, "test_dtypes", device, None) is Expected.PASS
-        if is_exact and not is_listed:
-            return None if _omitted_for_cuda(entry, device, dtype) else Standing.UNSUPPORTED
+        if dtype not in entry.supported_dtypes(device):
+            if is_exact and not _omitted_for_cuda(entry, device, dtype):
+                return Standing.UNSUPPORTED
+            return None
         # No test has this name, so only the marks that are on all the common tests apply.
         common = self.expects(entry, "", device, dtype)
         if device == "mps":
-            return self._on_mps(entry, dtype, is_listed, is_exact, common)
-        if not is_listed:
-            return None
+            return self._on_mps(entry, dtype, is_exact, common)
         return Standing.TESTED if is_exact and common is Expected.PASS else Standing.DOUBTED
 
     def expects(self, entry: Any, test: str, device: str, dtype: Any) -> Expected:
         """What is expected of one of the tests that all devices have in common."""
         return _expected(entry.get_decorators("TestCommon", test, device, dtype, {}), device)
 
-    def _on_mps(
-        self, entry: Any, dtype: Any, is_listed: bool, is_exact: bool, common: Expected
-    ) -> Standing | None:
-        if not is_listed:
-            return None
+    def _on_mps(self, entry: Any, dtype: Any, is_exact: bool, common: Expected) -> Standing:
+        """For a listed dtype. `is_exact` says that `test_dtypes` holds the list true."""
         own_marks = entry.get_decorators("TestConsistency", "test_output_match", "mps", dtype, {})
         is_marked = _expected(own_marks, "mps") is not Expected.PASS
         failures = self._mac.failures(entry, dtype)
@@ -122,7 +124,7 @@ class _MacLists:
         self._lists: Mapping[str, Any] = {}
         self._marks: dict[str, Sequence[Any]] = {}
         try:
-            with mock.patch.object(torch.backends.mps, "is_available", lambda: True):
+            with mock.patch.object(torch.backends.mps, "is_available", return_value=True):
                 modifier = importlib.import_module(f"{_TESTS}.common_mps").mps_ops_modifier
         except ModuleNotFoundError:
             return
@@ -179,14 +181,14 @@ def _omitted_for_cuda(entry: Any, device: str, dtype: Any) -> bool:
 def _expected(decorators: Sequence[Any], device: str) -> Expected:
     """Decorates an empty test and runs it, because many decorators decide only then."""
 
-    def test(self: Any) -> None:
-        pass
+    def test(self: Any, device: str) -> None:
+        """`skipIfMPS` looks for a parameter of this name."""
 
     case = types.SimpleNamespace(device_type=device, device=device)
     try:
         for decorator in decorators:
             test = decorator(test)
-        test(case)
+        test(case, device)
     except Exception:
         return Expected.SKIP
     if getattr(test, "__unittest_expecting_failure__", False):

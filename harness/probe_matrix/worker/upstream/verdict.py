@@ -11,8 +11,9 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import Iterable, NamedTuple
 
+from probe_matrix.core.dtypes import FLOATING
 from probe_matrix.core.status import Status
-from probe_matrix.worker.upstream.calls import Call, Recorded, View
+from probe_matrix.worker.upstream.calls import CallNode, View
 from probe_matrix.worker.upstream.lists import DeviceLists, Mention, Standing
 
 
@@ -34,36 +35,41 @@ class Listing(NamedTuple):
     like_cpu: bool = True
     doubted: str = ""  # For a tested call, an entry that ends in the same operator and fails.
 
-    def passes_control(self, on_cpu: Status) -> bool:
+    def passes_control(self, dtype: str, on_cpu: Status) -> bool:
         """See Note [The CPU is the control]."""
         if self.standing is Standing.TESTED:
-            return on_cpu is Status.OK or (on_cpu is Status.REFUSED and not self.like_cpu)
+            # In another dtype, our call may fail for its own reason, such as a layer's weights.
+            only_cpu_lacks_it = not self.like_cpu and dtype in FLOATING
+            return on_cpu is Status.OK or (on_cpu is Status.REFUSED and only_cpu_lacks_it)
         if self.standing is Standing.UNSUPPORTED:
             return on_cpu is Status.REFUSED or (on_cpu is Status.OK and not self.like_cpu)
         return True
 
 
-def listing_of(recorded: Recorded, lists: DeviceLists, view: View) -> Listing | None:
-    calls = recorded.calls
-    if not calls or any(dtype in lists.lacking for dtype in recorded.given):
-        return None  # Another choice of arguments may do without that dtype.
+def listing_of(calls: tuple[CallNode, ...], lists: DeviceLists, view: View) -> Listing | None:
+    if not calls:
+        return None
     listing = _unsupported(calls, lists, view)
     if listing:
         return listing
-    objection = _objection(calls, lists, direct_only=True)
+    objection = _objection(calls, lists)
+    listing = None if objection and objection.is_direct else _tested(calls, lists, view)
     if objection is None:
-        listing = _tested(calls, lists, view)
-    objection = objection or _objection(view.subjects(calls), lists, direct_only=False)
+        return listing
     if listing:
-        return listing._replace(doubted=objection.entry if objection else "")
-    return Listing(Standing.DOUBTED, Ground.ENTRY, objection.entry) if objection else None
+        return listing._replace(doubted=objection.entry)
+    return Listing(Standing.DOUBTED, Ground.ENTRY, objection.entry)
 
 
-def _unsupported(calls: tuple[Call, ...], lists: DeviceLists, view: View) -> Listing | None:
+def _unsupported(calls: tuple[CallNode, ...], lists: DeviceLists, view: View) -> Listing | None:
     for call in calls:
         # The CPU alone may choose that dtype, so a test of this very call has to fail as well.
-        objection = _objection([call], lists, direct_only=True)
-        if objection and any(dtype in lists.lacking for dtype in call.dtypes):
+        objection = _objection([call], lists)
+        if (
+            objection
+            and objection.is_direct
+            and any(dtype in lists.lacking for dtype in call.dtypes)
+        ):
             return Listing(Standing.UNSUPPORTED, Ground.LACKING, op=call.op, like_cpu=False)
     for call in view.walk(calls):
         against = _mentions(call, lists, Standing.UNSUPPORTED)
@@ -73,40 +79,40 @@ def _unsupported(calls: tuple[Call, ...], lists: DeviceLists, view: View) -> Lis
     return None
 
 
-def _tested(calls: tuple[Call, ...], lists: DeviceLists, view: View) -> Listing | None:
+def _tested(calls: tuple[CallNode, ...], lists: DeviceLists, view: View) -> Listing | None:
     """Every kernel that the call ends in is tested with its dtypes, and so is the way there."""
+    if not all(_mentions(call, lists, Standing.TESTED) for call in view.ends(calls)):
+        return None
     like_cpu = True
-    for call in view.ends(calls):
-        found = _mentions(call, lists, Standing.TESTED)
-        if not found:
-            return None
-        like_cpu = like_cpu and any(it.like_cpu for it in found)
     for call in calls:
-        if _mentions(call, lists, Standing.TESTED):
+        found = _mentions(call, lists, Standing.TESTED)
+        if found:
+            like_cpu = like_cpu and any(it.like_cpu for it in found)
             continue
         # An alias or an in-place form is tested in one dtype, and does the same in the others.
         ends = view.ends([call])
         branches = any(view.backend.branches(it.op) for it in ends)
         if call.op not in lists.called or branches or not ends:
             return None
-    direct = [it for it in _mentions(calls[0], lists, Standing.TESTED) if it.is_direct]
-    if len(calls) == 1 and direct:
-        return Listing(Standing.TESTED, Ground.ENTRY, direct[0].entry, like_cpu=like_cpu)
+    found = _mentions(calls[0], lists, Standing.TESTED)
+    if len(calls) == 1 and found:
+        return Listing(Standing.TESTED, Ground.ENTRY, found[0].entry, like_cpu=like_cpu)
     return Listing(Standing.TESTED, Ground.PARTS, like_cpu=like_cpu)
 
 
-def _objection(calls: Iterable[Call], lists: DeviceLists, direct_only: bool) -> Mention | None:
+def _objection(calls: Iterable[CallNode], lists: DeviceLists) -> Mention | None:
     """An entry that makes one of these calls, and fails on the device though not on the CPU."""
+    found = []
     for call in calls:
         doubts = [it for it in _mentions(call, lists, Standing.DOUBTED) if it.like_cpu]
         refusals = [it for it in _mentions(call, lists, Standing.UNSUPPORTED) if not it.like_cpu]
-        for mention in (*refusals, *doubts):
-            if mention.is_direct or not direct_only:
-                return mention
-    return None
+        # `mean` has a test of its own, so it is not why a pooling that calls it fails.
+        is_cleared = any(it.is_direct for it in _mentions(call, lists, Standing.TESTED))
+        found += [it for it in (*refusals, *doubts) if it.is_direct or not is_cleared]
+    return max(found, key=lambda it: it.is_direct, default=None)
 
 
-def _mentions(call: Call, lists: DeviceLists, standing: Standing) -> list[Mention]:
+def _mentions(call: CallNode, lists: DeviceLists, standing: Standing) -> list[Mention]:
     """Those that call the operator directly come first."""
     found = [it for it in lists.mentions.get(call.signature, ()) if it.standing is standing]
     return sorted(found, key=lambda it: not it.is_direct)
