@@ -7,7 +7,7 @@ ARGS ?=
 # The versions that go into the virtual environment. For another torch, name your own file, or none.
 CONSTRAINTS ?= constraints.txt
 INSTALL := $(BIN)/python -m pip install $(CONSTRAINTS:%=--constraint %)
-BENCHMARKS := inference startup history reading scaling explain recognition check check_models remedies mend site
+BENCHMARKS := inference dry_run upstream_lists startup history reading scaling explain recognition check check_models remedies mend site
 
 .PHONY: matrix test test-releases lint gpu site bench lock clean
 

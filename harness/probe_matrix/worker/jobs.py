@@ -57,7 +57,7 @@ class Attempt(NamedTuple):
     engine: str | None
     slot: int
     is_factory: bool = False
-    reads_ones: bool = False  # For a dry run: see `StandIn.reset`.
+    reads_ones: bool = False  # For a dry run: see `CudaStandIn.reset`.
 
     def run(self, emit: Emit) -> None:
         device = self.target.key.device

@@ -20,7 +20,7 @@ from probe_matrix.errors.cleanup import without_trace
 from probe_matrix.errors.devices import trouble_in
 from probe_matrix.errors.parser import parse_error
 from probe_matrix.errors.wordings import ErrorKind
-from probe_matrix.worker.dryrun.runtime import StandIn
+from probe_matrix.worker.dryrun.runtime import CudaStandIn
 
 MAX_BYTES = 8 << 30  # Of one call's arguments. A call may copy them, which takes real memory.
 _MAX_MESSAGE = 2000
@@ -36,7 +36,7 @@ def import_libraries(jobs: list[Job]) -> None:
             importlib.import_module(name)
 
 
-def try_call(job: Job, stand_in: StandIn) -> Reply:
+def try_call(job: Job, stand_in: CudaStandIn) -> Reply:
     specs: list[Any] = []
     try:
         unpack(job.payload, specs.append)
@@ -62,7 +62,7 @@ def try_call(job: Job, stand_in: StandIn) -> Reply:
 
 
 def _with_unsure_left_behind(
-    job: Job, moved: Reply, locations: set[Location], stand_in: StandIn
+    job: Job, moved: Reply, locations: set[Location], stand_in: CudaStandIn
 ) -> Reply:
     """The verdict `moved` stands only if it is the same with the unsure arguments on the CPU."""
     if Location.DEVICE not in locations:
@@ -81,7 +81,7 @@ def _names_a_gap(reply: Reply) -> bool:
     return parsed is not None and (parsed.kind is ErrorKind.NO_KERNEL or parsed.says_unsupported)
 
 
-def _attempt(job: Job, moved: Collection[Location], stand_in: StandIn) -> Reply:
+def _attempt(job: Job, moved: Collection[Location], stand_in: CudaStandIn) -> Reply:
     """Makes the call with the arguments of those locations on CUDA, and the others on the CPU."""
     arguments = _Arguments(moved)
     try:

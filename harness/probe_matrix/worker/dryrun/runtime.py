@@ -13,7 +13,7 @@ from pathlib import Path
 
 from probe_matrix.worker.dryrun.build import Unavailable, Wheel, built
 
-__all__ = ["StandIn", "Unavailable", "load", "loaded"]
+__all__ = ["CudaStandIn", "Unavailable", "load", "loaded"]
 
 _SET = {
     "CUDA_VISIBLE_DEVICES": "0",
@@ -28,7 +28,7 @@ _UNSET = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_NVML_BASED_C
 _NEED_A_DRIVER = ("triton", "cutlass", "cuda", "cupy", "numba")
 
 
-class StandIn:
+class CudaStandIn:
     """The loaded stand-in. Its answers are about the time since the last `reset`."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
@@ -58,15 +58,15 @@ class StandIn:
         return None
 
 
-_loaded: StandIn | None = None
+_loaded: CudaStandIn | None = None
 
 
-def loaded() -> StandIn | None:
+def loaded() -> CudaStandIn | None:
     """The stand-in, if this process has it. Its `cuda` device is then no GPU."""
     return _loaded
 
 
-def load() -> StandIn:
+def load() -> CudaStandIn:
     """Call it before `import torch`, whose libraries then find the stand-in's functions first.
 
     No other process gets it, not even one that this process starts. Raises `Unavailable`.
@@ -83,7 +83,7 @@ def load() -> StandIn:
     os.environ.update(_SET)
     for name in _UNSET:
         os.environ.pop(name, None)
-    _loaded = StandIn(libraries[0])
+    _loaded = CudaStandIn(libraries[0])
     return _loaded
 
 
