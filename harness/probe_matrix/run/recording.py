@@ -52,6 +52,8 @@ def sweep(
         plan = RunPlan(
             {}, expand(matrix, [build], recipe_index.names), recipe_index.json, probe_options
         )
+        if any(it.device == "cuda" for it in plan.cell_ids) and runner.why_cuda_is_derived:
+            say(f"the CUDA cells are derived, not called: {runner.why_cuda_is_derived}")
         start = assemble(matrix, recipe_index, [build], ())
         cells: list[Cell] = []
         journal = None
