@@ -65,11 +65,8 @@ def _unsupported(calls: tuple[CallNode, ...], lists: DeviceLists, view: View) ->
     for call in calls:
         # The CPU alone may choose that dtype, so a test of this very call has to fail as well.
         objection = _objection([call], lists)
-        if (
-            objection
-            and objection.is_direct
-            and any(dtype in lists.lacking for dtype in call.dtypes)
-        ):
+        needs_lacking = any(dtype in lists.lacking for dtype in call.dtypes)
+        if needs_lacking and objection and objection.is_direct:
             return Listing(Standing.UNSUPPORTED, Ground.LACKING, op=call.op, like_cpu=False)
     for call in view.walk(calls):
         against = _mentions(call, lists, Standing.UNSUPPORTED)
