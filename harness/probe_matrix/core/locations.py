@@ -1,7 +1,8 @@
-"""Where the shipped data is: inside the package in a wheel, at the top level in a checkout."""
+"""Where files are. Shipped data is inside the package in a wheel, and beside it in a checkout."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent
@@ -10,3 +11,10 @@ _DATA = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parent.pare
 PROBES = _DATA / "probes"
 MATRICES = _DATA / "matrices"
 REPORTS = _DATA / "reports"
+
+
+def worker_cache() -> Path:
+    """Where a probed interpreter, which has no platformdirs, keeps what it learns of its build."""
+    named = os.environ.get("PROBE_MATRIX_CACHE")
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "probe-matrix")
+    return Path(named or usual).expanduser().absolute()

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
+from probe_matrix.core.locations import worker_cache
 from probe_matrix.worker.dryrun import functions
 
 _HERE = Path(__file__).parent
@@ -39,7 +40,7 @@ class Wheel(NamedTuple):
 
 def built(wheel: Wheel) -> list[Path]:
     """The stand-in's shared libraries, in the order in which to load them."""
-    root = _cache_root() / "dry-run"
+    root = worker_cache() / "dry-run"
     folder = root / _digest(wheel)
     if not (folder / _DRIVER).is_file():
         try:
@@ -51,13 +52,6 @@ def built(wheel: Wheel) -> list[Path]:
             advice = "set PROBE_MATRIX_CACHE to another folder"
             raise Unavailable(f"cannot write in {root}: {error.strerror}; {advice}") from None
     return sorted(folder.glob("lib*"))
-
-
-def _cache_root() -> Path:
-    """The folder that also holds other releases. The probed interpreter has no platformdirs."""
-    named = os.environ.get("PROBE_MATRIX_CACHE")
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "probe-matrix")
-    return Path(named or usual).expanduser().absolute()
 
 
 def _digest(wheel: Wheel) -> str:

@@ -14,7 +14,7 @@ from typing import Any, Mapping, NamedTuple, Sequence
 
 import torch
 
-from probe_matrix.core.locations import PACKAGE
+from probe_matrix.core.locations import PACKAGE, worker_cache
 from probe_matrix.core.status import Word
 from probe_matrix.worker.upstream.calls import View
 
@@ -63,7 +63,7 @@ def read_lists(views: Mapping[str, View]) -> dict[str, DeviceLists]:
     if not _names_devices():
         return {}
     request = json.dumps(views)
-    path = _cache_folder() / f"{_digest(request)}.json"
+    path = worker_cache() / "upstream" / f"{_digest(request)}.json"
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         return _parsed(path.read_text(encoding="utf-8"))
     text = _ask_reader(request)
@@ -118,9 +118,3 @@ def _digest(request: str) -> str:
     for source in (*ours, here.parent / "table.py"):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:20]
-
-
-def _cache_folder() -> Path:
-    named = os.environ.get("PROBE_MATRIX_CACHE")
-    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.path.expanduser(named or os.path.join(caches, "probe-matrix"))) / "upstream"
