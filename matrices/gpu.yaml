@@ -16,15 +16,7 @@ exclude:
   - {operators: "torch.*", keys: *layouts}
 
   # The last four dtypes are only for the operators that are made for them.
-  - operators: ["torch.*", "quantized::*", "aten::[!_]*"]
-    dtypes: [int8, int32, float8_e4m3fn, float8_e5m2]
-  - operators: ["aten::_[!ci]*", "aten::_c[!s]*", "aten::_i[!n]*", "aten::_in[!t]*"]
-    dtypes: int8
-    reason: This leaves _int_mm and _cslt_*.
-  - operators: ["aten::_[!c]*", "aten::_c[!o]*", "aten::_co[!n]*", "aten::_conj*", "aten::_convo*",
-                "aten::_conv_*"]
-    dtypes: int32
-    reason: This leaves _convert_weight_to_int4pack* and _convert_indices_*.
-  - operators: ["aten::_[!cs]*", "aten::_c[!s]*", "aten::_s[!c]*", "aten::_scaled_dot_*"]
-    dtypes: [float8_e4m3fn, float8_e5m2]
-    reason: This leaves _scaled_mm*, _scaled_addmm, _scaled_grouped_mm* and _cslt_*.
+  - {dtypes: int8, except: [_int_mm, "_cslt_*"]}
+  - {dtypes: int32, except: ["_convert_weight_to_int4pack*", "_convert_indices_*"]}
+  - dtypes: [float8_e4m3fn, float8_e5m2]
+    except: ["_scaled_mm*", _scaled_addmm, "_scaled_grouped_mm*", "_cslt_*"]

@@ -49,6 +49,7 @@ class Selector:
     engines: tuple[str, ...] = ()
     devices: tuple[UserText, ...] = ()
     releases: tuple[SpecifierSet, ...] = ()
+    spared: tuple[UserText, ...] = ()  # The operators that it leaves out, whatever else matches.
 
     def check(self, vendors: Sequence[str]) -> None:
         for typed in self.keys:
@@ -63,6 +64,7 @@ class Selector:
             and (not self.devices or any(_is_device(it.text, cell.device) for it in self.devices))
             and (not self.engines or any(_is_engine(it, cell, environment) for it in self.engines))
             and (not self.operators or any(_is_op(it.text, cell.op) for it in self.operators))
+            and not any(_is_op(it.text, cell.op) for it in self.spared)
             and (
                 not self.releases
                 or any(_is_release(it, environment.release) for it in self.releases)
@@ -141,7 +143,7 @@ def needs_device(cell: Cell) -> bool:
 def read_exclusion(node: Node) -> Selector:
     if isinstance(node.value, str):
         return Selector(operators=typed_words(node, parse_op))
-    selector = _selector(node.fields((*_AXES, "reason"), aliases=SINGULARS))
+    selector = _selector(node.fields((*_AXES, "except", "reason"), aliases=SINGULARS))
     if selector == Selector():
         raise node.error("this exclusion names nothing, so it would exclude every cell")
     return selector
@@ -197,6 +199,7 @@ def _selector(fields: Mapping[str, Node]) -> Selector:
         engines=parsed_words(fields.get("engines"), parse_engine),
         devices=typed_words(fields.get("devices")),
         releases=tuple(it for node in releases for it in node.parse(_specifiers)),
+        spared=typed_words(fields.get("except"), parse_op),
     )
 
 
