@@ -41,6 +41,19 @@ def test_a_summary_counts_accepted_calls_apart_and_names_the_dry_run():
     assert ["CUDA", "(dry", "run)", "200", "300", "1"] in lines
 
 
+def test_a_summary_does_not_say_that_a_declared_refusal_reached_a_kernel():
+    cells = [known("listed-not", f"aten::op{number}", "MPS") for number in range(500)]
+    text = "\n".join(terminal_report(results("2.14.1", *cells)))
+    assert "refused (declared)  PyTorch's own tests" in text
+    assert "a kernel was reached" not in text
+
+
+def test_a_death_in_a_dry_run_is_not_listed_before_the_real_failures():
+    callers = known("dry-inner", "aten::b"), known("dry-inner", "aten::c")
+    lines = terminal_report(results("2.14.1", known("dry-died", "aten::a"), *callers))
+    assert "aten::other has no CUDA kernel" in lines[lines.index("Where it fails:") + 1]
+
+
 @pytest.mark.parametrize(
     ("ways", "differ"),
     [
@@ -78,6 +91,19 @@ def test_show_tells_dtypes_apart_and_warns_that_other_releases_were_not_tried(re
     ]
     assert "It may still fail on a GPU" in out
     assert "Only some of these releases" in out
+
+
+def test_a_release_that_was_not_tried_is_not_called_free_of_refusals(record, capsys):
+    out = command(capsys, "show", "--key=CUDA", "--status=refused")[1]
+    assert "torch 2.14.0; they are: registered. A registered kernel that was not tried" in out
+
+
+def test_a_list_of_layers_is_for_the_newest_release_that_has_their_dtype(record, capsys):
+    layer = known("dry-own", "torch.nn.Linear")
+    record.store(results("2.15.0", layer, layer._replace(dtype="bfloat16")))
+    record.store(results("2.16.0", known("resolved", "torch.nn.Linear")))
+    assert "in torch 2.15.0." in command(capsys, "show", "nn.[A-Z]*", "--dtype=bfloat16")[1]
+    assert "in torch 2.16.0." in command(capsys, "show", "nn.[A-Z]*")[1]
 
 
 def test_an_accepted_call_is_not_among_those_that_are_ok(record, capsys):

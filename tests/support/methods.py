@@ -42,13 +42,17 @@ def known(way, op="aten::qr", key="CUDA", dtype="float32", **more):
 
 
 def history(*ways, key="CUDA", dtype="bfloat16"):
-    """Results from 2.12 on, one for each way. Where `dtype` is refused, float32 is not."""
+    """Results from 2.12 on, one for each way. Where `dtype` is refused, float32 is not.
+
+    In place of a way, a pair gives those of `dtype` and of float32.
+    """
     in_float32 = {"dry-refused": "dry-own", "listed-not": "listed"}
     parts = []
     for minor, way in enumerate(ways, 12):
+        own, usual = way if isinstance(way, tuple) else (way, in_float32.get(way, way))
         cells = [
-            known(way, key=key, dtype=dtype),
-            known(in_float32.get(way, way), key=key),
+            known(own, key=key, dtype=dtype),
+            known(usual, key=key),
             known("refused", key="CPU", dtype="float16", message="\"qr_cpu\" has no 'Half'"),
         ]
         parts.append(results(f"2.{minor}.0", *cells, patterns=["aten::*"]))
@@ -77,6 +81,7 @@ UPGRADES = [
     (NO_KERNEL_ERROR, "CUDA", ("missing", "dry-missing", "own"), f"{_KERNEL_FROM} 2.14.0"),
     (NO_KERNEL_ERROR, "CUDA", ("missing", "own", "dry-raised", "own"), f"{_KERNEL_FROM} 2.13.0"),
     (NO_KERNEL_ERROR, "CUDA", ("missing", "own", "dry-own"), f"{_KERNEL_FROM} 2.13.0"),
+    (NO_KERNEL_ERROR, "CUDA", ("missing", ("dry-own", "dry-refused")), f"{_KERNEL_FROM} 2.13.0"),
     (NO_KERNEL_ERROR, "CUDA", ("inferred", "dry-resolved"), "Unknown: it is accepted in a dry run"),
     (NO_KERNEL_ERROR, "CUDA", ("missing", "dry-resolved", "missing"), "No. It still fails"),
     (NO_KERNEL_ERROR, "MPS", ("undeclared", "listed", "declared"), f"{_KERNEL_FROM} 2.13.0"),

@@ -105,8 +105,10 @@ def _from_record(args: argparse.Namespace, names: Sequence[str]) -> Found:
     if names:
         ops = {op for name in names for op in resolve(name, record.operators())}
         if not args.torch and all(map(is_pattern, names)) and all(map(is_python_call, ops)):
-            # A list of layers is for the newest release that has them.
-            releases = [next(it for it in recorded[::-1] if ops.intersection(record.operators(it)))]
+            # A list of layers is for the newest release that probed them on these keys and dtypes.
+            having = [it for it in recorded[::-1] if ops.intersection(record.operators(it))]
+            probed = (it for it in having if record.file(it).read(ops, keys, dtypes).cells)
+            releases = [next(probed, having[0])]
         return record.lookup(ops, releases, keys, dtypes), selection, record.operators()
     if Status.ABSENT in (selection.statuses or ()):
         return record.lookup(record.operators(), releases, keys, dtypes), selection, ()

@@ -22,6 +22,7 @@ MARKS = {
     Evidence.INFERRED: "~",
     Evidence.DECLARED: "^",
 }
+_UNSUPPORTED = "refused^"
 MEANINGS = {
     "ok": "the call ran and returned",
     FALLBACK: "the call returned, but the backend ran it, or part of it, on the CPU",
@@ -29,12 +30,12 @@ MEANINGS = {
     FLAWS[Soundness.WRONG]: "the call ran, but its result differs from the reference",
     "no-kernel": "the dispatcher found no kernel, for this operator or for one that it calls",
     "refused": "a kernel was reached, and rejected this key, dtype or engine",
-    "refused^": "PyTorch's own tests list this dtype as unsupported on the device",
+    _UNSUPPORTED: "PyTorch's own tests list this dtype as unsupported on the device",
     "crash": "the call killed its process",
     "timeout": "the call did not return in time",
     "absent": "this release has no such operator, key or dtype",
-    ACCEPTED: "the call returned in a dry run, which runs no kernel; it may still fail on a GPU",
-    TESTED: "PyTorch's own tests list the call for this device and dtype; it was not run here",
+    ACCEPTED: "a dry run's call returned, but no kernel ran; it may still fail on a GPU",
+    TESTED: "PyTorch's own tests list the call for this device and dtype; not run here",
     "registered": "the key has a kernel, but there was no device to run it on",
     RESOLVED: "a composite kernel that calls only kernels which the key has; it was not run",
     UNKNOWN: "only a composite kernel is registered, and there was no device to run it on",
@@ -77,13 +78,13 @@ def legend(
 ) -> list[tuple[str, str]]:
     used = set()
     for name, symbol, fault in {(word(cell), mark(cell), flaw(cell)) for cell in cells}:
+        used.add(_UNSUPPORTED if name + symbol == _UNSUPPORTED else name)
         if with_marks:
-            used |= {name + symbol if name + symbol in MEANINGS else name, symbol}
-        else:
-            used.add(name)
+            used.add(symbol)
         if with_flaws:
             used.add(fault)
-    return [(name, meaning) for name, meaning in MEANINGS.items() if name in used]
+    spellings = {} if with_marks else {_UNSUPPORTED: "refused (declared)"}
+    return [(spellings.get(name, name), text) for name, text in MEANINGS.items() if name in used]
 
 
 def environment_labels(environments: Sequence[Environment]) -> dict[str, str]:

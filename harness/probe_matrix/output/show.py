@@ -214,8 +214,11 @@ def _over_releases(found: Results, selection: Selection) -> list[str]:
 def _is_uneven(history: History) -> bool:
     """Whether a row changes where only more is known. See Note [More knowledge is not a change]."""
     cells = [span.cell for span in history.spans if span.cell]
-    registered = {Method.of(cell) for cell in cells if cell.status is Status.REGISTERED}
-    return Method.DERIVED in registered and any(Method.of(cell) in BY_DTYPE for cell in cells)
+    return any(map(_is_untried, cells)) and any(Method.of(cell) in BY_DTYPE for cell in cells)
+
+
+def _is_untried(cell: Cell) -> bool:
+    return cell.status is Status.REGISTERED and Method.of(cell) is Method.DERIVED
 
 
 def other_overloads(shown: Collection[str], known: Collection[str]) -> list[str]:
@@ -249,7 +252,11 @@ def why_nothing(found: Results, selection: Selection) -> str:
     if found.cells:
         statuses = " or ".join(sorted(selection.statuses or ()))
         others = ", ".join(sorted({cell.status for cell in found.cells}))
-        return f"No such cell is {statuses} in {where}; they are: {others}."
+        untried = Status.REFUSED in (selection.statuses or ()) and any(
+            map(_is_untried, found.cells)
+        )
+        doubt = " A registered kernel that was not tried may still refuse." if untried else ""
+        return f"No such cell is {statuses} in {where}; they are: {others}.{doubt}"
     asked = [" or ".join(sorted(names)) for names in (selection.keys, selection.dtypes) if names]
     what = f"{' with '.join(asked)} was" if asked else "That was"
     return f"{what} not probed in {where}, so nothing is known either way."

@@ -135,7 +135,9 @@ class Tables:
         groups: dict[tuple[bool, str], list[Cell]] = defaultdict(list)
         for cell in self._cells:
             if cell.status in FAILURES or cell.fault:
-                groups[cell.fault is None, _headline(cell)].append(cell)
+                # A process that dies in a dry run may have died of the stand-in.
+                has_crashed = cell.fault is not None and Method.of(cell) is not Method.DRY_RUN
+                groups[not has_crashed, _headline(cell)].append(cell)
         order = {op: index for index, op in enumerate(self.ops)}
         ranked = sorted(
             groups.items(),

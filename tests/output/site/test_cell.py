@@ -47,7 +47,9 @@ def test_a_deep_link_opens_a_release_and_the_strip_leads_to_the_others(visitor, 
     assert visitor.texts("#cell .remedies") == []
 
 
-def test_a_cell_that_was_not_run_says_so(visitor, index):
+def test_a_cell_that_was_not_run_says_so(visitor, tmp_path):
+    derived = cell("aten::q_scale", "no-kernel", "CUDA", evidence="dispatcher")
+    index = build_site(tmp_path, results("2.6.0", derived, patterns=["aten::*"]))
     visitor.open(index, "op=aten::q_scale&on=CUDA")
     assert "no kernel, read from the dispatcher" in visitor.text(".verdict")
     assert "Not executed" in visitor.text("#cell .facts")

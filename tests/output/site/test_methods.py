@@ -65,6 +65,11 @@ def test_a_release_without_a_dry_run_links_to_one_that_had_it(visitor, ways_inde
     assert visitor.marks()["a::dry-own"] == "y"
 
 
+def test_a_history_says_that_the_other_releases_were_not_tried(visitor, ways_index):
+    visitor.open(ways_index, "op=a::dry-refused&on=CUDA")
+    assert "Only some of these releases were tried by dtype" in visitor.text("#cell .note")
+
+
 def test_the_feed_invents_nothing(tmp_path):
     index = build_site(tmp_path, *history("own", "dry-refused", "own"))
     feed = index.with_name("feed.xml").read_text("utf-8")

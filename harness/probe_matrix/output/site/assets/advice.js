@@ -17,16 +17,28 @@ const TRIED = new Map([
 ]);
 const TURNED_DOWN = ["rejected", "unsupported"];
 
+/** A missing kernel is not about one dtype, so where dtypes are told apart, the best one counts. */
+function historyFor(error, op, column) {
+  const letters = historyOf(op, column);
+  if (!isOfKind(error, "kernel")) return letters;
+  return letters.map((letter, i) => {
+    if (methodOfMark(letter) === "other") return letter;
+    const markWith = (dtype) => markAt(op, placeOf({ ...column, dtype }, BUILDS[i]));
+    const marks = dtypesOn(column.key).map(markWith);
+    return [..."yYegdxKIDuvQXzCTE"].find((it) => marks.includes(it));
+  });
+}
+
 /** A history without what only those two methods add, as `comparable_states` in availability.py. */
-function comparableHistory(op, column) {
+function comparableHistory(letters) {
   const plain = (letter) => (methodOfMark(letter) === "other" ? letter : { y: "g", x: "K" }[letter]);
-  const shown = historyOf(op, column).map(plain);
+  const shown = letters.map(plain);
   const isPresent = (letter) => letter && letter !== "a";
   return shown.map((it, i) => it ?? shown.slice(i).find(isPresent) ?? shown.findLast(isPresent) ?? "u");
 }
 
 /** How the call fares in each build, as an `Availability`. */
-function statesOf(error, op, column, letters = historyOf(op, column)) {
+function statesOf(error, op, column, letters = historyFor(error, op, column)) {
   const check = checkOfError(error);
   return BUILDS.map((build) => {
     const place = placeOf(column, build);
@@ -65,7 +77,8 @@ function fixOf(error, op, column) {
   const states = statesOf(error, op, column);
   if (error.kind !== "no-operator" && TURNED_DOWN.includes(states[lastVerdictAt(states)]))
     return undefined;
-  const fix = recovery(statesOf(error, op, column, comparableHistory(op, column)), BUILDS, error);
+  const comparable = comparableHistory(historyFor(error, op, column));
+  const fix = recovery(statesOf(error, op, column, comparable), BUILDS, error);
   if (fix || ["fails", "absent"].includes(states.at(-1))) return fix;
   const isTried = (build) => methodOfMark(markAt(op, placeOf(column, build))) === "dry-run";
   return recovery(states, BUILDS.filter(isTried), error);
@@ -128,7 +141,7 @@ async function recordedFacts(error, op, place, known) {
   const letters = historyOf(op, place.column);
   const last = letters.findLastIndex((letter) => letter !== "a" && letter !== NOT_PROBED);
   const runsOn = (key) =>
-    "ogd".includes(comparableHistory(op, columnNamed(key))[Math.max(last, 0)]);
+    "ogd".includes(comparableHistory(historyOf(op, columnNamed(key)))[Math.max(last, 0)]);
   const kernels = error.kernel_keys?.length ? error.kernel_keys : [...KEYS.keys()].filter(runsOn);
   const fix = fixOf(error, op, place.column);
   return {
@@ -150,8 +163,8 @@ function errorOfCell(cell, op, build) {
   if (cell.status === "absent")
     return lacks(build, op) ? { ...where, kind: "no-operator" } : undefined;
   if (cell.status !== "no-kernel" && cell.status !== "refused") return undefined;
-  const kind = methodOf(cell) === "listed" ? "dtype" : cell.status;
-  const read = explainer().findErrors(cell.message ?? "")[0] ?? { kind };
+  if (methodOf(cell) === "listed") return { ...where, kind: "dtype", failed_op: cell.failed_op };
+  const read = explainer().findErrors(cell.message ?? "")[0] ?? { kind: cell.status };
   return { ...read, ...where, failed_op: cell.failed_op ?? cell.op, kernel_keys: cell.kernel_keys };
 }
 

@@ -107,49 +107,33 @@ const MARKS = new Map(
       "neutral plain",
       "This release has no such operator, key or dtype.",
     ],
-    [
-      "y",
+    // The small letter is about the operator's own kernel, and the capital about those that it calls.
+    // They look alike, but only the small one can be compared with a release without a dry run.
+    ...[..."yY"].map((letter) => [
+      letter,
       "accepted",
       "▷",
       "accepted",
       "info outlined",
-      "The call returned in a dry run, through the key's own kernel. Nothing was computed, so it may still fail on a GPU.",
+      "The call returned in a dry run. No kernel ran, so it may still fail on a GPU.",
       "in a dry run",
-    ],
-    [
-      "Y",
-      "accepted",
-      "▷",
-      "accepted",
-      "info outlined",
-      "The call returned in a dry run, through other operators. Nothing was computed, so it may still fail on a GPU.",
-      "in a dry run",
-    ],
-    [
-      "x",
+    ]),
+    ...[..."xX"].map((letter) => [
+      letter,
       "no-kernel",
       "✕+",
       "no kernel",
       "bad outlined",
-      "In a dry run, the dispatcher found no kernel for this operator.",
+      "In a dry run, the dispatcher found no kernel for this operator or for one that it calls.",
       "in a dry run",
-    ],
-    [
-      "X",
-      "no-kernel",
-      "✕+",
-      "no kernel",
-      "bad outlined",
-      "In a dry run, the dispatcher found no kernel for an operator that this one calls.",
-      "in a dry run",
-    ],
+    ]),
     [
       "z",
       "refused",
       "⊘+",
       "refused",
       "warn outlined",
-      "In a dry run, PyTorch rejected this key or dtype, which it does before it starts a kernel.",
+      "In a dry run, PyTorch's CUDA code rejected this key or dtype.",
       "in a dry run",
     ],
     [
@@ -288,7 +272,9 @@ function fullChip(letter, grade) {
 }
 
 function legend(letters, grades, hasWorkaround) {
-  const shown = [...MARKS.values()].filter((mark) => letters.has(mark.letter));
+  const used = [...MARKS.values()].filter((mark) => letters.has(mark.letter));
+  const alike = groupBy(used, (mark) => mark.symbol + mark.meaning);
+  const shown = [...alike.values()].map(([first]) => first);
   const line = (sample, meaning) => [el("dt", {}, sample), el("dd", {}, meaning)];
   const markLine = (mark) => line(chip(mark.letter), mark.meaning);
   const brief = (grade, text) =>
@@ -302,7 +288,7 @@ function legend(letters, grades, hasWorkaround) {
     el(
       "summary",
       {},
-      el("span", {}, el("i", { class: "mark solid neutral" }), "Filled: the call was made"),
+      el("span", {}, el("i", { class: "mark solid neutral" }), "Filled: the call was executed"),
       shown.some((mark) => mark.look.includes("outlined")) &&
         el("span", {}, el("i", { class: "mark outlined neutral" }), "Outlined: a dry run, no GPU"),
       el("span", {}, el("i", { class: "mark dashed neutral" }), "Dashed: not run, or no verdict"),

@@ -15,6 +15,19 @@ function ranges(op, column, faults) {
   return runs.map((run) => [range(run), " "]);
 }
 
+/** Without this, a release that was never tried would look as if it had mended a refusal. */
+function unevenNote(op, column) {
+  const letters = historyOf(op, column);
+  const isUneven =
+    letters.some((it) => methodOfMark(it) !== "other") && letters.some((it) => "gdvu".includes(it));
+  return (
+    isUneven &&
+    note(
+      "Only some of these releases were tried by dtype. One that is registered, declared, resolved or unknown may behave as they do.",
+    )
+  );
+}
+
 function strip(op, { column, build: shown }) {
   const route = currentRoute();
   const faults = faultsOf(op, column);
@@ -26,6 +39,7 @@ function strip(op, { column, build: shown }) {
   return [
     el("ol", { class: "strip" }, steps),
     el("p", { class: "note", id: "ranges" }, ranges(op, column, faults)),
+    unevenNote(op, column),
     steps.some((step) => $("[data-grade=unknown]", step)) &&
       note(
         "Releases with a question mark were not checked for the fault, so they may have it too.",
