@@ -2,7 +2,8 @@
 
     python benchmarks/check.py [--repeats N]
 
-Exits 1 if a check takes more than twice the script's own time, or miscounts the failing calls.
+Exits 1 if a check miscounts the failing calls, or takes more than twice the script's own time.
+With a dry run, which starts torch a second time, the limit is three times.
 """
 
 import argparse
@@ -18,9 +19,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-LIMIT = 2.0
 FAILING_CALLS = {"resnet18": 8, "mobilenet_v2": 10, "quantizable": 0}
-OPTIONS = ([], ["--device=cuda"])
+LIMITS = {(): 2.0, ("--device=cuda", "--no-dry-run"): 2.0, ("--device=cuda",): 3.0}
 SCRIPT = """\
 import sys
 import torch, torchvision
@@ -62,17 +62,18 @@ def medians(timings: tuple[Timing, ...]) -> tuple[float, float]:
 
 def measure(script: Path, model: str, repeats: int) -> list[dict[str, object]]:
     check = [sys.executable, "-m", "probe_matrix", "check", "--json"]
-    commands = [[sys.executable], *([*check, *options] for options in OPTIONS)]
+    commands = [[sys.executable], *([*check, *options] for options in LIMITS)]
     # Taking turns spreads a change in the machine's load over all the commands.
     rounds = [[timed([*each, str(script), model]) for each in commands] for _ in range(repeats)]
     alone, *checked = zip(*rounds, strict=True)
     own_wall, own_cpu = medians(alone)
     rows: list[dict[str, object]] = []
-    for options, timings in zip(OPTIONS, checked, strict=True):
+    for options, timings in zip(LIMITS, checked, strict=True):
         wall, cpu = medians(timings)
         report = json.loads(timings[-1].stdout)
         calls = sum(failure["count"] for failure in report["failures"])
-        holds = calls == FAILING_CALLS[model] and not report["error"] and wall <= LIMIT * own_wall
+        is_right = calls == FAILING_CALLS[model] and not report["error"]
+        holds = is_right and wall <= LIMITS[options] * own_wall
         rows.append(
             {
                 "model": model,

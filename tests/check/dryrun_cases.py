@@ -31,6 +31,8 @@ class LeftBehind(nn.Module):
         super().__init__()
         self.plain = torch.ones(4)
         self.listed = [torch.ones(4)]
+        self.layers = [nn.Linear(4, 4)]
+        self.placed = torch.ones(4, device=device)
         self.number = torch.tensor(2.0)
         self.lazy = torch.ones(4)
         self.register_buffer("buffer", (ids @ ids.T).sum() * torch.ones(4))
@@ -38,6 +40,8 @@ class LeftBehind(nn.Module):
     def forward(self, x):
         x + self.plain  # fails: stays on the CPU
         x + self.listed[0]  # fails: stays on the CPU
+        self.layers[0](x)  # fails: stays on the CPU
+        nn.PReLU(4)(x)  # unknown: cannot tell
         x + MEAN  # fails: stays on the CPU
         x + torch.arange(4).float().exp()  # fails: stays on the CPU
         x + torch.ones(4, device="cpu")  # fails: stays on the CPU
@@ -52,7 +56,7 @@ class LeftBehind(nn.Module):
             self.lazy = self.lazy.to(x.device)
         x / self.lazy  # unknown: cannot tell
 
-        x + self.buffer + self.number + PLACED + x.new_ones(4) + torch.ones_like(x)
+        x + self.buffer + self.number + PLACED + self.placed + x.new_ones(4) + torch.ones_like(x)
         x + torch.ones(4, device=x.device) + torch.ones(4, device=device)
         x + self.plain.to(x.device) + self.plain.type_as(x) + self.plain.to(x)
         x[torch.tensor([0, 1])] + x[[0, 1]]
@@ -79,6 +83,7 @@ class Arguments(nn.Module):
         x.histc()  # fails: deterministic
         torch.use_deterministic_algorithms(False)
         x.histc()
+        torch.linalg.inv(x + torch.eye(4, device=x.device) * 4)
         x.to_mkldnn().relu() if x.is_cuda else x[x > 0.5].sum().item()
 
 
@@ -103,6 +108,8 @@ class Product(torch.autograd.Function):
 
     @staticmethod
     def backward(context, gradient):
+        gradient + torch.ones(4, device=gradient.device)
+        gradient * torch.ones(4, 4)  # unknown: cannot tell
         return torch.mv(gradient.int(), gradient.int()[0]) + gradient  # fails: 'Int'
 
 
@@ -128,6 +135,8 @@ def training():
         F.cross_entropy(scores, labels).backward()
         optimizer.step()
         images.numpy(), labels.numpy(), scores.detach().cpu().numpy()
+        F.nll_loss(scores, labels.to(device)), (scores.argmax(1).cpu() == labels).sum()
+        nn.CrossEntropyLoss()(scores.cpu(), labels)
         scores.detach().numpy()  # fails: Use Tensor.cpu()
 
 
@@ -139,6 +148,10 @@ def autocast():
         F.binary_cross_entropy(halves.sigmoid(), x)  # fails: unsafe to autocast
     with torch.autocast("cuda"):
         x.exp()
+
+
+def shifted(x):
+    return x - torch.ones(4)
 
 
 def other_kinds():
@@ -154,6 +167,7 @@ def other_kinds():
     with torch.no_grad():
         encoder.eval()(x[None], src_key_padding_mask=torch.tensor([[False, False, False, True]]))
     torch.jit.script(nn.Linear(4, 4))(x)
+    torch.jit.script(shifted)(x)  # fails: on the same device
 
 
 LeftBehind()(x)

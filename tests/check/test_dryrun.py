@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -118,6 +119,34 @@ def test_calls_beyond_the_limit_are_not_accepted(monkeypatch):
     assert [each.op for each in outlook.operators if "too many" in each.reason] == ["aten::repeat"]
 
 
+def test_a_call_that_cannot_be_kept_still_runs_and_is_a_gap(monkeypatch):
+    monkeypatch.setattr(recording, "_key_and_dtype", lambda *_: 1 / 0)
+    report = check_model(torch.exp, X)
+    assert report.ok
+    assert "could not be kept" in report.look_ahead(device="cuda").warnings[0]
+
+
+def test_the_scripts_results_do_not_change():
+    def move(x):
+        leaf = torch.ones(2, 2, requires_grad=True)
+        (leaf.to(x.device) * x).cpu().sum().backward()
+        assert torch.equal(leaf.grad, x)
+        torch.utils.swap_tensors(x + 1, x + 2)
+
+    assert check_model(move, X).error is None
+
+
+def test_converting_on_the_device_is_not_vouched_for():
+    model = nn.Sequential(nn.Linear(2, 2))
+    model.qconfig = torch.ao.quantization.get_default_qat_qconfig()
+    torch.ao.quantization.prepare_qat(model, inplace=True)
+    report = check_model(lambda m, x: (m(x), torch.ao.quantization.convert(m)), model, X)
+    outlook = report.look_ahead(device="cuda")
+    assert outlook.dry_run.accepted == outlook.dry_run.calls
+    assert not outlook.accepted
+    assert "Move the model to the CPU before convert" in outlook.warnings[0]
+
+
 def test_a_training_loop_makes_few_distinct_calls():
     def train(model, steps):
         optimizer = torch.optim.Adam(model.parameters())
@@ -175,6 +204,13 @@ def test_another_release_is_answered_from_the_record():
     outlook = check_model(torch.exp, X).look_ahead(device="cuda", torch="1.9")
     assert (outlook.dry_run, outlook.accepted) == (None, False)
     assert "no dry run" in outlook.notes[0]
+
+
+def test_a_script_that_used_a_gpu_gets_no_dry_run():
+    report = check_model(lambda x: x.exp().sin(), X)
+    first, second = report.operators
+    report = replace(report, operators=(first, replace(second, key="CUDA")))
+    assert "real GPU" in report.look_ahead(device="cuda").notes[0]
 
 
 def test_goes_on_after_a_crash_and_a_hang(tmp_path):

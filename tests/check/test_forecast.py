@@ -73,6 +73,8 @@ def test_says_plainly_when_pytorch_tests_every_operator(record):
     assert not on_mps(lambda x: x.exp().sin()).tested
     assert on_mps(lambda x: x.double().exp()).verdict == "fails"
     assert on_mps(lambda x: (torch.ones(1).double().exp(), x.exp())).tested
+    report = check_model(lambda x: torch.tensor([1.0], dtype=torch.float64).to(x).exp(), X)
+    assert report.look_ahead(device="mps").tested
 
 
 @pytest.mark.parametrize("rest", [lambda y: y.numpy(), lambda y: y + torch.ones(4)])

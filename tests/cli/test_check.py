@@ -219,6 +219,16 @@ def test_an_accepted_dry_run_is_not_known_to_run(check):
     assert "accepted every call" not in check(source, "--device=cuda", "--no-dry-run")[1]
 
 
+def test_an_interrupted_dry_run_keeps_the_scripts_findings(check, monkeypatch):
+    monkeypatch.setattr(
+        "probe_matrix.check.dryrun._ask", lambda *_: signal.raise_signal(signal.SIGTERM)
+    )
+    code, out, _ = check(f"{QUANTIZED}q + q", "--device=cuda")
+    assert code != 0
+    assert "1 call cannot run" in out
+    assert "On cuda" not in out
+
+
 def test_fail_on_unknown(check):
     assert check("", "--device=cuda")[0] == 0
     assert check("", "--device=cuda", "--fail-on-unknown")[0] == 1

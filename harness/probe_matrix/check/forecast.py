@@ -69,13 +69,14 @@ def look_ahead(
         try:
             if not same_release:
                 raise NoDryRun(f"it needs that release, and the script ran on torch {own}")
+            if any(key_named(need.key).device == "cuda" for need in needs):
+                raise NoDryRun("the script uses a real GPU")
             calls = dry_run(report.kept)
         except NoDryRun as why:
             notes.append(f"the answers are from the record, since there was no dry run: {why}")
         else:
             # Another release's record says too little to hold against the model's own calls.
-            known = list(zip(needs, answers, strict=True)) if home else []
-            return _from_dry_run(own, calls, known, unlisted, warnings)
+            return _from_dry_run(own, calls, answers if home else [], unlisted, warnings)
 
     if device not in (None, "cpu"):
         warnings += tried.left_behind_warnings(report.kept.calls)
@@ -89,17 +90,16 @@ def look_ahead(
 def _from_dry_run(
     release: str,
     calls: Sequence[Tried],
-    recorded: Sequence[tuple[Used, Answer]],
+    recorded: Sequence[Answer],
     unlisted: Sequence[Answer],
     warnings: Sequence[str],
 ) -> Forecast:
-    from_record = _distinct(answer for need, answer in recorded if moves(need, "cuda"))
+    from_record = _distinct(recorded)
     answers = tried.answers_for(calls, from_record)
     summary = tried.summary_of(calls)
     ran_on_a_gpu = {answer.verdict for answer in from_record} == {Verdict.RUNS}
     if ran_on_a_gpu and summary.accepted == summary.calls:
         answers = list(from_record)
-    answers += [answer for need, answer in recorded if not moves(need, "cuda")]
     # Such as `numpy` on bfloat16, which the dry run may have an answer for.
     failed = {answer.op for answer in answers if answer.verdict is Verdict.FAILS}
     answers += [answer for answer in unlisted if answer.op not in failed]

@@ -66,9 +66,13 @@ def run(args: argparse.Namespace) -> int:
             keep_calls=bool(args.device),
         )
     )
-    # A dry run that is interrupted has to take its processes with it.
-    with termination_as_interrupt():
-        forecasts = [look_ahead(report, *each, record, not args.no_dry_run) for each in targets]
+    try:
+        # A dry run that is interrupted has to take its processes with it.
+        with termination_as_interrupt():
+            forecasts = [look_ahead(report, *each, record, not args.no_dry_run) for each in targets]
+    except KeyboardInterrupt:
+        _print(report, [], args.json)  # The script may have run for an hour.
+        raise
     _print(report, forecasts, args.json)
     if args.emit_matrix:
         _emit(report, args.emit_matrix)

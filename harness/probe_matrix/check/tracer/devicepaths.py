@@ -33,11 +33,11 @@ def watching_device_paths(recorder: CallRecorder) -> Iterator[None]:
 
 
 def _layer_call(recorder: CallRecorder) -> Any:
-    def __call__(layer: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
         is_watched = torch._C._is_torch_function_mode_enabled() and not is_repaired()
-        if is_watched and _may_be_fused(layer):
-            recorder.note_layer(layer, args, kwargs)
-        return nn.Module.__call__(layer, *args, **kwargs)
+        if is_watched and _may_be_fused(self):
+            recorder.note_layer(self, args, kwargs)
+        return nn.Module.__call__(self, *args, **kwargs)
 
     return __call__
 

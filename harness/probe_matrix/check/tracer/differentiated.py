@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from typing import Any, Iterable, NamedTuple
 
-import torch
-
 from probe_matrix.check.tracer.events import Differentiated, Sink
 from probe_matrix.check.tracer.inputs import gradient_nodes, nodes_in_graph
 from probe_matrix.check.tracer.tensors import tensors_in
@@ -34,26 +32,24 @@ class Differentiation:
         # What is done to a view in place becomes a part of its base's history.
         bases = [each._base for each in recorded if each._base is not None and each._version]
         for node in gradient_nodes([*recorded, *bases]):
-            node.metadata.setdefault(_CALLS, []).extend(ids)
+            node.metadata.setdefault(_CALLS, set()).update(ids)
 
     def reached_from(self, outputs: Any) -> Reached:
         reached = Reached(set(), set(), [])
-        with torch._C.DisableTorchFunction():
-            for node in nodes_in_graph(tensors_in(outputs)):
-                reached.once.update(node.metadata.get(_CALLS, ()))
-                reached.twice.update(node.metadata.get(_GRADIENT_OF, ()))
-                if type(node).__name__ == "AccumulateGrad":
-                    reached.leaves.append(node.variable)
+        for node in nodes_in_graph(tensors_in(outputs)):
+            reached.once.update(node.metadata.get(_CALLS, ()))
+            reached.twice.update(node.metadata.get(_GRADIENT_OF, ()))
+            if type(node).__name__ == "AccumulateGrad":
+                reached.leaves.append(node.variable)
         return reached
 
     def note_backward(self, reached: Reached, gradients: Any, has_graph: bool) -> None:
         self.note(reached.once, order=1)
         self.note(reached.twice, order=2)
         if has_graph:
-            with torch._C.DisableTorchFunction():
-                made = tensors_in(gradients or [leaf.grad for leaf in reached.leaves])
-                for node in gradient_nodes(made):
-                    node.metadata[_GRADIENT_OF] = reached.once
+            made = tensors_in(gradients or [leaf.grad for leaf in reached.leaves])
+            for node in gradient_nodes(made):
+                node.metadata[_GRADIENT_OF] = reached.once
 
     def note(self, ids: Iterable[str], order: int) -> None:
         for each in sorted(ids):

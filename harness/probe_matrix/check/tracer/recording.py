@@ -8,17 +8,28 @@ whose rules differ by device, layers with a fused path, and those that hand memo
 
 from __future__ import annotations
 
+import functools
+import inspect
 import itertools
 import os
 import sys
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 
 from probe_matrix.check.tracer.differentiated import Differentiation
-from probe_matrix.check.tracer.events import Branch, Branched, Called, Interpreter, Obstacle, Sink
+from probe_matrix.check.tracer.events import (
+    Branch,
+    Branched,
+    Called,
+    Gap,
+    Interpreter,
+    Obstacle,
+    Sink,
+)
 from probe_matrix.check.tracer.payload import Payload, pack
 from probe_matrix.check.tracer.places import Owner, current_place, is_set_up, owner_of
 from probe_matrix.check.tracer.scope import Scope, calling_frame, is_called_by_autograd
@@ -31,6 +42,7 @@ from probe_matrix.check.tracer.visits import Visit
 from probe_matrix.check.tracer.whereabouts import DEVICE, FREE, HOST, UNSURE, Side, Whereabouts
 from probe_matrix.core.keys import Key, TensorKind
 from probe_matrix.core.opnames import split_op
+from probe_matrix.core.text import first_line
 
 MAX_CALLS = 20_000
 MAX_CALLS_OF_A_LINE = 2_000  # So that one loop leaves room for the lines that follow it.
@@ -39,6 +51,10 @@ _READ_MEMORY = ("numpy", "__array__")
 # These reach no operator and return no tensor, and are a large share of all calls.
 _QUESTIONS = ("size", "dim", "shape", "ndim", "dtype", "requires_grad")
 _CASTS = ("aten::to.", "aten::_to_copy")
+_MODULES = (
+    *("torch.nn.functional", "torch", "torch.Tensor", "torch._C._nn"),
+    *("torch._C._linalg", "torch._C._fft", "torch._C._special"),
+)
 _FOR_EVERY_DEVICE = (
     *("CompositeImplicitAutograd", "CompositeExplicitAutograd"),
     *("CompositeExplicitAutogradNonFunctional", "BackendSelect"),
@@ -51,7 +67,7 @@ class Step:
 
     operator: TracedCall
     visit: Visit
-    stays: bool
+    stays: bool  # The device needs no kernel for its key and dtype.
     identity: object = None
     called: Called | None = None  # None unless it is new.
 
@@ -68,7 +84,7 @@ class CallRecorder:
         self._operators: dict[object, str] = {}
         self._calls_by_line: Counter[object] = Counter()
         self._count = 0
-        self._reported: set[object] = set()  # The lines that branch, or that were cut off.
+        self._reported: set[object] = set()  # What is reported only once, such as a branch.
         sink(Interpreter(sys.executable, os.path.dirname(os.path.dirname(torch.__file__))))
 
     def watch(self, function: Any, args: Any, kwargs: Any, run: Callable[[Any], Any]) -> Any:
@@ -76,17 +92,19 @@ class CallRecorder:
         name = _name_of(function)
         if name in _QUESTIONS:
             return run(None)
-        with torch._C.DisableTorchFunction():
+        visit = reached = None
+        with self._keeping():
             visit = self._arrive(TracedCall(name, function, args, kwargs))
-        if visit.is_backward:
-            reached = self._differentiation.reached_from(args[:1])
-            result = run(visit)
-            self._differentiation.note_backward(reached, result, bool(kwargs.get("create_graph")))
-        else:
-            result = run(visit)
-        with torch._C.DisableTorchFunction():
-            self._leave(visit, result)
-            return visit.marked(result)
+            reached = self._differentiation.reached_from(args[:1]) if visit.is_backward else None
+        result = run(visit)
+        if visit:
+            with self._keeping():
+                if reached:
+                    has_graph = bool(kwargs.get("create_graph"))
+                    self._differentiation.note_backward(reached, result, has_graph)
+                self._leave(visit, result)
+                return visit.marked(result)
+        return result
 
     def note_branch(self, branch: Branch) -> None:
         if self._is_first_report((branch, callers())):
@@ -95,8 +113,7 @@ class CallRecorder:
     def note_layer(self, layer: Any, args: Any, kwargs: Any) -> None:
         """Keeps a call of a whole layer, whose fused path is off while it is watched."""
         call = TracedCall(f"nn.{type(layer).__name__}", id(layer), args, kwargs)
-        with torch._C.DisableTorchFunction():
-            self.whereabouts.meet(list(layer.parameters()), Scope.MODEL)
+        with self._keeping():
             visit = Visit(call, self.whereabouts)
             if visit.signature not in self._visits and not visit.stays(call):
                 self._visits[visit.signature] = []
@@ -104,7 +121,27 @@ class CallRecorder:
                 if called:
                     self._sink(called)
 
-    def before_operator(self, operator: TracedCall, visit: Visit) -> Step:
+    def before_operator(self, operator: TracedCall, visit: Visit) -> Step | None:
+        with self._keeping():
+            return self._step(operator, visit)
+        return None
+
+    def after_operator(self, step: Step, result: Any, ran: bool) -> None:
+        with self._keeping():
+            self._finish(step, result, ran)
+
+    @contextmanager
+    def _keeping(self) -> Iterator[None]:
+        """An odd argument must not fail the script, nor may its call go missing unnoticed."""
+        try:
+            with torch._C.DisableTorchFunction():
+                yield
+        except Exception as error:
+            if self._is_first_report(type(error)):
+                why = f"{type(error).__name__}: {first_line(str(error))}"
+                self._sink(Gap(f"a call could not be kept for a dry run ({why})"))
+
+    def _step(self, operator: TracedCall, visit: Visit) -> Step:
         step = Step(operator, visit, visit.stays(operator))
         is_derivative = visit.is_backward and is_called_by_autograd()
         if step.stays or is_derivative or is_bookkeeping(operator.name):
@@ -121,7 +158,8 @@ class CallRecorder:
             step.called = self._describe(operator, target, visit)
         return step
 
-    def after_operator(self, step: Step, result: Any, ran: bool) -> None:
+    def _finish(self, step: Step, result: Any, ran: bool) -> None:
+        step.stays = step.stays or step.visit.casts_on_the_way(result)
         step.visit.mark_between(step.operator, result)
         if step.called:
             self._operators[step.identity] = step.called.id
@@ -141,8 +179,8 @@ class CallRecorder:
                 self.note_branch(Branch.IS_CUDA)
         visit.kept.is_new = visit.signature not in self._visits
         if visit.kept.is_new and self._is_kept_whole(visit) and not is_set_up():
-            target = torch.overrides.resolve_name(call.function) or ""
-            if target.startswith("torch."):
+            target = _public_name(call)
+            if target:
                 named = replace(call, name=target.replace("torch.Tensor.", "Tensor."))
                 visit.kept.whole = self._describe(named, target, visit)
         return visit
@@ -214,6 +252,14 @@ def _name_of(function: Any) -> str:
     if name == "__get__":
         name = getattr(function.__self__, "__name__", "")
     return str(name).partition(".")[0]
+
+
+def _public_name(call: TracedCall) -> str | None:
+    for module in _MODULES:
+        owner = functools.reduce(getattr, module.split(".")[1:], torch)
+        if inspect.getattr_static(owner, call.name, None) is call.function:
+            return f"{module}.{call.name}"
+    return None
 
 
 def _is_moved(visit: Visit) -> bool:

@@ -13,11 +13,11 @@ import sys
 from enum import IntEnum
 from functools import lru_cache
 from types import CodeType, FrameType
-from typing import Any
 
 import torch
 
 from probe_matrix.check.tracer.places import RELAYS, Owner, live_stack, owner_of
+from probe_matrix.check.tracer.tensors import leaves
 
 _LOADERS = os.path.join("torch", "utils", "data", "")
 _ENGINE = tuple(os.path.join("torch", "autograd", name) for name in ("graph.py", "__init__.py"))
@@ -67,15 +67,14 @@ def _scope_of(frame: FrameType) -> Scope:
         return Scope.MODEL
     if _LOADERS in code.co_filename:
         return Scope.PREPARATION
-    if owner_of(code.co_filename) is Owner.LIBRARY and _LOADS.search(
-        f"{code.co_filename}:{code.co_name}"
-    ):
+    is_library = owner_of(code.co_filename) is Owner.LIBRARY
+    if is_library and _LOADS.search(f"{code.co_filename}:{code.co_name}"):
         return Scope.PREPARATION
     if code.co_varnames[:1] != ("self",):
         return Scope.SCRIPT
     if not issubclass(type(frame.f_locals.get("self")), torch.nn.Module):
         return Scope.SCRIPT
-    if code.co_name in ("forward", "_call_impl"):
+    if code.co_name in ("forward", "_call_impl", "__call__"):
         return Scope.MODEL
     if code.co_name in ("__init__", "_apply"):
         return Scope.PREPARATION
@@ -100,19 +99,23 @@ def is_called_by_autograd() -> bool:
     return calling_frame().f_code.co_filename.endswith(_ENGINE)
 
 
-def words_on_calling_line() -> frozenset[Any]:
-    """The names and strings that are spelled out in the line that makes the call."""
+def words_on_calling_line() -> frozenset[str]:
+    """The names, keywords and strings that are spelled out in the line that makes the call."""
     frame = calling_frame()
     return _words(frame.f_code, frame.f_lineno)
 
 
 @lru_cache(maxsize=4096)
-def _words(code: CodeType, line: int) -> frozenset[Any]:
+def _words(code: CodeType, line: int) -> frozenset[str]:
     starts = dict(dis.findlinestarts(code))
-    words, current = set(), None
+    words: set[str] = set()
+    current = None
     for instruction in dis.get_instructions(code):
         current = starts.get(instruction.offset, current)
         is_variable = "FAST" in instruction.opname or "STORE" in instruction.opname
-        if current == line and isinstance(instruction.argval, str) and not is_variable:
-            words.add(instruction.argval)
+        if current == line and not is_variable:
+            # The names of a call's keyword arguments are one constant, a tuple.
+            is_names = instruction.opname == "KW_NAMES"
+            value = code.co_consts[instruction.arg or 0] if is_names else instruction.argval
+            words.update(word for word in leaves(value) if isinstance(word, str))
     return frozenset(words)

@@ -82,7 +82,21 @@ def _names_a_gap(reply: Reply) -> bool:
 
 
 def _attempt(job: Job, moved: Collection[Location], stand_in: CudaStandIn) -> Reply:
-    """Makes the call with the arguments of those locations on CUDA, and the others on the CPU."""
+    """Makes the call with the arguments of those locations on CUDA, and the others on the CPU.
+
+    A count or a flag that no kernel wrote is read as 0, and then as 1. Either may be what a check
+    of the values wants, but after a count of 0 a call may return before it looks at its dtype.
+    """
+    zeros = _call(job, moved, stand_in, reads_ones=False)
+    if not zeros.read_blindly:
+        return zeros
+    ones = _call(job, moved, stand_in, reads_ones=True)
+    if ones.trial is Trial.BLIND and _names_a_gap(ones):
+        return replace(ones, trial=Trial.REJECTED)
+    return ones if ones.trial is Trial.ACCEPTED else zeros
+
+
+def _call(job: Job, moved: Collection[Location], stand_in: CudaStandIn, reads_ones: bool) -> Reply:
     arguments = _Arguments(moved)
     try:
         payload = unpack(job.payload, arguments.create)
@@ -90,7 +104,7 @@ def _attempt(job: Job, moved: Collection[Location], stand_in: CudaStandIn) -> Re
     except Exception as error:
         return _reply(Trial.UNMADE, error)
     apply_settings(payload.settings)
-    stand_in.reset()
+    stand_in.reset(reads_ones)
     order = 0
     try:
         with _autocast(payload, "cuda" if moved else "cpu"):
@@ -104,7 +118,7 @@ def _attempt(job: Job, moved: Collection[Location], stand_in: CudaStandIn) -> Re
             trial = Trial.STUCK
         else:
             trial = Trial.BLIND if stand_in.read_blindly() else Trial.REJECTED
-        return replace(_reply(trial, error), order=order)
+        return replace(_reply(trial, error), order=order, read_blindly=trial is Trial.BLIND)
     return Reply(Trial.ACCEPTED, read_blindly=stand_in.read_blindly(), returns=returns)
 
 

@@ -12,7 +12,12 @@ import torch
 from probe_matrix.calls.tensors import kind_of
 from probe_matrix.check.tracer.events import Called
 from probe_matrix.check.tracer.inputs import scale_of, traits
-from probe_matrix.check.tracer.scope import Scope, current_scope
+from probe_matrix.check.tracer.scope import (
+    Scope,
+    current_scope,
+    is_called_by_autograd,
+    words_on_calling_line,
+)
 from probe_matrix.check.tracer.settings import current_settings
 from probe_matrix.check.tracer.specs import ALIGNMENT, Location
 from probe_matrix.check.tracer.subclasses import is_fake, is_subclass
@@ -25,6 +30,7 @@ from probe_matrix.check.tracer.whereabouts import (
     TAKE_BOTH_SIDES,
     UNSURE,
     Mark,
+    Side,
     Whereabouts,
 )
 from probe_matrix.core.keys import TensorKind
@@ -77,6 +83,13 @@ class Visit:
         if takes_device and self._mark_of_device(operator) is not HOST:
             return False
         return all(self._mark(tensor) is HOST for tensor in tensors)
+
+    def casts_on_the_way(self, result: Any) -> bool:
+        """Whether it casts a tensor as it leaves the CPU, so the device never has its dtype."""
+        if not (self.destination.is_named and self.tensors and isinstance(result, torch.Tensor)):
+            return False
+        source = self.tensors[0]
+        return self._mark(source) in (HOST, FREE) and source.dtype != result.dtype
 
     def mixes_devices(self, operator: TracedCall) -> bool:
         """Whether a tensor that is left behind meets one that moves. A number may do that."""
@@ -152,19 +165,24 @@ class Visit:
         return self.destination.mark is FREE and self.call.name in _CONVERSIONS
 
     def _mark(self, tensor: Any) -> Mark:
-        return self._whereabouts.mark_of(tensor, self._unmarked())
+        mark = self._whereabouts.mark_of(tensor, self._unmarked())
+        is_free = mark.side in (Side.FREE, Side.INPUT)
+        if is_free and self.destination.mark is HOST and not self.destination.is_named:
+            return HOST  # Such as labels that are compared with a result on the CPU.
+        return mark
 
     def _unmarked(self) -> Mark:
         """The mark of a tensor that PyTorch made on the way to an operator, such as an index."""
-        if self._is_program or self.is_backward:
-            return DEVICE
-        return HOST if self.destination.mark is HOST else FREE
+        return DEVICE if self._is_program or self.is_backward else FREE
 
     def _mark_of_device(self, operator: TracedCall) -> Mark:
         """Where an operator that takes a device puts its result."""
         if self._is_program:
             # Unlike Python's bindings, TorchScript passes no device where the code names none.
             return DEVICE if operator.tensors or operator.kwargs.get("device") else HOST
+        if self.is_backward and not operator.tensors and not is_called_by_autograd():
+            # In a hook only operators are seen, and the bindings have filled in their device.
+            return DEVICE if "device" in words_on_calling_line() else UNSURE
         return self.destination.mark
 
 

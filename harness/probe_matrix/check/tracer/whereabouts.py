@@ -14,18 +14,18 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Iterator, Mapping
+from typing import Any
 
 import torch
 
-from probe_matrix.check.tracer.places import Owner, modules_on, owner_of
+from probe_matrix.check.tracer.origins import Origin, model_inputs, origin_of
+from probe_matrix.check.tracer.places import Owner, owner_of
 from probe_matrix.check.tracer.scope import (
     Scope,
     calling_frame,
-    model_frames,
     words_on_calling_line,
 )
-from probe_matrix.check.tracer.tensors import TracedCall, leaves, tensors_in
+from probe_matrix.check.tracer.tensors import TracedCall, tensors_in
 
 # These take tensors from both sides, so they say nothing about where an input has to be.
 TAKE_BOTH_SIDES = re.compile(
@@ -35,10 +35,7 @@ TAKE_BOTH_SIDES = re.compile(
 _FOLLOW_THE_FIRST = ("expand_as", "view_as", "reshape_as")
 _LENGTHS_COME_SECOND = ("_pack_padded_sequence", "_pad_packed_sequence")
 _RETURN_SIZES = re.compile(r"_shape_as_tensor|_nested_tensor_(size|strides|storage_offsets)")
-# No mode sees these make a tensor, which is always on the CPU.
-_UNSEEN_CONSTRUCTOR = re.compile(r"from_numpy|frombuffer|([A-Z][a-z]+|BFloat16)?Tensor")
 _DEVICES_KEPT = 256
-_SEARCH_DEPTH = 4
 
 
 class Side(Enum):
@@ -94,11 +91,8 @@ class Whereabouts:
         """Marks the tensors that come into the model from outside."""
         if scope is Scope.MODEL:
             for tensor in tensors:
-                before = self.mark_of(tensor)
-                if before in (FREE, PLACED):
-                    mark = _origin(tensor, was_seen=id(tensor) in self._marks)
-                    is_moved_by_name = before is PLACED and mark in (HOST, UNSURE)
-                    self.set(tensor, CHOSEN if is_moved_by_name else mark)
+                if self.mark_of(tensor) in (FREE, PLACED):
+                    self.set(tensor, self._arriving(tensor))
 
     def note_device(self, tensor: Any, device: Any) -> None:
         """`device` was read from `tensor`, and may be passed on to say where another belongs."""
@@ -160,20 +154,32 @@ class Whereabouts:
         On a device there would be two tensors, so an alias stands for the second.
         """
         before = self.mark_of(tensor)
-        may_be_lengths = before.side is Side.INPUT and not before.must_move and scope is Scope.MODEL
-        if (before in (HOST, UNSURE)) == (mark in (HOST, UNSURE)) and not may_be_lengths:
-            if before in (FREE, UNSURE) and mark is not FREE:
-                self.set(tensor, mark)
+        is_there = before in (DEVICE, CHOSEN) and mark not in (HOST, UNSURE)
+        if is_there or mark in (before, FREE):
             return tensor
-        recorded = tensor.requires_grad and torch.is_grad_enabled()
         # The script may go on to read the `grad` of a leaf, which an alias would not have.
-        if scope is Scope.MODEL or not (tensor.requires_grad and tensor.is_leaf):
+        keeps_gradient = tensor.requires_grad and tensor.is_leaf and scope is not Scope.MODEL
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter) and not keeps_gradient:
             with suppress(RuntimeError):
-                alias = torch.ops.aten.alias(tensor) if recorded else tensor.detach()
+                is_recorded = tensor.requires_grad and torch.is_grad_enabled()
+                alias = torch.ops.aten.alias(tensor) if is_recorded else tensor.detach()
                 self.set(alias, mark)
                 return alias
-        self.set(tensor, FREE)
+        self.set(tensor, UNSURE if mark is HOST or before is HOST else mark)
         return tensor
+
+    def _arriving(self, tensor: Any) -> Mark:
+        origin = origin_of(tensor, was_seen=id(tensor) in self._marks)
+        if origin is Origin.WEIGHT:
+            return DEVICE
+        if origin is Origin.INPUT:
+            given = [each for each in tensors_in(model_inputs()) if each.is_floating_point()]
+            if given and self.mark_of(given[0]) is HOST and self.mark_of(tensor) is FREE:
+                return HOST  # Such as the labels of a loss whose scores were fetched to the CPU.
+            return Mark(Side.INPUT, must_move=tensor.is_floating_point())
+        if self.mark_of(tensor) is PLACED:
+            return CHOSEN
+        return HOST if origin is Origin.LEFT_BEHIND else UNSURE
 
     def _named(self, name: str, args: Any, kwargs: Any) -> Mark | None:
         """The side that the call's arguments ask for, if they ask for one."""
@@ -199,66 +205,3 @@ class Whereabouts:
 def _has_default_device() -> bool:
     """Whether `torch.set_default_device` or `with torch.device(...)` is in force."""
     return getattr(sys.modules.get("torch.utils._device"), "CURRENT_DEVICE", None) is not None
-
-
-def _origin(tensor: Any, was_seen: bool) -> Mark:
-    """Finds where the running model got a tensor that it did not compute."""
-    if isinstance(tensor, torch.nn.Parameter):
-        return DEVICE
-    as_input = Mark(Side.INPUT, must_move=tensor.is_floating_point())
-    frames = model_frames()
-    running = modules_on([(frame, 0) for frame in frames])
-    modules = [*running, *(running[-1].modules() if running else ())]
-    if any(tensor is each for module in modules for each in module._buffers.values()):
-        return DEVICE
-    # Not all of the frame's variables: they include the model, and what it has made so far.
-    code, variables = frames[-1].f_code, frames[-1].f_locals
-    names = {*code.co_varnames[: code.co_argcount], "args", "kwargs", "input", "inputs", "keywords"}
-    if _holds([variables.get(name) for name in names], tensor, _SEARCH_DEPTH + 1):
-        return as_input
-    for module in modules:
-        if _holds(list(vars(module).values()), tensor, _SEARCH_DEPTH - 1):
-            return UNSURE if any(map(_moves_its_own, modules)) else HOST
-    own = [f for f in frames if owner_of(f.f_code.co_filename) in (Owner.USER, Owner.LIBRARY)]
-    if running and any(tensor is each for frame in own for each in _globals_read(frame)):
-        return HOST
-    if was_seen:
-        return as_input
-    if any(_UNSEEN_CONSTRUCTOR.fullmatch(name) for f in own[:1] for name in f.f_code.co_names):
-        return HOST if _is_unshared(tensor, own[0]) else as_input
-    # A plain function has no other way to hold its weights than in globals and closures.
-    return UNSURE if running else as_input
-
-
-def _is_unshared(tensor: Any, frame: Any) -> bool:
-    """Whether the function did not get the tensor from a global or a closure."""
-    closure = [frame.f_locals.get(name) for name in frame.f_code.co_freevars]
-    return not any(tensor is each for each in [*closure, *_globals_read(frame)])
-
-
-def _globals_read(frame: Any) -> Iterator[Any]:
-    for name in frame.f_code.co_names:
-        yield from leaves(frame.f_globals.get(name))
-
-
-def _holds(value: Any, tensor: Any, depth: int) -> bool:
-    if value is tensor:
-        return True
-    if depth == 0 or isinstance(value, (torch.Tensor, torch.nn.Module, type, type(torch))):
-        return False
-    if isinstance(value, Mapping):
-        parts = list(value.values())
-    elif isinstance(value, (list, tuple)):
-        parts = list(value)
-    else:
-        parts = list(getattr(value, "__dict__", {}).values())
-    return any(_holds(part, tensor, depth - 1) for part in parts)
-
-
-def _moves_its_own(module: Any) -> bool:
-    """Whether the user's class has code of its own for the move, which does not run here."""
-    for name in ("_apply", "to", "cuda"):
-        code = getattr(getattr(type(module), name), "__code__", None)
-        if code and owner_of(code.co_filename) is Owner.USER:
-            return True
-    return False
