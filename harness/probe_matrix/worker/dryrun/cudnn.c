@@ -47,7 +47,8 @@ int cudnnCreateRNNDescriptor(struct rnn **rnn) {
 int cudnnSetRNNDescriptor_v8(struct rnn *rnn, int algorithm, int cell, int bias, int bidirectional,
                              int input_mode, int type, int precision, int math, int input,
                              int hidden, int projection, int layers) {
-    enum { LSTM = 2, GRU = 3, FLOAT = 0, DOUBLE = 1 };
+    enum { LSTM = 2, GRU = 3, FLOAT = 0, DOUBLE = 1, HALF = 2, BFLOAT16 = 9 };
+    if (type > HALF && type != BFLOAT16) return cannot_answer("cuDNN's recurrent layer of integers");
     int gates = cell == LSTM ? 4 : cell == GRU ? 3 : 1;
     int element_size = type == DOUBLE ? 8 : type == FLOAT ? 4 : 2;
     *rnn = (struct rnn){gates, 1 + bidirectional, layers, element_size, input, hidden, projection};
