@@ -32,7 +32,12 @@ from probe_matrix.check.tracer.events import (
 )
 from probe_matrix.check.tracer.payload import Payload, pack
 from probe_matrix.check.tracer.places import Owner, current_place, is_set_up, owner_of
-from probe_matrix.check.tracer.scope import Scope, calling_frame, is_called_by_autograd
+from probe_matrix.check.tracer.scope import (
+    Scope,
+    calling_frame,
+    current_scope,
+    is_called_by_autograd,
+)
 from probe_matrix.check.tracer.settings import current_settings
 from probe_matrix.check.tracer.specs import Location
 from probe_matrix.check.tracer.subclasses import is_fake, is_subclass
@@ -87,14 +92,16 @@ class CallRecorder:
         self._reported: set[object] = set()  # What is reported only once, such as a branch.
         sink(Interpreter(sys.executable, os.path.dirname(os.path.dirname(torch.__file__))))
 
-    def watch(self, function: Any, args: Any, kwargs: Any, run: Callable[[Any], Any]) -> Any:
+    def watch(
+        self, function: Any, args: Any, kwargs: Any, scope: Scope, run: Callable[[Any], Any]
+    ) -> Any:
         """Makes a Python call through `run`, which is given its `Visit`, or None."""
         name = _name_of(function)
         if name in _QUESTIONS:
             return run(None)
         visit = reached = None
         with self._keeping():
-            visit = self._arrive(TracedCall(name, function, args, kwargs))
+            visit = self._arrive(TracedCall(name, function, args, kwargs), scope)
             reached = self._differentiation.reached_from(args[:1]) if visit.is_backward else None
         result = run(visit)
         if visit:
@@ -114,7 +121,7 @@ class CallRecorder:
         """Keeps a call of a whole layer, whose fused path is off while it is watched."""
         call = TracedCall(f"nn.{type(layer).__name__}", id(layer), args, kwargs)
         with self._keeping():
-            visit = Visit(call, self.whereabouts)
+            visit = Visit(call, current_scope(), self.whereabouts)
             if visit.signature not in self._visits and not visit.stays(call):
                 self._visits[visit.signature] = []
                 called = self._describe(call, layer, visit)
@@ -171,8 +178,8 @@ class CallRecorder:
             # A checkpoint computes its part again, and differentiates that at once.
             self._differentiation.note([kept], order=1)
 
-    def _arrive(self, call: TracedCall) -> Visit:
-        visit = Visit(call, self.whereabouts)
+    def _arrive(self, call: TracedCall, scope: Scope) -> Visit:
+        visit = Visit(call, scope, self.whereabouts)
         if call.name == "is_cuda" and visit.destination.mark not in (HOST, FREE):
             asker = calling_frame().f_code.co_filename
             if owner_of(asker) is not Owner.TORCH:

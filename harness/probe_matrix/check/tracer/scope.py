@@ -20,6 +20,7 @@ from probe_matrix.check.tracer.places import RELAYS, Owner, live_stack, owner_of
 from probe_matrix.check.tracer.tensors import leaves
 
 _LOADERS = os.path.join("torch", "utils", "data", "")
+_OBSERVERS = os.path.join("torch", "ao", "quantization", "observer.py")
 _ENGINE = tuple(os.path.join("torch", "autograd", name) for name in ("graph.py", "__init__.py"))
 # A library's file or function that reads weights, which transformers does in threads of its own.
 _LOADS = re.compile(
@@ -35,6 +36,7 @@ class Scope(IntEnum):
     METHOD = 1  # Another method of a module, which may run it or set it up.
     MODEL = 2
     PREPARATION = 3  # A constructor or a loader, whose work comes before the move.
+    CALIBRATION = 4  # One of PyTorch's observers. Its thousands of small calls are not counted.
 
 
 _scopes: dict[CodeType, Scope] = {}
@@ -65,6 +67,8 @@ def _scope_of(frame: FrameType) -> Scope:
     code = frame.f_code
     if frame.f_globals.get("__name__") == _CHECK_MODEL:
         return Scope.MODEL
+    if code.co_filename.endswith(_OBSERVERS):
+        return Scope.CALIBRATION
     if _LOADERS in code.co_filename:
         return Scope.PREPARATION
     is_library = owner_of(code.co_filename) is Owner.LIBRARY

@@ -24,6 +24,7 @@ from probe_matrix.check.tracer.layers import LayerWatch, PackedWeight, with_weig
 from probe_matrix.check.tracer.operators import can_intercept, intercepted, overload_name
 from probe_matrix.check.tracer.places import current_place, is_mending
 from probe_matrix.check.tracer.recording import CallRecorder
+from probe_matrix.check.tracer.scope import Scope, current_scope
 from probe_matrix.check.tracer.standins import get_past, may_be_gap
 from probe_matrix.check.tracer.survey import ModelSurvey
 from probe_matrix.check.tracer.tensors import TracedCall
@@ -77,9 +78,12 @@ class Tracer:
             self._sink(Started(str(torch.__version__)))
         if is_mending():
             return function(*args, **kwargs)
-        if self._recorder and self._can_see_operators():
+        scope = current_scope() if self._recorder else Scope.SCRIPT
+        if scope is Scope.CALIBRATION:
+            result = self._as_written(function, args, kwargs, None)
+        elif self._recorder and self._can_see_operators():
             run = functools.partial(self._call, function, args, kwargs)
-            result = self._recorder.watch(function, args, kwargs, run)
+            result = self._recorder.watch(function, args, kwargs, scope, run)
         else:
             result = self._call(function, args, kwargs, None)
         self._layers.note_calibration(function, result)
@@ -96,6 +100,9 @@ class Tracer:
         is_new = self._usage and _may_reach_new_operator(self._usage, function, args, kwargs)
         if is_new or (visit and visit.kept.is_new):
             return self._first_of_its_kind(_function_call(function, args, kwargs), visit)
+        return self._as_written(function, args, kwargs, visit)
+
+    def _as_written(self, function: Any, args: Any, kwargs: Any, visit: Visit | None) -> Any:
         try:
             return function(*args, **kwargs)
         except SUPPORT_ERRORS as error:

@@ -14,7 +14,6 @@ from probe_matrix.check.tracer.events import Called
 from probe_matrix.check.tracer.inputs import scale_of, traits
 from probe_matrix.check.tracer.scope import (
     Scope,
-    current_scope,
     is_called_by_autograd,
     words_on_calling_line,
 )
@@ -53,10 +52,10 @@ class Kept:
 class Visit:
     """Lasts from when the call is seen until it returns."""
 
-    def __init__(self, call: TracedCall, whereabouts: Whereabouts) -> None:
+    def __init__(self, call: TracedCall, scope: Scope, whereabouts: Whereabouts) -> None:
         self.call = call
         self.tensors = call.tensors
-        self.scope = current_scope()
+        self.scope = scope
         self.settings = current_settings()
         self.kept = Kept()
         self._whereabouts = whereabouts
