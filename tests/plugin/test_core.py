@@ -15,7 +15,7 @@ CORE = {
     "aten::add_.Tensor": ("ok", "registered", "no-kernel", "no-kernel"),
     "aten::add.Tensor": ("ok", "registered", "no-kernel", "no-kernel"),
     "aten::quantize_per_channel": ("ok", "registered", "no-kernel", "no-kernel"),
-    "aten::empty_strided": ("ok", "registered", "refused", "registered"),
+    "aten::empty_strided": ("ok", "registered", "refused", "refused"),
 }
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -39,27 +39,38 @@ def test_a_failure_is_pinned_to_the_operator_that_the_dispatcher_named(core):
     assert cell["message"].startswith("Could not run 'aten::add.out'")
 
 
-def test_without_a_gpu_no_cuda_cell_is_executed(core):
-    cuda = {(it["op"], it["key"]): it for it in core.cells if it["device"] == "cuda"}
+def test_without_a_gpu_every_cell_comes_from_a_call(core):
+    assert {(it["device"], it["evidence"]) for it in core.cells} == {
+        ("cpu", "executed"),
+        ("cuda", "dry-run"),
+    }
+    cell = core.cell("aten::add.Tensor", "QuantizedCUDA")
+    assert (cell["failed_op"], cell["exception"]) == ("aten::add.out", "NotImplementedError")
+
+
+def test_on_request_no_cuda_call_is_made(project):
+    run = project.probe("--probe-derive", "--probe-key=CUDA,QuantizedCUDA")
+    cuda = {(it["op"], it["key"]): it for it in run.cells}
     inferred = {place for place, cell in cuda.items() if cell["evidence"] == "inferred"}
     assert inferred == {(op, "QuantizedCUDA") for op in ("aten::add.Tensor", "aten::add_.Tensor")}
     assert {cell["evidence"] for cell in cuda.values()} == {"dispatcher", "inferred"}
     assert {cell["exception"] for cell in cuda.values()} == {None}
     assert cuda["aten::add.Tensor", "QuantizedCUDA"]["failed_op"] == "aten::add.out"
+    assert "not executed: read from this build's dispatcher" in run.output
 
 
 def test_the_table_fits_and_says_what_was_not_executed(core):
     report = core.output.partition("probe matrix")[2]
     assert max(map(len, report.splitlines()[1:])) <= 100
-    assert re.search(r"aten::q_scale +no-kernel +no-kernel\* +ok +registered\*", report)
-    assert "not executed: read from this build's dispatcher" in report
+    assert re.search(r"aten::q_scale +no-kernel +no-kernel\+ +ok +accepted\+", report)
+    assert re.search(r"(?m)^\+ .*dry run", report)
     assert "aten::add.out has no QuantizedCPU kernel" in report
 
 
 def test_findings_pass_and_cells_without_a_verdict_are_skipped(core, shared_project):
-    assert "18 passed, 6 skipped" in core.output
+    assert "19 passed, 5 skipped" in core.output
     assert sorted(re.search(r"^probes (\S+)", core.output, re.M)[1]) == sorted(
-        "." * 6 + "n" * 11 + "r" + "s" * 6
+        "." * 6 + "n" * 11 + "r" * 2 + "s" * 5
     )
     cases = {
         it.get("name"): it
@@ -78,8 +89,7 @@ def test_the_report_folder(core, shared_project):
         "results.json",
     ]
     assert (
-        "| `aten::empty_strided` | ok | registered\\* | refused |"
-        in (folder / "matrix.md").read_text()
+        "| `aten::empty_strided` | ok | accepted+ | refused |" in (folder / "matrix.md").read_text()
     )
     assert (core.results["format"], core.results["partial"]) == (1, False)
 
