@@ -247,6 +247,25 @@ def test_cudas_host_code_accepts_the_recipes_of_those_operators(project):
     }
 
 
+def test_a_worker_that_finds_no_device_leaves_its_cells_for_the_next_run(project):
+    project.write("small.yaml", "{operators: abs, keys: CUDA, imports: unplugs}")
+    project.write(
+        "unplugs.py",
+        """
+        import os, pathlib
+
+        seen = pathlib.Path(__file__).with_name("seen")
+        if seen.exists():
+            os.environ["TOY_UNPLUGGED"] = "1"
+        seen.touch()
+        """,
+    )
+    code, output = finish(start(project, *TOY, "--stop-after=statuses"))
+    assert code == 1, output
+    assert "toy is required, but torch finds no toy device" in output
+    assert read_results(project.folder / "gpu-report").cells == []
+
+
 def test_without_the_device_it_fails_at_once(project):
     code, output = finish(start(project, CUDA_VISIBLE_DEVICES=""))
     assert (code, list(project.folder.iterdir())) == (1, [])

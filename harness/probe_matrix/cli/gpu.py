@@ -106,6 +106,8 @@ def run(args: argparse.Namespace) -> int:
         print(line, file=sys.stderr)
         return 1
     crew = replace(crew, size=args.workers or workers_for(build.free_device_bytes.get(device)))
+    if not args.rehearse:
+        crew = crew.with_options(required=device)
     return _run_on_device(args, DevicePlan(matrix, recipes, build, device), crew, steps, out)
 
 

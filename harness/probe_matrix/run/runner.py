@@ -161,6 +161,7 @@ class ProbeOptions:
     slot: int = 0  # Which of several devices to use.
     derive: bool = False  # Execute only on the dense CPU key, and derive all other cells.
     checks: Sequence[str] = ALL_CHECKS  # What more is asked of each call that ran.
+    required: str | None = None  # A device without which a worker refuses to start.
     python_calls: bool = True  # Whether to discover them, which takes a moment.
 
 
@@ -271,6 +272,10 @@ class _Worker:
             hello = worker.receive(_STARTUP_SECONDS)
         except WorkerLost as loss:
             hello = {"error": f"while importing {', '.join(('torch', *worker.imports))}, {loss}"}
+        else:
+            lost = hello.get("missing", {}).get(self._options.required)
+            if lost:  # It would go on without the device, and its cells would be kept as answers.
+                hello = {"error": f"{self._options.required} is required, but {lost}"}
         self._greeted = "error" not in hello
         if not self._greeted:
             self.close()
