@@ -17,7 +17,7 @@ from probe_matrix import check_model
 from probe_matrix.check import dryrun
 from probe_matrix.check.tracer import recording
 from probe_matrix.check.tracer.replay import answer_all
-from probe_matrix.check.tracer.replies import Job, Reply, Trial
+from probe_matrix.check.tracer.replies import Fate, ReplayAnswer, ReplayJob
 from probe_matrix.core.status import Evidence
 from support.checking import cell, store
 
@@ -178,13 +178,13 @@ def test_weights_are_neither_kept_nor_allocated():
 def test_only_a_real_gpu_outranks_the_models_own_call(
     record, monkeypatch, status, evidence, verdict
 ):
-    monkeypatch.setattr(dryrun, "_ask", lambda _, jobs: [Reply(Trial.ACCEPTED)] * len(jobs))
+    monkeypatch.setattr(dryrun, "_ask", lambda _, jobs: [ReplayAnswer(Fate.ACCEPTED)] * len(jobs))
     record(cell("aten::exp", "CUDA", status, evidence=evidence))
     assert check_model(torch.exp, X).look_ahead(device="cuda").verdict == verdict
 
 
 def test_calls_that_a_stopped_dry_run_did_not_reach_have_no_verdict(monkeypatch):
-    monkeypatch.setattr(dryrun, "_ask", lambda _, jobs: [Reply(Trial.ACCEPTED)])
+    monkeypatch.setattr(dryrun, "_ask", lambda _, jobs: [ReplayAnswer(Fate.ACCEPTED)])
     outlook = check_model(lambda x: x.exp().sin(), X).look_ahead(device="cuda")
     assert not outlook.accepted
     assert "Of 2 distinct calls, a dry run accepted 1 and has no verdict on 1." in str(outlook)
@@ -220,9 +220,11 @@ def test_goes_on_after_a_crash_and_a_hang(tmp_path):
         if job.payload == "hang":
             signal.setitimer(signal.ITIMER_REAL, 0.01)
             time.sleep(600)
-        return Reply(Trial.ACCEPTED)
+        return ReplayAnswer(Fate.ACCEPTED)
 
-    jobs = [Job(name, name, 0, True) for name in ("fine", "crash", "hang", "fine", "crash")]
+    jobs = [ReplayJob(name, name, 0, True) for name in ("fine", "crash", "hang", "fine", "crash")]
     answer_all(jobs, answer, tmp_path / "replies", 600)
-    trials = [Reply.decode(line).trial for line in (tmp_path / "replies").read_bytes().splitlines()]
+    trials = [
+        ReplayAnswer.decode(line).fate for line in (tmp_path / "replies").read_bytes().splitlines()
+    ]
     assert trials == ["accepted", "crashed", "hung", "accepted", "crashed"]

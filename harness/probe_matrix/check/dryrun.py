@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from probe_matrix.check.findings import KeptCalls
-from probe_matrix.check.tracer.events import Called, Interpreter
+from probe_matrix.check.tracer.events import Called, ScriptPython
 from probe_matrix.check.tracer.replies import (
     JOBS_FILE,
     REPLIES_FILE,
     UNAVAILABLE_FILE,
-    Job,
-    Reply,
-    Trial,
+    Fate,
+    ReplayAnswer,
+    ReplayJob,
 )
 from probe_matrix.core.locations import PACKAGE
 
@@ -35,14 +35,14 @@ class NoDryRun(Exception):
 @dataclass(frozen=True)
 class Tried:
     call: Called
-    reply: Reply | None  # None if the call has an obstacle.
+    reply: ReplayAnswer | None  # None if the call has an obstacle.
 
 
 def dry_run(kept: KeptCalls) -> list[Tried]:
     if kept.interpreter is None or not kept.interpreter.python:
         raise NoDryRun("the script's interpreter is not known")
     jobs = {
-        call.id: Job(call.op, call.payload, kept.orders.get(call.id, 0), call.ran)
+        call.id: ReplayJob(call.op, call.payload, kept.orders.get(call.id, 0), call.ran)
         for call in kept.calls
         if call.payload
     }
@@ -50,14 +50,14 @@ def dry_run(kept: KeptCalls) -> list[Tried]:
     distinct = list(dict.fromkeys(jobs.values()))
     answered = _ask(kept.interpreter, distinct) if distinct else []
     replies = dict(zip(distinct, answered, strict=False))
-    unreached = Reply(Trial.UNREACHED)
+    unreached = ReplayAnswer(Fate.UNREACHED)
     return [
         Tried(call, replies.get(jobs[call.id], unreached) if call.payload else None)
         for call in kept.calls
     ]
 
 
-def _ask(interpreter: Interpreter, jobs: list[Job]) -> list[Reply]:
+def _ask(interpreter: ScriptPython, jobs: list[ReplayJob]) -> list[ReplayAnswer]:
     """The replies to the first jobs: to all of them, unless the process was stopped."""
     with tempfile.TemporaryDirectory(prefix="probe-matrix-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
@@ -71,7 +71,7 @@ def _ask(interpreter: Interpreter, jobs: list[Job]) -> list[Reply]:
             lines = (folder / _OUTPUT_FILE).read_text("utf-8", "replace").strip().splitlines()
             raise NoDryRun(": ".join(["torch did not start on the stand-in for CUDA", *lines[-1:]]))
         lines_written = (folder / REPLIES_FILE).read_bytes().split(b"\n")[:-1]
-        return [Reply.decode(line) for line in lines_written]
+        return [ReplayAnswer.decode(line) for line in lines_written]
 
 
 def _run(command: list[str], output: Path) -> None:

@@ -62,7 +62,7 @@ class Failure(CallSite):
 class KeptCalls:
     """What the script would ask of a device. It is empty unless the tracer kept the calls."""
 
-    interpreter: events.Interpreter | None = None
+    interpreter: events.ScriptPython | None = None
     calls: list[events.Called] = field(default_factory=list)
     orders: dict[str, int] = field(default_factory=dict)  # By id, how often it was differentiated.
     branches: list[events.Branched] = field(default_factory=list)
@@ -148,7 +148,7 @@ class EventCollector:
                 self._uncalibrated.append(event)
             case events.Used():
                 self._used[event] = None
-            case events.Interpreter():
+            case events.ScriptPython():
                 self._kept.interpreter = event
             case events.Called():
                 self._kept.calls.append(event)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from probe_matrix.check.answers import Answer, DryRun, Verdict
 from probe_matrix.check.dryrun import Tried
 from probe_matrix.check.tracer.events import Called, CallSite, Obstacle
-from probe_matrix.check.tracer.replies import Reply, Trial
+from probe_matrix.check.tracer.replies import Fate, ReplayAnswer
 from probe_matrix.core.keys import key_named
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import count, first_line
@@ -30,22 +30,22 @@ _OBSTACLES = {
     Obstacle.TOO_MANY: "the script made too many distinct calls, and the later ones were not kept",
 }
 _NO_VERDICT = {
-    Trial.BLIND: "it failed after it read a result that no kernel wrote",
-    Trial.STUCK: "the stand-in for CUDA did not get through it",
-    Trial.UNLIKE: "with made-up values it fails on the CPU too",
-    Trial.UNSURE: "it fails unless an argument is on the right device, which the check cannot tell",
-    Trial.UNMADE: "the call could not be made again",
-    Trial.TOO_LARGE: "its arguments are too large",
-    Trial.CRASHED: "it crashed on the stand-in for CUDA",
-    Trial.HUNG: "it did not return on the stand-in for CUDA",
-    Trial.UNREACHED: "the dry run ended before it",
+    Fate.BLIND: "it failed after it read a result that no kernel wrote",
+    Fate.STUCK: "the stand-in for CUDA did not get through it",
+    Fate.UNLIKE: "with made-up values it fails on the CPU too",
+    Fate.UNSURE: "it fails unless an argument is on the right device, which the check cannot tell",
+    Fate.UNMADE: "the call could not be made again",
+    Fate.TOO_LARGE: "its arguments are too large",
+    Fate.CRASHED: "it crashed on the stand-in for CUDA",
+    Fate.HUNG: "it did not return on the stand-in for CUDA",
+    Fate.UNREACHED: "the dry run ended before it",
 }
 _PASSES = ("", "in the backward pass, ", "in a second backward pass, ")
 
 
 def summary_of(calls: Sequence[Tried]) -> DryRun:
-    trials = Counter(each.reply.trial for each in calls if each.reply)
-    return DryRun(len(calls), trials[Trial.ACCEPTED], trials[Trial.REJECTED])
+    trials = Counter(each.reply.fate for each in calls if each.reply)
+    return DryRun(len(calls), trials[Fate.ACCEPTED], trials[Fate.REJECTED])
 
 
 def answers_for(calls: Sequence[Tried], recorded: Sequence[Answer]) -> list[Answer]:
@@ -63,10 +63,10 @@ def answers_for(calls: Sequence[Tried], recorded: Sequence[Answer]) -> list[Answ
 
 
 def _record_knows_better(tried: Tried, failure: Answer) -> bool:
-    trial = tried.reply.trial if tried.reply else None
-    if trial is Trial.ACCEPTED:
+    fate = tried.reply.fate if tried.reply else None
+    if fate is Fate.ACCEPTED:
         return failure.evidence is Evidence.EXECUTED  # A real GPU sees more than a dry run.
-    return trial not in (Trial.REJECTED, Trial.UNSURE)
+    return fate not in (Fate.REJECTED, Fate.UNSURE)
 
 
 def _answer(tried: Tried) -> Answer:
@@ -79,12 +79,12 @@ def _answer(tried: Tried) -> Answer:
     answer = replace(
         answer, evidence=Evidence.DRY_RUN, exception=reply.exception, message=reply.message
     )
-    if reply.trial is Trial.ACCEPTED:
+    if reply.fate is Fate.ACCEPTED:
         reason = f"the calls returned, and no kernel ran{_reservation(reply)}"
         return replace(answer, status=Status.REGISTERED, reason=reason)
     said = first_line(reply.message, _MAX_MESSAGE)
-    if reply.trial is not Trial.REJECTED:
-        reason = ": ".join(filter(None, ["no verdict", _NO_VERDICT[reply.trial], said]))
+    if reply.fate is not Fate.REJECTED:
+        reason = ": ".join(filter(None, ["no verdict", _NO_VERDICT[reply.fate], said]))
         return replace(answer, status=Status.INCONCLUSIVE, reason=reason)
 
     parsed = parse_error(reply.message or "")
@@ -98,7 +98,7 @@ def _answer(tried: Tried) -> Answer:
     return replace(answer, verdict=Verdict.FAILS, reason=reason, status=status, failed_op=failed_op)
 
 
-def _reservation(reply: Reply) -> str:
+def _reservation(reply: ReplayAnswer) -> str:
     if reply.on_host:
         return ". Their integer arguments, such as lengths, have to stay on the CPU"
     if reply.read_blindly:
@@ -111,7 +111,7 @@ def autocast_warnings(calls: Sequence[Tried]) -> list[str]:
     differing = {
         each.call.op
         for each in calls
-        if each.reply and each.reply.trial is Trial.ACCEPTED
+        if each.reply and each.reply.fate is Fate.ACCEPTED
         if each.call.returns and each.reply.returns != each.call.returns
     }
     if not differing:

@@ -16,7 +16,7 @@ from probe_matrix.worker.table import dumped_table
 _BLIND = "read back a result that no kernel wrote"
 
 
-class DryRun:
+class DryProber:
     def __init__(self, executor: Executor, deriver: Deriver) -> None:
         self._executor, self._deriver = executor, deriver
 

@@ -28,7 +28,7 @@ from probe_matrix.worker.checker import Checker
 from probe_matrix.worker.compat import configure, import_for_meta, warm
 from probe_matrix.worker.derivation import Deriver
 from probe_matrix.worker.discovery import python_schemas
-from probe_matrix.worker.dry_cells import DryRun
+from probe_matrix.worker.dry_cells import DryProber
 from probe_matrix.worker.dryrun import runtime
 from probe_matrix.worker.executor import PAUSES, DeviceLost, Executor
 from probe_matrix.worker.isolation import Isolator, Limits
@@ -152,7 +152,7 @@ class Prober:
         self._planner, self._executor, self._deriver = planner, executor, deriver
         self._present = set(filter(devices.is_built, (*NEED_NO_HARDWARE, *present)))
         self._checker, self._derive = checker, derive
-        self._dry_run = DryRun(executor, deriver) if runtime.loaded() else None
+        self._dry_run = DryProber(executor, deriver) if runtime.loaded() else None
         self._obstacles: dict[Target, tuple[Status, str] | None] = {}
 
     def probe(self, cell_id: CellId) -> Probed:

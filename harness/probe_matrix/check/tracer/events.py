@@ -171,7 +171,7 @@ class Used:
 
 
 @dataclass(frozen=True)
-class Interpreter:
+class ScriptPython:
     """Where a dry run finds the script's own torch."""
 
     python: str
@@ -235,7 +235,7 @@ Event = Union[
     Traceable,
     Uncalibrated,
     Used,
-    Interpreter,
+    ScriptPython,
     Called,
     Differentiated,
     Branched,

@@ -14,8 +14,8 @@ from typing import Any, Callable, NamedTuple
 
 import torch
 
-from probe_matrix.check.tracer.settings import Settings
-from probe_matrix.check.tracer.specs import Location, TensorSpec, describe
+from probe_matrix.check.tracer.settings import TorchSettings
+from probe_matrix.check.tracer.specs import Placement, TensorSpec, describe
 
 _PACKAGES = ("torch", "builtins", "collections", "copyreg", "numpy", "probe_matrix")
 
@@ -24,7 +24,7 @@ class Payload(NamedTuple):
     target: Any  # A name such as `torch.ops.aten.add.Tensor`, or one of PyTorch's layers.
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    settings: Settings
+    settings: TorchSettings
     # An extension's operator that has no kernel for the device, so that this is all there is of it.
     schema: str | None = None
 
@@ -33,11 +33,11 @@ class Payload(NamedTuple):
 class DeviceSpec:
     """A `torch.device` or a `torch.Generator`, which a dry run replaces with one of its own."""
 
-    location: Location
+    location: Placement
     is_generator: bool = False
 
 
-def pack(payload: Payload, locate: Callable[[Any], Location]) -> str:
+def pack(payload: Payload, locate: Callable[[Any], Placement]) -> str:
     """`locate` says where each tensor, device and generator belongs."""
     specs: dict[int, TensorSpec] = {}
 

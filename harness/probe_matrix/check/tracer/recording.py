@@ -26,8 +26,8 @@ from probe_matrix.check.tracer.events import (
     Branched,
     Called,
     Gap,
-    Interpreter,
     Obstacle,
+    ScriptPython,
     Sink,
 )
 from probe_matrix.check.tracer.payload import Payload, pack
@@ -39,12 +39,19 @@ from probe_matrix.check.tracer.scope import (
     is_called_by_autograd,
 )
 from probe_matrix.check.tracer.settings import current_settings
-from probe_matrix.check.tracer.specs import Location
+from probe_matrix.check.tracer.specs import Placement
 from probe_matrix.check.tracer.subclasses import is_fake, is_subclass
 from probe_matrix.check.tracer.tensors import TracedCall, dtype_name, key_of, leading, tensors_in
 from probe_matrix.check.tracer.usage import callers, is_bookkeeping
 from probe_matrix.check.tracer.visits import Visit
-from probe_matrix.check.tracer.whereabouts import DEVICE, FREE, HOST, UNSURE, Side, Whereabouts
+from probe_matrix.check.tracer.whereabouts import (
+    DEVICE,
+    FREE,
+    HOST,
+    UNSURE,
+    DeviceSide,
+    Whereabouts,
+)
 from probe_matrix.core.keys import Key, TensorKind
 from probe_matrix.core.opnames import split_op
 from probe_matrix.core.text import first_line
@@ -90,7 +97,7 @@ class CallRecorder:
         self._calls_by_line: Counter[object] = Counter()
         self._count = 0
         self._reported: set[object] = set()  # What is reported only once, such as a branch.
-        sink(Interpreter(sys.executable, os.path.dirname(os.path.dirname(torch.__file__))))
+        sink(ScriptPython(sys.executable, os.path.dirname(os.path.dirname(torch.__file__))))
 
     def watch(
         self, function: Any, args: Any, kwargs: Any, scope: Scope, run: Callable[[Any], Any]
@@ -195,7 +202,7 @@ class CallRecorder:
     def _is_kept_whole(self, visit: Visit) -> bool:
         if visit.call.name in _READ_MEMORY:
             mark = self.whereabouts.mark_of(visit.tensors[0])
-            is_input = mark.side is Side.INPUT and visit.scope is Scope.MODEL
+            is_input = mark.side is DeviceSide.INPUT and visit.scope is Scope.MODEL
             copies = visit.call.kwargs.get("force")
             return (is_input or mark in (DEVICE, UNSURE)) and not copies
         if not visit.settings.autocast or visit.is_backward or visit.destination.is_named:
@@ -233,7 +240,7 @@ class CallRecorder:
             obstacle = Obstacle.TOO_MANY
         self._calls_by_line[line] += 1
         self._count += 1
-        moved = [each for each in tensors if visit.locate(each, call) is not Location.HOST]
+        moved = [each for each in tensors if visit.locate(each, call) is not Placement.HOST]
         key, dtype = _key_and_dtype(moved or tensors, call)
         packed = None
         if obstacle is None:
@@ -270,7 +277,7 @@ def _public_name(call: TracedCall) -> str | None:
 
 
 def _is_moved(visit: Visit) -> bool:
-    return visit.locate(visit.tensors[0], visit.call) is Location.DEVICE
+    return visit.locate(visit.tensors[0], visit.call) is Placement.DEVICE
 
 
 def _obstacle(call: TracedCall) -> Obstacle | None:

@@ -20,9 +20,9 @@ from probe_matrix.check.tracer.replies import (
     JOBS_FILE,
     REPLIES_FILE,
     UNAVAILABLE_FILE,
-    Job,
-    Reply,
-    Trial,
+    Fate,
+    ReplayAnswer,
+    ReplayJob,
 )
 from probe_matrix.worker.dryrun.runtime import Unavailable, load
 
@@ -45,14 +45,16 @@ def main() -> None:
     warnings.simplefilter("ignore")
     from probe_matrix.check.tracer.trying import import_libraries, try_call
 
-    jobs = [Job(*json.loads(line)) for line in (folder / JOBS_FILE).read_bytes().splitlines()]
+    jobs = [ReplayJob(*json.loads(line)) for line in (folder / JOBS_FILE).read_bytes().splitlines()]
     import_libraries(jobs)
     answer_all(jobs, lambda job: try_call(job, stand_in), folder / REPLIES_FILE, seconds)
 
 
-def answer_all(jobs: list[Job], answer: Callable[[Job], Reply], path: Path, seconds: float) -> None:
+def answer_all(
+    jobs: list[ReplayJob], answer: Callable[[ReplayJob], ReplayAnswer], path: Path, seconds: float
+) -> None:
     """Writes one reply for each job, in order, whatever becomes of the child that answers it."""
-    losses: dict[str, list[Reply]] = {}
+    losses: dict[str, list[ReplayAnswer]] = {}
     with path.open("ab", buffering=0) as replies:
         done = 0
         while done < len(jobs):
@@ -72,7 +74,7 @@ def answer_all(jobs: list[Job], answer: Callable[[Job], Reply], path: Path, seco
             done = path.read_bytes().count(b"\n")
             if done < len(jobs):
                 hung = os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGALRM
-                reply = Reply(Trial.HUNG if hung else Trial.CRASHED)
+                reply = ReplayAnswer(Fate.HUNG if hung else Fate.CRASHED)
                 losses.setdefault(jobs[done].op, []).append(reply)
                 replies.write(reply.encode())
                 done += 1

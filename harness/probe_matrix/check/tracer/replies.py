@@ -13,14 +13,14 @@ REPLIES_FILE = "replies.jsonl"
 UNAVAILABLE_FILE = "unavailable.txt"
 
 
-class Job(NamedTuple):
+class ReplayJob(NamedTuple):
     op: str
     payload: str
     order: int  # How often to differentiate it.
     ran: bool  # On the CPU, in the script.
 
 
-class Trial(Word):
+class Fate(Word):
     """How the dry run of a call ended. Only the first two are verdicts."""
 
     ACCEPTED = "accepted"
@@ -37,8 +37,8 @@ class Trial(Word):
 
 
 @dataclass(frozen=True)
-class Reply:
-    trial: Trial
+class ReplayAnswer:
+    fate: Fate
     exception: str | None = None
     message: str | None = None
     order: int = 0  # Where it failed: 0 is the call itself, and 1 its backward pass.
@@ -50,7 +50,7 @@ class Reply:
         return json.dumps(asdict(self)).encode() + b"\n"
 
     @classmethod
-    def decode(cls, line: bytes) -> Reply:
+    def decode(cls, line: bytes) -> ReplayAnswer:
         values = json.loads(line)
-        values.update(trial=Trial(values["trial"]), returns=tuple(values["returns"]))
+        values.update(fate=Fate(values["fate"]), returns=tuple(values["returns"]))
         return cls(**values)

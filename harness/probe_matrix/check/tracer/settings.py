@@ -24,7 +24,7 @@ _READ_AND_WRITE = [
 ]
 
 
-class Settings(NamedTuple):
+class TorchSettings(NamedTuple):
     grad_enabled: bool
     autocast: Any  # The dtype, or None where autocast is off.
     default_dtype: Any
@@ -33,10 +33,10 @@ class Settings(NamedTuple):
     switches: tuple[bool, ...]
 
 
-def current_settings() -> Settings:
+def current_settings() -> TorchSettings:
     strict = torch._C._get_deterministic_algorithms()
     deterministic = strict and not torch._C._get_deterministic_algorithms_warn_only()
-    return Settings(
+    return TorchSettings(
         torch.is_grad_enabled(),
         _cpu_autocast(),
         torch.get_default_dtype(),
@@ -46,7 +46,7 @@ def current_settings() -> Settings:
     )
 
 
-def apply_settings(settings: Settings) -> None:
+def apply_settings(settings: TorchSettings) -> None:
     """All but autocast, which must be off again in a backward pass."""
     torch.set_grad_enabled(settings.grad_enabled)
     torch.set_default_dtype(settings.default_dtype)

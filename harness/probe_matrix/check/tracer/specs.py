@@ -23,7 +23,7 @@ _MAX_FLOATS = 64
 _BY_COLUMN = ("torch.sparse_csc", "torch.sparse_bsc")
 
 
-class Location(Enum):
+class Placement(Enum):
     """Where a dry run puts an argument."""
 
     DEVICE = auto()
@@ -36,7 +36,7 @@ class Location(Enum):
 class TensorSpec:
     kind: TensorKind
     dtype: Any
-    location: Location = Location.DEVICE
+    location: Placement = Placement.DEVICE
     requires_grad: bool = False
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
@@ -64,7 +64,7 @@ class TensorSpec:
         return int(self.span * itemsize + sum(part.bytes for part in self.parts))
 
 
-def describe(tensor: Any, location: Location = Location.DEVICE) -> TensorSpec:
+def describe(tensor: Any, location: Placement = Placement.DEVICE) -> TensorSpec:
     spec = TensorSpec(kind_of(tensor), tensor.dtype, location, tensor.requires_grad)
     tensor = tensor.detach()
     if spec.kind is TensorKind.NESTED:

@@ -11,9 +11,9 @@ from typing import Any, Collection
 import torch
 
 from probe_matrix.check.tracer.payload import DeviceSpec, Payload, unpack
-from probe_matrix.check.tracer.replies import Job, Reply, Trial
+from probe_matrix.check.tracer.replies import Fate, ReplayAnswer, ReplayJob
 from probe_matrix.check.tracer.settings import apply_settings
-from probe_matrix.check.tracer.specs import Location, make
+from probe_matrix.check.tracer.specs import Placement, make
 from probe_matrix.check.tracer.tensors import dtype_name, tensors_in
 from probe_matrix.core.opnames import split_op
 from probe_matrix.errors.cleanup import without_trace
@@ -25,63 +25,63 @@ from probe_matrix.worker.dryrun.runtime import CudaStandIn
 MAX_BYTES = 8 << 30  # Of one call's arguments. A call may copy them, which takes real memory.
 _MAX_MESSAGE = 2000
 _LIBRARIES = ("torchvision", "torchaudio", "torchao")  # Their namespaces have their names.
-_MOVED = (Location.DEVICE, Location.WHERE_NEEDED, Location.UNSURE)
+_MOVED = (Placement.DEVICE, Placement.WHERE_NEEDED, Placement.UNSURE)
 
 _definitions: list[Any] = []  # An operator lasts as long as the library that defined it.
 
 
-def import_libraries(jobs: list[Job]) -> None:
+def import_libraries(jobs: list[ReplayJob]) -> None:
     for name in {split_op(job.op)[0] for job in jobs}.intersection(_LIBRARIES):
         with suppress(Exception):  # Its calls then say that their operator is missing.
             importlib.import_module(name)
 
 
-def try_call(job: Job, stand_in: CudaStandIn) -> Reply:
+def try_call(job: ReplayJob, stand_in: CudaStandIn) -> ReplayAnswer:
     specs: list[Any] = []
     try:
         unpack(job.payload, specs.append)
     except Exception as error:
-        return _reply(Trial.UNMADE, error)
+        return _reply(Fate.UNMADE, error)
     if sum(spec.bytes for spec in specs if not isinstance(spec, DeviceSpec)) > MAX_BYTES:
-        return Reply(Trial.TOO_LARGE)
+        return ReplayAnswer(Fate.TOO_LARGE)
     locations = {spec.location for spec in specs}
 
     reply = _attempt(job, _MOVED, stand_in)
-    if reply.trial is Trial.REJECTED and Location.WHERE_NEEDED in locations:
-        other = _attempt(job, (Location.DEVICE, Location.UNSURE), stand_in)
-        if other.trial is not Trial.REJECTED:
+    if reply.fate is Fate.REJECTED and Placement.WHERE_NEEDED in locations:
+        other = _attempt(job, (Placement.DEVICE, Placement.UNSURE), stand_in)
+        if other.fate is not Fate.REJECTED:
             reply = replace(other, on_host=True)
-    if Location.UNSURE in locations and reply.trial in (Trial.ACCEPTED, Trial.REJECTED):
+    if Placement.UNSURE in locations and reply.fate in (Fate.ACCEPTED, Fate.REJECTED):
         reply = _with_unsure_left_behind(job, reply, locations, stand_in)
-    if reply.trial is Trial.REJECTED and job.ran and not _names_a_gap(reply):
+    if reply.fate is Fate.REJECTED and job.ran and not _names_a_gap(reply):
         # Large tensors hold zeros here, which may be the call's only fault.
         control = _attempt(job, (), stand_in)
-        if control.trial is not Trial.ACCEPTED:
-            return replace(reply, trial=Trial.UNLIKE)
+        if control.fate is not Fate.ACCEPTED:
+            return replace(reply, fate=Fate.UNLIKE)
     return reply
 
 
 def _with_unsure_left_behind(
-    job: Job, moved: Reply, locations: set[Location], stand_in: CudaStandIn
-) -> Reply:
+    job: ReplayJob, moved: ReplayAnswer, locations: set[Placement], stand_in: CudaStandIn
+) -> ReplayAnswer:
     """The verdict `moved` stands only if it is the same with the unsure arguments on the CPU."""
-    if Location.DEVICE not in locations:
-        left = Reply(Trial.ACCEPTED)  # That is the script's own call.
+    if Placement.DEVICE not in locations:
+        left = ReplayAnswer(Fate.ACCEPTED)  # That is the script's own call.
     elif moved.on_host:
-        left = _attempt(job, (Location.DEVICE,), stand_in)
+        left = _attempt(job, (Placement.DEVICE,), stand_in)
     else:
-        left = _attempt(job, (Location.DEVICE, Location.WHERE_NEEDED), stand_in)
-    if left.trial is moved.trial:
+        left = _attempt(job, (Placement.DEVICE, Placement.WHERE_NEEDED), stand_in)
+    if left.fate is moved.fate:
         return moved
-    return replace(left if moved.trial is Trial.ACCEPTED else moved, trial=Trial.UNSURE)
+    return replace(left if moved.fate is Fate.ACCEPTED else moved, fate=Fate.UNSURE)
 
 
-def _names_a_gap(reply: Reply) -> bool:
+def _names_a_gap(reply: ReplayAnswer) -> bool:
     parsed = parse_error(reply.message or "")
     return parsed is not None and (parsed.kind is ErrorKind.NO_KERNEL or parsed.says_unsupported)
 
 
-def _attempt(job: Job, moved: Collection[Location], stand_in: CudaStandIn) -> Reply:
+def _attempt(job: ReplayJob, moved: Collection[Placement], stand_in: CudaStandIn) -> ReplayAnswer:
     """Makes the call with the arguments of those locations on CUDA, and the others on the CPU.
 
     A count or a flag that no kernel wrote is read as 0, and then as 1. Either may be what a check
@@ -91,18 +91,20 @@ def _attempt(job: Job, moved: Collection[Location], stand_in: CudaStandIn) -> Re
     if not zeros.read_blindly:
         return zeros
     ones = _call(job, moved, stand_in, reads_ones=True)
-    if ones.trial is Trial.BLIND and _names_a_gap(ones):
-        return replace(ones, trial=Trial.REJECTED)
-    return ones if ones.trial is Trial.ACCEPTED else zeros
+    if ones.fate is Fate.BLIND and _names_a_gap(ones):
+        return replace(ones, fate=Fate.REJECTED)
+    return ones if ones.fate is Fate.ACCEPTED else zeros
 
 
-def _call(job: Job, moved: Collection[Location], stand_in: CudaStandIn, reads_ones: bool) -> Reply:
+def _call(
+    job: ReplayJob, moved: Collection[Placement], stand_in: CudaStandIn, reads_ones: bool
+) -> ReplayAnswer:
     arguments = _Arguments(moved)
     try:
         payload = unpack(job.payload, arguments.create)
         function = _function(payload)
     except Exception as error:
-        return _reply(Trial.UNMADE, error)
+        return _reply(Fate.UNMADE, error)
     apply_settings(payload.settings)
     stand_in.reset(reads_ones)
     order = 0
@@ -115,15 +117,15 @@ def _call(job: Job, moved: Collection[Location], stand_in: CudaStandIn, reads_on
             results = arguments.differentiate(results, again=order < job.order)
     except Exception as error:
         if stand_in.stuck_at(error) or trouble_in(str(error), type(error).__name__, True):
-            trial = Trial.STUCK
+            fate = Fate.STUCK
         else:
-            trial = Trial.BLIND if stand_in.read_blindly() else Trial.REJECTED
-        return replace(_reply(trial, error), order=order, read_blindly=trial is Trial.BLIND)
-    return Reply(Trial.ACCEPTED, read_blindly=stand_in.read_blindly(), returns=returns)
+            fate = Fate.BLIND if stand_in.read_blindly() else Fate.REJECTED
+        return replace(_reply(fate, error), order=order, read_blindly=fate is Fate.BLIND)
+    return ReplayAnswer(Fate.ACCEPTED, read_blindly=stand_in.read_blindly(), returns=returns)
 
 
-def _reply(trial: Trial, error: Exception) -> Reply:
-    return Reply(trial, type(error).__name__, without_trace(str(error))[:_MAX_MESSAGE])
+def _reply(fate: Fate, error: Exception) -> ReplayAnswer:
+    return ReplayAnswer(fate, type(error).__name__, without_trace(str(error))[:_MAX_MESSAGE])
 
 
 def _autocast(payload: Payload, device: str) -> Any:
@@ -152,7 +154,7 @@ def _function(payload: Payload) -> Any:
 class _Arguments:
     """Makes a call's arguments, and collects the gradients that a backward pass gives them."""
 
-    def __init__(self, moved: Collection[Location]) -> None:
+    def __init__(self, moved: Collection[Placement]) -> None:
         self._moved = moved
         self._root = torch.zeros((), requires_grad=True)
         self._gradients: list[Any] = []

@@ -18,7 +18,7 @@ from probe_matrix.check.tracer.scope import (
     words_on_calling_line,
 )
 from probe_matrix.check.tracer.settings import current_settings
-from probe_matrix.check.tracer.specs import ALIGNMENT, Location
+from probe_matrix.check.tracer.specs import ALIGNMENT, Placement
 from probe_matrix.check.tracer.subclasses import is_fake, is_subclass
 from probe_matrix.check.tracer.tensors import TracedCall, tensors_in
 from probe_matrix.check.tracer.usage import BACKWARD, callers
@@ -28,8 +28,8 @@ from probe_matrix.check.tracer.whereabouts import (
     HOST,
     TAKE_BOTH_SIDES,
     UNSURE,
+    DeviceSide,
     Mark,
-    Side,
     Whereabouts,
 )
 from probe_matrix.core.keys import TensorKind
@@ -96,24 +96,24 @@ class Visit:
         moved = [mark for mark in marks if mark not in (HOST, UNSURE, FREE)]
         return HOST in marks and bool(moved) and not TAKE_BOTH_SIDES.fullmatch(self.call.name)
 
-    def locate(self, value: Any, operator: TracedCall) -> Location:
+    def locate(self, value: Any, operator: TracedCall) -> Placement:
         """Where a dry run puts a tensor, a device or a generator among the arguments."""
         if isinstance(value, torch.Generator):
-            return Location.UNSURE  # It does not tell whether it was made for a given device.
+            return Placement.UNSURE  # It does not tell whether it was made for a given device.
         is_device = isinstance(value, torch.device)
         mark = self._mark_of_device(operator) if is_device else self._mark(value)
         if mark is HOST:
-            return Location.HOST
+            return Placement.HOST
         if mark is UNSURE:
-            return Location.UNSURE
+            return Placement.UNSURE
         if is_device or mark is DEVICE or mark.must_move:
-            return Location.DEVICE
+            return Placement.DEVICE
         # Lengths may stay behind while the first tensor moves. Otherwise nothing would be tried.
         first = next(iter(operator.tensors), value)
         is_integer = value.dtype in (torch.int64, torch.int32)
         if is_integer and value is not first and self._mark(first) not in (HOST, UNSURE):
-            return Location.WHERE_NEEDED
-        return Location.DEVICE
+            return Placement.WHERE_NEEDED
+        return Placement.DEVICE
 
     def outline(self, value: Any) -> object:
         """All that may decide whether a call is accepted, but for the values in its tensors."""
@@ -165,7 +165,7 @@ class Visit:
 
     def _mark(self, tensor: Any) -> Mark:
         mark = self._whereabouts.mark_of(tensor, self._unmarked())
-        is_free = mark.side in (Side.FREE, Side.INPUT)
+        is_free = mark.side in (DeviceSide.FREE, DeviceSide.INPUT)
         if is_free and self.destination.mark is HOST and not self.destination.is_named:
             return HOST  # Such as labels that are compared with a result on the CPU.
         return mark

@@ -38,7 +38,7 @@ _RETURN_SIZES = re.compile(r"_shape_as_tensor|_nested_tensor_(size|strides|stora
 _DEVICES_KEPT = 256
 
 
-class Side(Enum):
+class DeviceSide(Enum):
     DEVICE = auto()
     HOST = auto()
     UNSURE = auto()  # It looks left behind, but code that we do not see running may move it.
@@ -52,13 +52,21 @@ class Side(Enum):
 class Mark:
     """Integers that are computed from one input share its mark, and so are moved with it."""
 
-    side: Side
+    side: DeviceSide
     must_move: bool = False  # An input of floats, or one that has met a tensor on the device.
 
 
-DEVICE, HOST, UNSURE = Mark(Side.DEVICE), Mark(Side.HOST), Mark(Side.UNSURE)
-CHOSEN, PLACED, FREE = Mark(Side.CHOSEN), Mark(Side.PLACED), Mark(Side.FREE)
-_PRECEDENCE = (Side.DEVICE, Side.CHOSEN, Side.INPUT, Side.PLACED, Side.UNSURE, Side.HOST, Side.FREE)
+DEVICE, HOST, UNSURE = Mark(DeviceSide.DEVICE), Mark(DeviceSide.HOST), Mark(DeviceSide.UNSURE)
+CHOSEN, PLACED, FREE = Mark(DeviceSide.CHOSEN), Mark(DeviceSide.PLACED), Mark(DeviceSide.FREE)
+_PRECEDENCE = (
+    DeviceSide.DEVICE,
+    DeviceSide.CHOSEN,
+    DeviceSide.INPUT,
+    DeviceSide.PLACED,
+    DeviceSide.UNSURE,
+    DeviceSide.HOST,
+    DeviceSide.FREE,
+)
 
 
 @dataclass(frozen=True)
@@ -127,10 +135,10 @@ class Whereabouts:
             tensors = tensors[:1]
         marks = [self.mark_of(tensor, default) for tensor in tensors]
         if scope is not Scope.MODEL:
-            marks = [FREE if mark.side is Side.INPUT else mark for mark in marks]
+            marks = [FREE if mark.side is DeviceSide.INPUT else mark for mark in marks]
         if DEVICE in marks and not TAKE_BOTH_SIDES.fullmatch(name):
             for mark in marks:
-                mark.must_move = mark.side is Side.INPUT
+                mark.must_move = mark.side is DeviceSide.INPUT
         if FREE in marks:
             # A number on the CPU goes with a tensor on any device, and does not hold it back.
             marks = [m for m, each in zip(marks, tensors) if m is not HOST or each.dim()]
@@ -143,7 +151,7 @@ class Whereabouts:
                 continue
             if _RETURN_SIZES.fullmatch(name) or (index == 1 and name in _LENGTHS_COME_SECOND):
                 self.set(made, HOST)
-            elif mark.side is Side.INPUT and made.is_floating_point():
+            elif mark.side is DeviceSide.INPUT and made.is_floating_point():
                 self.set(made, DEVICE)
             else:
                 self.set(made, mark)
@@ -176,7 +184,7 @@ class Whereabouts:
             given = [each for each in tensors_in(model_inputs()) if each.is_floating_point()]
             if given and self.mark_of(given[0]) is HOST and self.mark_of(tensor) is FREE:
                 return HOST  # Such as the labels of a loss whose scores were fetched to the CPU.
-            return Mark(Side.INPUT, must_move=tensor.is_floating_point())
+            return Mark(DeviceSide.INPUT, must_move=tensor.is_floating_point())
         if self.mark_of(tensor) is PLACED:
             return CHOSEN
         return HOST if origin is Origin.LEFT_BEHIND else UNSURE
