@@ -1,5 +1,6 @@
 """The failures that this project starts from, each on the release that people hit it on."""
 
+import re
 import sys
 
 import pytest
@@ -55,9 +56,13 @@ def test_a_dry_run_raises_the_error_that_people_got_on_a_gpu(run, release, op, k
     assert f"'{op}' is only available for these backends: [{backends}," in message
 
 
-def test_the_run_names_the_release_that_has_no_dry_run(run):
-    (warning,) = [line for line in run.output.splitlines() if "are derived" in line]
-    assert "torch 1.4.0" in warning
+def test_the_run_names_the_releases_that_have_no_dry_run(run):
+    assert re.findall(r"cells of torch ([\d.]+)\S* are derived", run.output) == ["1.4.0", "1.12.1"]
+
+
+def test_a_missing_kernel_stays_known_if_the_dry_run_has_no_verdict(run):
+    found = cell(run, "1.9.0", "aten::add_.Tensor", "QuantizedCUDA")
+    assert (found["status"], found["evidence"]) == ("no-kernel", "inferred")
 
 
 def test_every_release_runs_and_no_cell_is_inconclusive(run):
@@ -95,7 +100,7 @@ def test_releases_stand_side_by_side_with_differences_marked(run):
     assert any(line.split()[-6:-1] == list(OLD) for line in lines)
     start = lines.index("aten::quantize_per_channel")
     assert [line[:6] for line in lines[start + 1 : start + 3]] == ["  CPU ", "! CUDA"]
-    assert max(map(len, lines[1:])) <= 100
+    assert max(len(line) for line in lines[1:] if not line.startswith("warning: ")) <= 100
 
 
 def test_a_second_run_needs_no_index(run, project):

@@ -34,6 +34,10 @@ class DryProber:
         shortfall = _shortfall(result) if cell.status is Status.INCONCLUSIVE else None
         if shortfall:
             return self._derived(cell_id, shortfall)
+        if cell.status is Status.INCONCLUSIVE and result.seen.read_blindly:
+            derived = self._deriver.derive(cell_id)
+            if derived.status is Status.NO_KERNEL:  # That is known without the call.
+                return derived
         return _as_dry_run(cell, result.seen)
 
     def _derived(self, cell_id: CellId, shortfall: str) -> Cell:
