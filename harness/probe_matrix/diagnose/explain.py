@@ -12,18 +12,15 @@ from probe_matrix.core.opnames import base_name
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import release_named
 from probe_matrix.diagnose.facts import Symptom, facts_of
-from probe_matrix.diagnose.recorded import (
-    RecordedFacts,
-    best_known,
-    callers,
+from probe_matrix.diagnose.recorded import RecordedFacts, best_known, callers, look_up
+from probe_matrix.diagnose.remedies import Advice, Cause, Remedy, advice_for
+from probe_matrix.diagnose.rulebook import rulebook
+from probe_matrix.diagnose.sentences import (
     history_text,
-    look_up,
     probe_command,
     runs_on_text,
     upgrade_advice,
 )
-from probe_matrix.diagnose.remedies import Advice, Cause, Remedy, advice_for
-from probe_matrix.diagnose.rulebook import rulebook
 from probe_matrix.errors.logs import decode, find_errors
 from probe_matrix.errors.wordings import ErrorKind, Frame, LoggedError
 from probe_matrix.lookup.names import recorded_spelling

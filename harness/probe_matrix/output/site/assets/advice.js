@@ -84,7 +84,7 @@ function fixOf(error, op, column) {
   return recovery(states, BUILDS.filter(isTried), error);
 }
 
-/** Whether a later release helps, in the words of `upgrade_advice` in recorded.py. */
+/** Whether a later release helps, in the words of `upgrade_advice` in sentences.py. */
 function upgradeAdvice(error, op, column, facts) {
   const states = statesOf(error, op, column);
   const [state, since] = [states.at(-1), BUILDS[lastRunStart(states)].release];
