@@ -59,13 +59,15 @@ def test_the_printed_remedy_mends_a_residual_model(check):
     (in_forward,) = (line for line in lines if "# in forward" in line)
     mended = RESIDUAL.replace("out += identity", in_forward)
     mended = mended.replace("super().__init__()", f"super().__init__()\n        {in_init}")
-    code, out, _ = check(mended, "--device=cuda", "--emit-matrix=model.yaml")
+    code, out, _ = check(mended, "--emit-matrix=model.yaml")
     assert code == 0
     assert "close: True\nEvery call ran" in out
-    assert "unknown (operators" in out
-    assert "packed for a CPU engine" in out
     with open("model.yaml") as matrix:
         assert "quantized::add.default" in matrix.read()
+    code, out, _ = check(mended, "--device=cuda")
+    assert code == 1
+    assert "fails     quantized::conv2d.new on QuantizedCUDA (quint8): refused" in out
+    assert "packed for a CPU engine" in out
 
 
 def test_findings_of_threads_and_forks_outlive_a_crash(check, tmp_path):
