@@ -228,3 +228,10 @@ def test_goes_on_after_a_crash_and_a_hang(tmp_path):
         ReplayAnswer.decode(line).fate for line in (tmp_path / "replies").read_bytes().splitlines()
     ]
     assert trials == ["accepted", "crashed", "hung", "accepted", "crashed"]
+
+
+def test_a_failure_after_reading_an_unwritten_count_is_no_rejection():
+    q = torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.quint8)
+    report = check_model(lambda x, mask: x[mask], q, torch.tensor([True, False]))
+    tried = report.look_ahead(device="cuda").dry_run
+    assert (tried.calls, tried.accepted, tried.rejected) == (1, 0, 0)

@@ -91,9 +91,8 @@ def _attempt(job: ReplayJob, moved: Collection[Placement], stand_in: CudaStandIn
     if not zeros.read_blindly:
         return zeros
     ones = _call(job, moved, stand_in, reads_ones=True)
-    if ones.fate is Fate.BLIND and _names_a_gap(ones):
-        return replace(ones, fate=Fate.REJECTED)
-    return ones if ones.fate is Fate.ACCEPTED else zeros
+    meets_a_gap = ones.fate is Fate.BLIND and _names_a_gap(ones)
+    return ones if meets_a_gap or ones.fate is Fate.ACCEPTED else zeros
 
 
 def _call(
@@ -116,7 +115,10 @@ def _call(
             order += 1
             results = arguments.differentiate(results, again=order < job.order)
     except Exception as error:
-        if stand_in.stuck_at(error) or trouble_in(str(error), type(error).__name__, True):
+        stuck_at = stand_in.stuck_at(error)
+        if stuck_at:
+            return ReplayAnswer(Fate.STUCK, message=f"it got as far as {stuck_at}")
+        if trouble_in(str(error), type(error).__name__, True):
             fate = Fate.STUCK
         else:
             fate = Fate.BLIND if stand_in.read_blindly() else Fate.REJECTED
