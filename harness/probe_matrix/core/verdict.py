@@ -53,6 +53,11 @@ class Observation(NamedTuple):
         return self.called and self.exception is None and self.fault is None
 
     @property
+    def error(self) -> str:
+        """The exception's name and its message, as Python prints them."""
+        return ": ".join(filter(None, (self.exception, self.message)))
+
+    @property
     def may_be_misled(self) -> bool:
         """Whether a dry run may have taken a path that a GPU would not."""
         return self.read_blindly or self.stuck_at is not None

@@ -434,7 +434,7 @@ def _lane(target: Target) -> str:
 
 
 def _error(seen: Observation) -> str:
-    return brief(": ".join(filter(None, (seen.exception, seen.message))))
+    return brief(seen.error)
 
 
 def _has_decomposition(op: str) -> bool:

@@ -95,4 +95,4 @@ def _kernel(cell: Cell) -> Kernel:
 
 
 def _error(seen: Observation) -> str:
-    return brief(": ".join(filter(None, (seen.exception, seen.message)))) or "only guessed ones fit"
+    return brief(seen.error) or "only guessed ones fit"

@@ -240,9 +240,8 @@ class Prober:
         obstacle = import_subclass(subclass)
         failure = None if obstacle else self._executor.samples.failure(target)
         if failure:
-            why = ": ".join(filter(None, (failure.exception, failure.message)))
             tensor = f"{target.key_name} tensor of {target.dtype}"
-            return Status.ABSENT, f"this release cannot make a {tensor}: {why}"
+            return Status.ABSENT, f"this release cannot make a {tensor}: {failure.error}"
         return obstacle
 
     def _has_key(self, key: Key) -> bool:
