@@ -74,6 +74,8 @@ class Comparison:
     changes: Sequence[Difference] = ()
     accepted: Sequence[Difference] = ()
     notes: Sequence[str] = ()
+    # What "no regressions" does not cover, because only one side looked there.
+    gaps: Sequence[str] = ()
 
 
 def compare(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,7 @@ class BaselineOutcome:
     failed: bool
     lines: list[str]
     misuse: bool = False  # It is a usage error: nothing could be compared.
+    gaps: Sequence[str] = ()  # The parts of the run that the baseline says nothing about.
 
 
 class Baseline:
@@ -110,7 +112,9 @@ class Baseline:
         lines = self._report(comparison, out_dir) if comparison else []
         if self._target:
             return BaselineOutcome(False, [*lines, self._rewrite(results, self._target)])
-        return BaselineOutcome(bool(comparison and comparison.regressions), lines)
+        if comparison is None:
+            return BaselineOutcome(False, lines)
+        return BaselineOutcome(bool(comparison.regressions), lines, gaps=comparison.gaps)
 
     def _compare(self, results: Results) -> Comparison | None:
         if self._old is None:

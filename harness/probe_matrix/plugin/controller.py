@@ -35,6 +35,7 @@ from probe_matrix.run.plan import (
 )
 from probe_matrix.run.recipes import unused_names
 from probe_matrix.run.resume import fingerprint, finished_cells, is_finished
+from probe_matrix.run.unmatched import unmatched_rules
 from probe_matrix.store.files import write_results
 from probe_matrix.store.journal import Journal
 from probe_matrix.store.results import Environment, Results
@@ -69,6 +70,7 @@ class Controller:
         self._environments: dict[str, Environment] = {}
         self._cells: dict[str, Cell] = {}
         self._selected = self._planned = self._failed = 0
+        self._gaps: list[str] = []  # What the run did not look at, although it was asked to.
         self._lines: list[str] = []
         self._warnings: list[str] = []
         self._errors: list[str] = []
@@ -149,8 +151,10 @@ class Controller:
                 write_results(empty, self._settings.out / "results.json")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._lines or self._warnings or self._errors:
+        if self._gaps or self._lines or self._warnings or self._errors:
             terminalreporter.section("probe matrix")
+        for line in self._gaps:
+            terminalreporter.write_line(f"warning: {line}", yellow=True, bold=True)
         for line in self._lines:
             terminalreporter.write_line(line)
         for line in self._warnings:
@@ -176,6 +180,7 @@ class Controller:
             )
         self._environments = {environment.id: environment for environment in found.sources}
         cell_ids = expand(settings.matrix, found.builds, self._may_be_absent)
+        self._gaps += unmatched_rules(settings.matrix, found, cell_ids)
         if settings.shard:
             cell_ids = shard(cell_ids, *settings.shard)
         plan = RunPlan(found.sources, cell_ids, found.recipe_index.json, settings.probe_options)
@@ -308,6 +313,7 @@ class Controller:
             remove_alerts(self._settings.out)
         else:
             outcome = self._baseline.finish(results, self._settings.out)
+            self._gaps += outcome.gaps
             self._lines += ["", *outcome.lines]
             if outcome.failed:
                 codes = pytest.ExitCode
