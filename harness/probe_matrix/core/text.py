@@ -7,18 +7,25 @@ import re
 import signal
 from pathlib import Path
 
-# Control characters, bidirectional marks, lone surrogates, and characters that XML forbids.
+# Control characters but for tab and newline, the marks that reorder or break a line, lone
+# surrogates, and characters that XML forbids.
 _UNPRINTABLE = re.compile(
-    "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f"
+    "\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069"
+    "\ud800-\udfff\ufffe\uffff]"
 )
 
 
+def printable(text: str) -> str:
+    """The text with its newlines and tabs, and each other control character as an escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def one_line(text: str) -> str:
-    """The text with line breaks and control characters made safe to print in a terminal."""
+    """The text with line breaks as spaces, and each other control character as an escape."""
     if text.isprintable():
         return text
-    spaced = re.sub(r"[\t\r\n]+", " ", text)
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], spaced)
+    return printable(re.sub(r"[\t\r\n]+", " ", text))
 
 
 def first_line(text: str | None, length: int = 160) -> str:
