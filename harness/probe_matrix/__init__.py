@@ -62,6 +62,10 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
+        if name == "__version__":
+            from probe_matrix.core.own_version import VERSION
+
+            return VERSION
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from probe_matrix.check import mend

@@ -15,6 +15,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from probe_matrix.core.own_version import VERSION
 from probe_matrix.core.usage_error import InputError, unknown
 
 COMMANDS = {
@@ -58,9 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: list[str]) -> int:
     if argv[:1] == ["--version"]:
-        from importlib.metadata import version
-
-        print(f"probe-matrix {version('pytest-probe-matrix')}")
+        print(f"probe-matrix {VERSION}")
         return 0
     if argv and not argv[0].startswith("-") and argv[0] not in COMMANDS:
         raise unknown("command", argv[0], COMMANDS)
@@ -68,6 +67,7 @@ def _run(argv: list[str]) -> int:
         prog="probe-matrix",
         description="Which PyTorch operators run where. To probe them, run: pytest --probe-matrix",
     )
+    parser.add_argument("--version", action="version", version=f"probe-matrix {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     chosen = [name for name in argv[:1] if name in COMMANDS]
     for name in chosen or COMMANDS:

@@ -18,6 +18,7 @@ from typing import Any
 from probe_matrix.core.cell import CellId, Loss, Probed
 from probe_matrix.core.checks import ALL_CHECKS
 from probe_matrix.core.locations import PACKAGE
+from probe_matrix.core.own_version import VERSION
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import signal_name
 from probe_matrix.core.usage_error import InputError
@@ -210,7 +211,8 @@ class Runner:
         self._hello, self._recipes = hello, recipes
         python = hello["python"].rpartition(".")[0]
         name = f"torch-{hello['torch']}-py{python}-{hello['platform']}"
-        environment = Environment.from_json({**hello, "id": name, "imports": self._imports})
+        known_here = {"id": name, "imports": self._imports, "probe_matrix": VERSION}
+        environment = Environment.from_json({**hello, **known_here})
         free = {it["type"]: it["free_bytes"] for it in hello["devices"] if "free_bytes" in it}
         schemas, vendor, missing = hello["schemas"], hello["vendor"], hello["missing"]
         return Build(environment, schemas, vendor, missing, hello["must_spawn"], free)

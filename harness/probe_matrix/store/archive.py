@@ -22,7 +22,7 @@ from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.decoding import check_format, decode_results
 from probe_matrix.store.jsonstream import JsonStream
 from probe_matrix.store.recordfile import MAX_DECOMPRESSED
-from probe_matrix.store.results import Results, gc_paused
+from probe_matrix.store.results import Results, gc_paused, probed_by
 
 NAME = "gpu-run.zip"
 MAGIC = b"PK\x03\x04"
@@ -61,6 +61,10 @@ class Archive:
 
     def restart(self, start: Results) -> None:
         """Describes the run anew, since it may go on with a larger matrix or another driver."""
+        if any(self.cells.values()):
+            version = probed_by([*self.start.environments, *start.environments])
+            environments = [replace(it, probe_matrix=version) for it in start.environments]
+            start = replace(start, environments=environments)
         self.start = start
         self._members[_START] = _compressed(json.dumps(start.to_json()))
 
@@ -127,6 +131,15 @@ class Archive:
         archive.cells = {part: {it.id: it for it in found[part].cells} for part in Part}
         archive._members = members
         return archive
+
+
+def require_no_archive(path: Path) -> None:
+    """For a command that is about to write results: an archive holds more than its cells."""
+    if path.is_file() and zipfile.is_zipfile(path):
+        raise InputError(
+            f"{path} is an archive, which results cannot replace; choose another file, "
+            f"such as the one that this writes: probe-matrix merge {path} -o results.json"
+        )
 
 
 def _batches(members: Mapping[str, bytes], part: Part) -> list[str]:

@@ -11,7 +11,7 @@ from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome
 from probe_matrix.core.keys import NEED_NO_HARDWARE
 from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status
 from probe_matrix.core.usage_error import InputError
-from probe_matrix.store.results import Environment, Results, capability_rank
+from probe_matrix.store.results import Environment, Results, capability_rank, probed_by
 
 # Among cells of equal evidence the later one here is kept. `ok` comes before every failure, as
 # the merged cell may say `ok` only if no machine saw it fail.
@@ -129,7 +129,10 @@ def absorb(recorded: Results, other: Results) -> Merged:
             if cell.op in known
         ]
         if cells and environment.release == home.release:
-            inputs.append(Results([replace(home, devices=environment.devices)], cells))
+            guest = replace(
+                home, devices=environment.devices, probe_matrix=environment.probe_matrix
+            )
+            inputs.append(Results([guest], cells))
     return merge(inputs)
 
 
@@ -206,6 +209,7 @@ def _joined(column: _MergedEnvironment) -> Environment:
         # Keep the widest instruction set, so that a lesser CPU's failures are not regressions.
         cpu_capability=max((each.cpu_capability for each in members), key=capability_rank),
         torchao=next(filter(None, (each.torchao for each in members)), None),
+        probe_matrix=probed_by(members),
     )
 
 

@@ -10,11 +10,13 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from probe_matrix.core.cell import Cell, uses_engine
-from probe_matrix.core.keys import key_named
+from probe_matrix.core.keys import NEED_NO_HARDWARE, key_named
 from probe_matrix.core.opnames import base_name, is_python_call, normalise_op, select_ops
 from probe_matrix.core.status import Evidence, Status
+from probe_matrix.core.versions import release_order
 
 FORMAT = 1
+_UNSTATED_VERSION = "0.1.0"  # The only one that left `probe_matrix` out.
 
 # PyTorch's defaults on x86 machines, the newer first. Elsewhere it is qnnpack.
 _X86_DEFAULTS = ("x86", "fbgemm")
@@ -41,15 +43,23 @@ class Environment:
     imports: tuple[str, ...] = ()
     cpu_capability: str | None = None  # The instruction set of the CPU kernels, such as AVX2.
     torchao: str | None = None  # Its version, if it is installed.
+    # The version of this package that probed the cells, or several: see `probed_by`.
+    probe_matrix: str | None = None
 
     @property
     def release(self) -> str:
         """`2.14.1` for `2.14.1+cu130`."""
         return self.torch.partition("+")[0]
 
+    def hardware(self, device: str) -> frozenset[str]:
+        """What runs a cell of this device type: the cards' names, or the CPU's instruction set."""
+        if device in NEED_NO_HARDWARE:
+            return frozenset(filter(None, [self.cpu_capability]))
+        return frozenset(each.name for each in self.devices if each.type == device)
+
     def to_json(self) -> dict[str, Any]:
         values = asdict(self)
-        for name in ("cpu_capability", "torchao"):
+        for name in ("cpu_capability", "torchao", "probe_matrix"):
             if values[name] is None:
                 del values[name]
         return values
@@ -63,6 +73,15 @@ class Environment:
         values["engines"] = tuple(data.get("engines", ()))
         values["imports"] = tuple(data.get("imports", ()))
         return cls(**values)
+
+
+def probed_by(environments: Iterable[Environment]) -> str | None:
+    """The `probe_matrix` of an environment with cells from each of these, as `0.1.0, 0.2.0`."""
+    stated = {each.probe_matrix for each in environments}
+    if len(stated) == 1:
+        return stated.pop()
+    versions = {name for text in stated for name in (text or _UNSTATED_VERSION).split(", ")}
+    return ", ".join(sorted(versions, key=release_order))
 
 
 def capability_rank(cpu_capability: str | None) -> int:
