@@ -9,7 +9,9 @@ from pathlib import Path
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.output.conflicts import conflict_json, conflict_text
 from probe_matrix.output.summaries import disagreement_json, disagreement_text
+from probe_matrix.store.archive import require_no_archive
 from probe_matrix.store.files import locate, read_results, write_results
+from probe_matrix.store.locks import locked
 from probe_matrix.store.merge import merge
 
 
@@ -22,13 +24,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # Read each file on its own: reading a folder would resolve disagreements without reporting
-    # them.
-    paths = list(dict.fromkeys(path for source in args.results for path in locate(source)))
     out = _destination(args.out)
-    merged = merge([read_results(path) for path in paths])
+    require_no_archive(out)
+    with locked(out) as target:  # It may be among the inputs.
+        # Read each file on its own: reading a folder would resolve disagreements without
+        # reporting them.
+        paths = list(dict.fromkeys(path for source in args.results for path in locate(source)))
+        merged = merge([read_results(path) for path in paths])
+        write_results(merged.results, target)
     results, sources = merged.results, [str(path) for path in paths]
-    write_results(results, out)
     if args.json:
         summary = {
             "out": str(out),

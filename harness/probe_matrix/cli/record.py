@@ -84,8 +84,9 @@ def _record(versions: list[str], record: Record, args: argparse.Namespace) -> bo
             if not args.force and is_whole(record, plan.release):
                 done.append(plan.release)
                 discard(plan)  # The run that recorded it may have been killed before cleanup.
-        recorder = Recorder(record, matrix, say, args.keep)
+        recorder = Recorder(record, matrix, say, args.keep, args.force)
         recorder.run([plan for plan in plans if plan.release not in done])
+    done += recorder.recorded_meanwhile
     if done:
         print(f"already recorded: {', '.join(dict.fromkeys(done))} (--force probes again)")
     for release, path in recorder.stored.items():
@@ -127,10 +128,11 @@ def _require_recorded(path: Path, results: Results, record: Record) -> None:
 def _add(path: Path, results: Results, record: Record, corrections: Corrections) -> bool:
     agreed = True
     for release in _releases(results):
-        recorded = record.load(release)
-        cleared, corrected = corrections.make_room(recorded, results)
-        merged = absorb(cleared, results)
-        record.store(merged.results)
+        with record.changing(release):
+            recorded = record.load(release)
+            cleared, corrected = corrections.make_room(recorded, results)
+            merged = absorb(cleared, results)
+            record.store(merged.results)
         sources = ["the record", *[str(path)] * len(results.environments)]
         for correction in corrected:
             print(correction_text(correction))

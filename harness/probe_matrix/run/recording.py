@@ -25,7 +25,8 @@ from probe_matrix.run.recipes import load_recipes
 from probe_matrix.run.resume import fingerprint, finished_cells
 from probe_matrix.run.runner import LOOK_AHEAD, ProbeOptions, Runner, WorkerKeepsDying
 from probe_matrix.store.journal import Journal
-from probe_matrix.store.merge import absorb
+from probe_matrix.store.locks import locked
+from probe_matrix.store.merge import absorb, accelerator_cells
 from probe_matrix.store.record import Record
 from probe_matrix.store.results import Results
 
@@ -98,6 +99,8 @@ class Recorder:
     matrix: Matrix
     say: Say
     keep: bool = False
+    force: bool = False
+    recorded_meanwhile: list[str] = field(default_factory=list)  # By another process.
     stored: dict[str, Path] = field(default_factory=dict)
     failed: list[tuple[str, str]] = field(default_factory=list)
     _stopping: threading.Event = field(default_factory=threading.Event)
@@ -143,25 +146,30 @@ class Recorder:
 
         folder = self.record.folder / f"{plan.release}{_UNFINISHED}"
         try:
-            results = sweep(self.matrix, python, self.matrix.isolation or "batch", say, folder)
-            self.stored[plan.release] = self.record.store(self._with_device_cells(results))
+            with locked(folder, lambda: say("waiting for another process that is recording it")):
+                if not self.force and is_whole(Record(self.record.folder), plan.release):
+                    self.recorded_meanwhile.append(plan.release)
+                    return
+                results = sweep(self.matrix, python, self.matrix.isolation or "batch", say, folder)
+                with self.record.changing(results.environments[0].release):
+                    self.stored[plan.release] = self.record.store(self._with_device_cells(results))
+                shutil.rmtree(folder, ignore_errors=True)
         except (InputError, WorkerKeepsDying) as error:
             self._fail(plan, error)
             return
-        shutil.rmtree(folder, ignore_errors=True)
         say(f"stored {len(results.cells):,} cells")
         if any(cell.status is Status.NOT_BUILT and cell.key == "CUDA" for cell in results.cells):
             say("this build has no CUDA, so CUDA keys are not-built")
 
     def _with_device_cells(self, fresh: Results) -> Results:
-        """Adds the recorded cells that were executed on a device that this machine lacks."""
+        """Adds the recorded cells that were executed on a device, unless this run did that too."""
+        [home] = fresh.environments
         try:
-            earlier = self.record.load(fresh.environments[0].release)
+            earlier = self.record.load(home.release)
         except InputError:
             return fresh
-        # Drop the old cells of this machine's devices, which have just been probed again.
-        present = {device.type for device in fresh.environments[0].devices}
-        cells = [cell for cell in earlier.cells if cell.device not in present]
+        again = {cell.id for cell in accelerator_cells(fresh, home)}
+        cells = [it for it in earlier.cells if it.id._replace(environment=home.id) not in again]
         return absorb(fresh, Results(earlier.environments, cells)).results
 
     def _fail(self, plan: EnvPlan, error: Exception) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from probe_matrix.core.locations import REPORTS
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import find_release, names_a_release, pick_release, release_order
 from probe_matrix.store.atomic import write_atomically
+from probe_matrix.store.locks import locked
 from probe_matrix.store.recordfile import SUFFIX, RecordFile, encode_record
 from probe_matrix.store.results import Environment, Results
 
@@ -106,6 +108,13 @@ class Record:
         cells = self.file(release).search(text, keys)
         return [cell for cell in cells if text in (cell.message or "")]
 
+    @contextmanager
+    def changing(self, release: str) -> Iterator[None]:
+        """Keeps other processes from storing this release between a `load` and a `store`."""
+        with locked(self.path(release)):
+            self._forget()
+            yield
+
     def store(self, results: Results) -> Path:
         """Writes the results of one release, in place of what was recorded for it."""
         releases = sorted({environment.release for environment in results.environments})
@@ -114,10 +123,13 @@ class Record:
         if not names_a_release(releases[0]):
             raise InputError(f"cannot record torch {releases[0]!r}: that is not a release number")
         path = self.path(releases[0])
-        write_atomically(path, encode_record(results))
+        write_atomically(path.resolve(), encode_record(results))  # A symlink stays one.
+        self._forget()
+        return path
+
+    def _forget(self) -> None:
         self._files.clear()
         self._operators = None
-        return path
 
 
 def _side_by_side(parts: Iterable[Results]) -> Results:
