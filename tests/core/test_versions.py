@@ -42,7 +42,7 @@ def test_what_people_type(text, picked):
         ("2.7.0", "the nearest are 2.6.0 and 2.7.1"),
         ("1.1", "the nearest is 1.9.0"),
         (">=3", "no recorded release is >=3"),
-        (">=two", "not a range"),
+        (">=two", "is not a torch release or a range"),
     ],
 )
 def test_another_release_never_stands_in(text, cause):

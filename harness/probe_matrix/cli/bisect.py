@@ -12,11 +12,12 @@ from probe_matrix.core.checks import applies, parse_check
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.keys import parse_key
 from probe_matrix.core.opnames import base_name, is_glob, is_python_call, normalise_op
+from probe_matrix.core.ranges import VersionForm
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import minor_of, release_order, timeline
 from probe_matrix.envs.plan import EnvPlanner
 from probe_matrix.envs.provision import say_plainly
-from probe_matrix.envs.requests import EnvRequest, VersionForm, parse_version
+from probe_matrix.envs.requests import EnvRequest, parse_version
 from probe_matrix.lookup.names import overloads_named, resolve
 from probe_matrix.output.summaries import bisection_json, bisection_lines
 from probe_matrix.run.bisection import Bisection, CellFinder, within_one_minor

@@ -9,10 +9,10 @@ from typing import Iterable, Sequence
 
 from packaging.version import VERSION_PATTERN, Version
 
+from probe_matrix.core.ranges import ReleaseRange, VersionForm, parse_range, parse_ranges
 from probe_matrix.core.usage_error import InputError
 
 _VERSION = re.compile(VERSION_PATTERN, re.VERBOSE | re.IGNORECASE | re.ASCII)
-_NEWEST = ("latest", "newest")
 
 _LAST_MINOR = {1: 13}
 
@@ -41,60 +41,71 @@ def minor_of(release: str) -> str:
 
 
 def names_a_release(text: str) -> bool:
-    name = _bare(text)
-    is_number = _VERSION.fullmatch(name) and len(version_of(name).release) in (2, 3)
-    return name in _NEWEST or bool(is_number)
+    """Whether a text that could also be a file's name is `latest` or a release's number."""
+    wanted = _read(text)
+    if wanted and wanted.named:
+        return len(wanted.named.release) in (2, 3)
+    return wanted is not None and wanted.form is VersionForm.LATEST
 
 
-def _bare(text: str) -> str:
-    """`2.6.0` for `torch==2.6.0+cu124`."""
-    return re.sub(r"^torch[-= ]*(?=v?\d)|(?<=\d)\+.+", "", text.strip().lower())
+def _read(text: str) -> ReleaseRange | None:
+    try:
+        return parse_range(_without_build(text))
+    except InputError:
+        return None
+
+
+def _without_build(text: str) -> str:
+    """`2.6.0` for `2.6.0+cu124`. Results are kept by release, whichever build gave them."""
+    return re.sub(r"(?<=[0-9])\+[\w.-]+", "", text)
 
 
 def find_release(text: str, known: Iterable[str]) -> str | None:
     """The release that `2.6` (its last patch), `v2.6.0+cu124` or `latest` means, if known."""
-    name = text.strip().lower()
-    releases = sorted(known, key=release_order)
-    if name not in _NEWEST:
-        wanted = str(version_of(_bare(name))) if names_a_release(name) else name
-        releases = [release for release in releases if wanted in (release, minor_of(release))]
-    final = [release for release in releases if not version_of(release).is_prerelease]
-    return (final or releases)[-1] if releases else None
+    wanted = _read(text)
+    if wanted is None:  # A vendor's number, such as `2.1.0.nv23`, means only itself.
+        return text.strip() if text.strip() in known else None
+    found = [] if wanted.form is VersionForm.RANGE else _chosen(wanted, known)
+    return found[0] if found else None
 
 
 def pick_release(text: str, known: Sequence[str]) -> str:
-    release = find_release(text, known)
-    if release is None:
-        raise InputError(f"torch {text.strip()} is not recorded; {_nearest(text, known)}")
-    return release
+    """Like `find_release`, but raises the reason."""
+    if release := find_release(text, known):
+        return release
+    if parse_range(text).form is VersionForm.RANGE:
+        raise InputError(f"{text!r} is a range; name one torch release")
+    raise InputError(f"torch {text.strip()} is not recorded; {_nearest(text, known)}")
 
 
 def pick_releases(texts: Iterable[str], known: Sequence[str]) -> list[str]:
-    """The releases that names and bounds mean, ascending: `1.8, 2.6` or `>=2.6,<2.9`."""
+    """The releases that names and ranges mean, ascending: `1.8, 2.6` or `>=2.6,<2.9`."""
     picked: set[str] = set()
-    for text in texts:
-        parts = [part.strip() for part in text.split(",") if part.strip()]
-        bounds = [part for part in parts if part[0] in "<>=!~"]
-        picked.update(pick_release(part, known) for part in parts if part not in bounds)
-        if bounds:
-            picked.update(_within(",".join(bounds), known))
+    for text in filter(str.strip, texts):
+        if release := find_release(text, known):
+            picked.add(release)
+            continue
+        for wanted in parse_ranges(_without_build(text)):
+            if wanted.form is not VersionForm.RANGE:
+                picked.add(pick_release(wanted.text, known))
+            elif inside := _chosen(wanted, known):
+                picked.update(inside)
+            else:
+                close = _nearest(wanted.text, known)
+                raise InputError(f"no recorded release is {wanted.text}; {close}")
     return sorted(picked, key=release_order)
 
 
-def _within(bounds: str, known: Sequence[str]) -> list[str]:
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-    # Users expect `<=2.7` and `==2.7` to include 2.7.1, the patch that is recorded for 2.7.
-    whole = re.sub(r"(<=|>)\s*(\d+\.\d+)(?=,|$)", r"\g<1>\2.9999", bounds)
-    whole = re.sub(r"(==|!=)\s*(\d+\.\d+)(?=,|$)", r"\1\2.*", whole)
-    try:
-        specifier = SpecifierSet(whole, prereleases=True)
-    except InvalidSpecifier:
-        raise InputError(f"{bounds!r} is not a range of releases, such as >=2.6,<2.9") from None
-    inside = [name for name in known if names_a_release(name) and specifier.contains(name)]
-    if not inside:
-        raise InputError(f"no recorded release is {bounds}; {_nearest(bounds, known)}")
-    return inside
+def _chosen(wanted: ReleaseRange, known: Iterable[str]) -> list[str]:
+    """All that a range covers. Otherwise the newest, and a nightly only for want of a release."""
+    releases = sorted(known, key=release_order)
+    if wanted.form is VersionForm.EXACT:  # A nightly's results never stand in for its release's.
+        return [it for it in releases if it == str(wanted.named)][-1:]
+    covered = [it for it in releases if wanted.covers(version_of(it))]
+    if wanted.form is VersionForm.RANGE:
+        return covered
+    final = [it for it in covered if not version_of(it).is_prerelease]
+    return (final or covered)[-1:]
 
 
 def _nearest(text: str, known: Sequence[str]) -> str:
@@ -141,7 +152,8 @@ def release_named(text: str | None) -> str | None:
     """`2.6.0` for `torch==2.6.0+cu124` or a nightly of 2.6.0; `2.6` for `2.6.x`."""
     if text is None:
         return None
-    numbers = version_of(_bare(text)).release
-    if len(numbers) < 2 or not re.fullmatch(r"[\w.]+", _bare(text)):
+    wanted = _read(re.sub(r"(?<=[0-9])\.[a-z]+[0-9][\w.]*", "", text))  # As in `2.1.0.nv23`.
+    numbers = wanted.named.release if wanted and wanted.named else ()
+    if len(numbers) < 2:
         raise InputError(f"{text!r} is not a torch release, such as 2.6 or 1.13.1")
     return ".".join(map(str, numbers[:3]))

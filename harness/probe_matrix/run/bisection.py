@@ -10,6 +10,7 @@ from pathlib import Path
 from probe_matrix.core.cell import Cell, CellId, uses_engine
 from probe_matrix.core.checks import Check, CheckResult, Outcome
 from probe_matrix.core.keys import Key
+from probe_matrix.core.ranges import parse_range
 from probe_matrix.core.status import Fault, Kernel, Status
 from probe_matrix.core.text import first_line, one_line
 from probe_matrix.core.usage_error import InputError
@@ -17,7 +18,7 @@ from probe_matrix.core.versions import minor_of, pick_release
 from probe_matrix.envs.build import ensure
 from probe_matrix.envs.plan import EnvPlan, EnvPlanner
 from probe_matrix.envs.provision import Say, discard
-from probe_matrix.envs.requests import EnvRequest, VersionForm, parse_version
+from probe_matrix.envs.requests import EnvRequest
 from probe_matrix.lookup.method import (
     BY_DTYPE,
     Method,
@@ -215,11 +216,11 @@ class CellFinder:
             return BisectStep(version, None, problem=problem, check=self.check)
 
     def release_of(self, version: str) -> str:
-        """The full release number. `latest` comes from the index, as the record may be behind."""
+        """The full release number. The index knows the newest, as the record may be behind."""
         if not self.provisions:
             return pick_release(version, self.record.releases())
-        latest = parse_version(version).form is VersionForm.LATEST
-        return (None if latest else self.record.find(version)) or self._plan(version).release
+        is_number = parse_range(version).named is not None
+        return (self.record.find(version) if is_number else None) or self._plan(version).release
 
     def _plan(self, version: str) -> EnvPlan:
         [plan] = EnvPlanner(EnvRequest(version), self.say).plans()

@@ -57,7 +57,7 @@ def expand(
     cell_ids: list[CellId] = []
     for build in builds:
         ops = sorted(op for op, named in chosen.items() if named or op in build.schemas)
-        engines = _engines(matrix.engines, build)
+        engines = resolve_engines(matrix.engines, build)
         if len(cell_ids) + len(ops) * sum(map(len, axes.values())) > MAX_CELLS:
             raise InputError(_TOO_MANY)
         cell_ids += (
@@ -165,7 +165,7 @@ def _check_selector(
     selector.check(vendors)
 
 
-def _engines(wanted: Sequence[str], build: Build) -> list[str | None]:
+def resolve_engines(wanted: Sequence[str], build: Build) -> list[str | None]:
     environment = build.environment
     meanings = {DEFAULT_ENGINE: [environment.default_engine], ALL_ENGINES: environment.engines}
     names = [it for name in wanted or [DEFAULT_ENGINE] for it in meanings.get(name, [name])]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from probe_matrix.core.cell import Cell
@@ -70,6 +70,8 @@ class Matrix:
     # Keys named on the command line are not moved to another device.
     keys_are_fixed: bool = False
     checks: tuple[Check, ...] = ALL_CHECKS
+    # The matrix as its file has it, before any option replaced a field.
+    written: Matrix | None = field(default=None, compare=False, repr=False)
 
     def selectors(self) -> list[Selector]:
         return [*self.exclude, *(expectation.selector for expectation in self.expect)]
@@ -127,7 +129,7 @@ def load_matrix(name_or_path: str | Path) -> Matrix:
             raise fields[name].error(f"the list of {name} is empty")
     if not fields:
         raise InputError(f"{path}:1: the file is empty; a matrix lists at least its operators")
-    return Matrix(
+    matrix = Matrix(
         operators=typed_words(fields.get("operators"), parse_op),
         keys=typed_words(fields.get("keys")),
         dtypes=parsed_words(fields.get("dtypes"), parse_dtype),
@@ -143,6 +145,7 @@ def load_matrix(name_or_path: str | Path) -> Matrix:
         timeout=fields["timeout"].parse(parse_seconds) if "timeout" in fields else None,
         checks=_checks(fields.get("checks")),
     )
+    return replace(matrix, written=matrix)
 
 
 def _checks(node: Node | None) -> tuple[Check, ...]:

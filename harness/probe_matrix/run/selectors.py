@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import Version
 
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.checks import Check, Outcome, parse_check
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.keys import DEVICES, SUBCLASS_KEYS
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.ranges import ReleaseRange, VersionForm, parse_ranges
 from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status, parse_status
 from probe_matrix.core.text import one_line
 from probe_matrix.core.usage_error import InputError
+from probe_matrix.core.versions import version_of
 from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.lookup.names import parse_outcomes
 from probe_matrix.run.parsing import (
@@ -48,8 +47,9 @@ class Selector:
     dtypes: tuple[str, ...] = ()
     engines: tuple[str, ...] = ()
     devices: tuple[UserText, ...] = ()
-    releases: tuple[SpecifierSet, ...] = ()
+    releases: tuple[ReleaseRange, ...] = ()
     spared: tuple[UserText, ...] = ()  # The operators that it leaves out, whatever else matches.
+    where: str = field(default="", compare=False, repr=False)  # The rule's file and line.
 
     def check(self, vendors: Sequence[str]) -> None:
         for typed in self.keys:
@@ -59,16 +59,19 @@ class Selector:
 
     def matches(self, cell: CellId, environment: Environment) -> bool:
         return (
+            self.matches_tensors(cell, environment)
+            and (not self.operators or any(_is_op(it.text, cell.op) for it in self.operators))
+            and not any(_is_op(it.text, cell.op) for it in self.spared)
+        )
+
+    def matches_tensors(self, cell: CellId, environment: Environment) -> bool:
+        """Whether the cell fits on every axis but the operator."""
+        return (
             (not self.dtypes or cell.dtype in self.dtypes)
             and (not self.keys or any(_is_key(it.text, cell.key, cell.device) for it in self.keys))
             and (not self.devices or any(_is_device(it.text, cell.device) for it in self.devices))
             and (not self.engines or any(_is_engine(it, cell, environment) for it in self.engines))
-            and (not self.operators or any(_is_op(it.text, cell.op) for it in self.operators))
-            and not any(_is_op(it.text, cell.op) for it in self.spared)
-            and (
-                not self.releases
-                or any(_is_release(it, environment.release) for it in self.releases)
-            )
+            and (not self.releases or _is_release(self.releases, environment.torch))
         )
 
 
@@ -142,8 +145,10 @@ def needs_device(cell: Cell) -> bool:
 
 def read_exclusion(node: Node) -> Selector:
     if isinstance(node.value, str):
-        return Selector(operators=typed_words(node, parse_op))
-    selector = _selector(node.fields((*_AXES, "except", "reason"), aliases=SINGULARS))
+        selector = Selector(operators=typed_words(node, parse_op), where=node.where)
+    else:
+        fields = node.fields((*_AXES, "except", "reason"), aliases=SINGULARS)
+        selector = _selector(fields, node.where)
     if selector == Selector():
         raise node.error("this exclusion names nothing, so it would exclude every cell")
     return selector
@@ -151,7 +156,8 @@ def read_exclusion(node: Node) -> Selector:
 
 def read_expectation(node: Node) -> Expectation:
     if isinstance(node.value, str):
-        return Expectation(Selector(), parsed_words(node, parse_status), None, node.where)
+        every_cell = Selector(where=node.where)
+        return Expectation(every_cell, parsed_words(node, parse_status), None, node.where)
     fields = node.fields((*_AXES, "status", "failed_op", "checks", "reason"), (), RULE_ALIASES)
     if "status" not in fields and ("failed_op" in fields or "checks" not in fields):
         raise node.error("the field 'status' is missing")
@@ -162,7 +168,7 @@ def read_expectation(node: Node) -> Expectation:
     checks = _check_expectations(fields["checks"]) if "checks" in fields else ()
     if checks and statuses and Status.OK not in statuses:
         raise fields["checks"].error("only a call that ran is checked; add ok to this status")
-    return Expectation(_selector(fields), statuses, failed_op, node.where, checks)
+    return Expectation(_selector(fields, node.where), statuses, failed_op, node.where, checks)
 
 
 def _check_expectations(node: Node) -> tuple[CheckExpectation, ...]:
@@ -190,7 +196,7 @@ def _outcomes(node: Node) -> tuple[Outcome, ...]:
     return tuple(dict.fromkeys(outcomes))
 
 
-def _selector(fields: Mapping[str, Node]) -> Selector:
+def _selector(fields: Mapping[str, Node], where: str) -> Selector:
     releases = fields["releases"].items() if "releases" in fields else []
     return Selector(
         operators=typed_words(fields.get("operators"), parse_op),
@@ -198,21 +204,20 @@ def _selector(fields: Mapping[str, Node]) -> Selector:
         dtypes=parsed_words(fields.get("dtypes"), parse_dtype),
         engines=parsed_words(fields.get("engines"), parse_engine),
         devices=typed_words(fields.get("devices")),
-        releases=tuple(it for node in releases for it in node.parse(_specifiers)),
+        releases=tuple(it for node in releases for it in node.parse(_ranges)),
         spared=typed_words(fields.get("except"), parse_op),
+        where=where,
     )
 
 
-def _specifiers(text: str) -> list[SpecifierSet]:
-    try:
-        if text.lstrip()[:1] in tuple("<>=!~"):
-            return [SpecifierSet(text)]
-        versions = [part.strip().removeprefix("v") for part in text.split(",")]
-        return [SpecifierSet(f"=={it}.*" if it.count(".") < 2 else f"=={it}") for it in versions]
-    except InvalidSpecifier:
+def _ranges(text: str) -> list[ReleaseRange]:
+    ranges = parse_ranges(text)
+    if any(it.form is VersionForm.LATEST for it in ranges):
         raise InputError(
-            f"{text!r} is not a release such as 2.6, or a range such as >=2.6"
-        ) from None
+            "`latest` changes with the package index, so a rule cannot name it; "
+            'write a number such as 2.6, or a range such as ">=2.6"'
+        )
+    return ranges
 
 
 def _vendors(device: str) -> list[str]:
@@ -236,8 +241,8 @@ def _is_device(text: str, device: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _is_release(specifier: SpecifierSet, release: str) -> bool:
-    return specifier.contains(Version(release).base_version)
+def _is_release(ranges: tuple[ReleaseRange, ...], build: str) -> bool:
+    return any(it.covers(version_of(build)) for it in ranges)
 
 
 def _is_engine(name: str, cell: CellId, environment: Environment) -> bool:
@@ -250,6 +255,10 @@ def is_of_torchao(typed: UserText) -> bool:
     return any(_is_key(typed.text, it, "cpu") for it in SUBCLASS_KEYS if it.startswith("torchao."))
 
 
+def names_of(op: str) -> tuple[str, str]:
+    """The two names that a rule can have for an overload: its own, and that of all overloads."""
+    return (op, base_name(op)) if "." in op else (op, f"{op}.default")
+
+
 def _is_op(pattern: str, op: str) -> bool:
-    names = (op, base_name(op)) if "." in op else (op, f"{op}.default")
-    return any(fnmatch.fnmatchcase(name, pattern) for name in names)
+    return any(fnmatch.fnmatchcase(name, pattern) for name in names_of(op))
