@@ -21,7 +21,7 @@ from probe_matrix.calls.expression import (
     torch_name,
 )
 from probe_matrix.calls.planner import CallPlanner, Outs
-from probe_matrix.calls.recipe import CheckRules, Counterpart
+from probe_matrix.calls.recipe import CheckRules, Counterpart, digest
 from probe_matrix.calls.schema import Schema
 from probe_matrix.calls.trials import TRIALS, Trial, TrialWriter, kit
 from probe_matrix.core import dtypes
@@ -50,6 +50,9 @@ _TOLERANCES = {"float16": 5e-3, "complex32": 5e-3, "bfloat16": 4e-2}
 _TOLERANCES.update(dict.fromkeys(("float32", "complex64", *dtypes.QUANTIZED), 2e-5))
 _NEED_THEIR_OWN_OUT = (Check.EMPTY, Check.HYBRID, Check.BATCHED, Check.CSC, Check.BSR)
 _ROUNDING = 1 / 8  # How much of the tolerance an input's rounding may use up.
+# One rounding in 16 bits, where kernels compute in float32, and a few in the wider dtypes.
+_NUDGES = {"bfloat16": 4e-3, "float16": 5e-4, "complex32": 5e-4, "float32": 5e-7}
+_NUDGES.update(dict.fromkeys(("float64", "complex128"), 1e-12))
 
 
 class Basis(Enum):
@@ -64,6 +67,7 @@ class Basis(Enum):
     DECOMPOSITION = auto()
     OTHER_DTYPE = auto()  # It is no more exact, so it can only show that an input is valid.
     NONE = auto()  # A backward pass that raises has failed, whatever a reference does.
+    EARLIER_RUN = auto()  # See core/summaries.py.
 
 
 _CASTS = (Basis.WIDER, Basis.WIDER_CARRIERS, Basis.WIDER_IN_LAYOUT, Basis.OTHER_DTYPE)
@@ -83,6 +87,26 @@ class Experiment(NamedTuple):
     device: str | None  # Where the result has to be.
     was_cast: bool
     tolerance: float
+
+
+class LoneCall(NamedTuple):
+    """The call of a trial without a reference. An earlier run's summary of it stands for one."""
+
+    check: Check
+    trial: str
+    side: Side
+    tensors: dict[str, str]  # The variable of each tensor argument.
+    read_only: list[str]  # The tensor arguments that the schema does not let it write.
+    tolerance: float
+    nudge: float  # About one rounding of an input, as a share of its size.
+    has_values: bool
+    at_extremes: bool
+
+    @property
+    def digest(self) -> str:
+        steps, call, reading = self.side
+        lines = [f"{name} = {expression.source()}" for name, expression in steps]
+        return digest("\n".join([*lines, call.source(), reading.source()]))
 
 
 class _Arguments(NamedTuple):
@@ -147,8 +171,7 @@ class ExperimentPlanner:
 
     def plan(self, check: Check, trial: Trial, basis: Basis, nudge: bool = False) -> Experiment:
         """With `nudge`, the reference's inputs are changed by about one rounding."""
-        target = self._target
-        tolerance = max(self.rules.tolerance, _TOLERANCES.get(target.dtype, 0.0))
+        target, tolerance = self._target, self._tolerance()
         arguments = self._arguments(trial, target)
         steps = (*arguments.steps, *self._spoil(arguments, 7))
         actual = self._side(check, trial, basis, steps, arguments.given)
@@ -160,6 +183,25 @@ class ExperimentPlanner:
         # With `out`, the result is a tensor that we made.
         device = None if is_anywhere or self._variant.has_out else target.key.device
         return Experiment(actual, reference, device, basis in _CASTS, tolerance)
+
+    def lone_call(self, check: Check, trial: Trial) -> LoneCall:
+        arguments = self._arguments(trial, self._target)
+        steps = (*arguments.steps, *self._spoil(arguments, 7))
+        tensors = self._tensors(arguments.given)
+        return LoneCall(
+            check,
+            trial.name,
+            self._side(check, trial, Basis.EARLIER_RUN, steps, arguments.given),
+            tensors={name: variable.name for name, variable in tensors.items()},
+            read_only=[name for name in tensors if not self._mutates(name)],
+            tolerance=self._tolerance(),
+            nudge=_NUDGES.get(self._target.plain_dtype, _NUDGES["float32"]),
+            has_values=not self.rules.unspecified,
+            at_extremes=check is Check.EXTREMES,
+        )
+
+    def _tolerance(self) -> float:
+        return max(self.rules.tolerance, _TOLERANCES.get(self._target.dtype, 0.0))
 
     def _bases(self, check: Check) -> list[Basis]:
         key, dtype = self._target.key, self._target.dtype
@@ -320,10 +362,11 @@ class ExperimentPlanner:
             return {"result": Items(tuple(Item(RETURNED, it) for it in places))}
         if basis is Basis.COUNTERPART:
             return {"result": RETURNED}
+        with_inputs = check is Check.VALUES and basis is not Basis.EARLIER_RUN
         arguments = {
             f"the argument {name}": variable
             for name, variable in tensors.items()
-            if self._mutates(name) or check is Check.VALUES
+            if self._mutates(name) or with_inputs
         }
         compared: dict[str, Expression] = {"result": RETURNED, **arguments}
         return self._with_statistics_widened(compared) if rules.statistics else compared

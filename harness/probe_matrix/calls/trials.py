@@ -64,20 +64,30 @@ class Trial(NamedTuple):
     form: Form | None = None
     is_fallback: bool = False  # It is tried only if the trials before it gave no answer.
     first_only: bool = False  # Only the first operand gets a gradient.
+    name: str = "only"  # Tells it from the other trials of its check, in results files too.
 
 
 _LARGE = (9, 9)  # Longer than any vector register, and no multiple of one.
 TRIALS: dict[Check, tuple[Trial, ...]] = {
-    Check.VALUES: (Trial(span=None), Trial(shape=_LARGE)),
-    Check.BACKWARD: (Trial(), Trial(is_fallback=True, first_only=True)),
-    Check.SIGNED: (Trial((-0.9, 0.9), special=Special.ZEROS), Trial((-12, 12), _LARGE)),
-    Check.EXTREMES: (
-        Trial(shape=_LARGE, special=Special.INFINITIES),
-        Trial(shape=_LARGE, special=Special.LIMITS),
+    Check.VALUES: (Trial(span=None, name="plain"), Trial(shape=_LARGE, name="large")),
+    Check.BACKWARD: (Trial(name="all"), Trial(is_fallback=True, first_only=True, name="first")),
+    Check.SIGNED: (
+        Trial((-0.9, 0.9), special=Special.ZEROS, name="zeros"),
+        Trial((-12, 12), _LARGE, name="large"),
     ),
-    Check.NON_CONTIGUOUS: (Trial(form=Form.TRANSPOSED), Trial(form=Form.WITH_GAPS)),
+    Check.EXTREMES: (
+        Trial(shape=_LARGE, special=Special.INFINITIES, name="infinities"),
+        Trial(shape=_LARGE, special=Special.LIMITS, name="limits"),
+    ),
+    Check.NON_CONTIGUOUS: (
+        Trial(form=Form.TRANSPOSED, name="transposed"),
+        Trial(form=Form.WITH_GAPS, name="gaps"),
+    ),
     Check.CHANNELS_LAST: (Trial(shape=(2, 3, 4, 4), form=Form.CHANNELS_LAST),),
-    Check.EMPTY: (Trial(shape=(0, 2)), Trial(shape=(0, 0), is_fallback=True)),
+    Check.EMPTY: (
+        Trial(shape=(0, 2), name="batch"),
+        Trial(shape=(0, 0), is_fallback=True, name="matrix"),
+    ),
     Check.PER_CHANNEL: (Trial(form=Form.PER_CHANNEL),),
     Check.MIXED_SCALES: (Trial(form=Form.MIXED_SCALES),),
     Check.UNCOALESCED: (Trial(form=Form.UNCOALESCED),),

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from probe_matrix.compare.comparison import Difference
-from probe_matrix.compare.rules import Impact
+from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import INPUTS, Check, CheckResult, Outcome
+from probe_matrix.core.drift import Drift, DriftKind
 from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name, split_op
@@ -20,6 +21,16 @@ from probe_matrix.lookup.support import verdict
 from probe_matrix.store.results import lacks_operator
 
 _NAMED_TENSORS = re.compile(r"(?i)dimname|(^|_)names?(_|$)")
+# For each way to depart from the earlier run: what a table says, and what a sentence says.
+_DRIFTS = {
+    DriftKind.RAISES: ("raises", "raises"),
+    DriftKind.CRASHES: ("crashes", "crashes"),
+    DriftKind.OVERWRITES: ("overwrites an input", "overwrites an input"),
+    DriftKind.OTHER_FORM: ("another shape or dtype", "gives a {result} of another shape or dtype"),
+    DriftKind.RANDOM: ("random", "gives a random {result}"),
+    DriftKind.OTHER_VALUES: ("other values", "gives another {result} than before"),
+    DriftKind.ALIASES: ("a view of an input", "returns a view of an input"),
+}
 
 
 @dataclass(frozen=True)
@@ -82,6 +93,8 @@ class Alert:
 
 def was_and_is(difference: Difference) -> tuple[str, str]:
     before, after = difference.old_result, difference.new_result
+    if before and after and difference.drift and before.outcome is after.outcome:
+        return Status.OK.value, _DRIFTS[difference.drift.kind][0]
     if before and after:
         return before.outcome.value, after.outcome.value
     return verdict(difference.old), verdict(difference.new) if difference.new else "not run"
@@ -107,10 +120,26 @@ def cause_of(difference: Difference) -> str:
         return difference.why
     result = difference.new_result
     if difference.kind is Impact.CHANGE:
+        if difference.drift:
+            return f"{difference.why}: {first_line(difference.drift.detail)}"
         skipped = result and result.outcome is Outcome.SKIPPED
         said = result.message if result and skipped else difference.warning
         return difference.why if said is None else f"{difference.why}: {first_line(said)}"
+    if result and difference.drift and not difference.has_stopped_passing:
+        return _drift_cause(new, result.check, difference.drift)
     return _check_cause(difference, result) if result else _call_cause(difference, new)
+
+
+def _drift_cause(cell: Cell, check: Check, drift: Drift) -> str:
+    is_backward = check is Check.BACKWARD
+    happens = _DRIFTS[drift.kind][1].format(result="gradient" if is_backward else "result")
+    if check in INPUTS:
+        happens += f" on {INPUTS[check]}"
+    elif drift.kind in (DriftKind.RAISES, DriftKind.CRASHES):
+        happens += " in the backward pass" if is_backward else " on ordinary values"
+    if drift.kind is DriftKind.RAISES:
+        return f"{happens}: {first_line(drift.detail)}"
+    return f"{base_name(cell.op)} {happens}"
 
 
 def _check_cause(difference: Difference, result: CheckResult) -> str:
@@ -137,6 +166,8 @@ def what_happens(result: CheckResult) -> str:
 def _call_cause(difference: Difference, new: Cell) -> str:
     if new.fallback:
         return f"{base_name(new.op)} falls back to the CPU"
+    if new.status is Status.OK:
+        return f"{base_name(new.op)} runs only with other arguments than before"
     if new.status is Status.ABSENT:
         return _removal(difference) if lacks_operator(new) else first_line(new.message)
     if new.status is Status.NO_KERNEL:
@@ -149,6 +180,10 @@ def _call_cause(difference: Difference, new: Cell) -> str:
         return f"{base_name(new.op)} raises {new.exception}"
     if new.status is Status.TIMEOUT or new.fault is Fault.HANG:
         return f"{base_name(new.op)} hangs"
+    if new.fault is Fault.MEMORY:
+        return f"{base_name(new.op)} runs out of memory"
+    if new.fault is Fault.EXIT:
+        return f"{base_name(new.op)} ends its process"
     return f"{base_name(new.op)} crashes" + (f" with {new.signal}" if new.signal else "")
 
 

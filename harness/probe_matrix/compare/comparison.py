@@ -7,18 +7,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from probe_matrix.compare.check_rules import MACHINE_FAILED, judge_checks
+from probe_matrix.compare.gaps import Gap, gaps_of_pairs, has_lost_verdict, sentences
 from probe_matrix.compare.pairing import IndexedResults, Pairing, answered_targets
-from probe_matrix.compare.rules import Impact, has_narrower_cpu, judge, judge_arrival, judge_checks
+from probe_matrix.compare.processors import has_narrower_cpu
+from probe_matrix.compare.rules import judge, judge_arrival
+from probe_matrix.compare.ruling import Impact
 from probe_matrix.compare.successors import Successors
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult
+from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome
+from probe_matrix.core.drift import Drift
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name
-from probe_matrix.core.status import Evidence, Status
-from probe_matrix.core.text import count
+from probe_matrix.core.status import Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import release_order
-from probe_matrix.lookup.method import Method
 from probe_matrix.store.results import Environment, Results, asked_for
 
 NOT_RUN = "not run"
@@ -34,6 +37,7 @@ class Difference:
     why: str
     warning: str | None
     check: Check | None  # None where the difference is in the call itself.
+    drift: Drift | None
     old: Cell
     new: Cell | None  # None where the cell was not run.
     old_release: str
@@ -57,6 +61,12 @@ class Difference:
         return self.cell.check(self.check) if self.check else None
 
     @property
+    def has_stopped_passing(self) -> bool:
+        """Whether the check passed before, and fails now against its own reference."""
+        before, after = self.old_result, self.new_result
+        return bool(before and after and before.outcome is Outcome.PASSED and after.failed)
+
+    @property
     def order(self) -> tuple[Any, ...]:
         cell = self.cell
         where = key_order(cell.key), cell.dtype, cell.engine or ""
@@ -76,6 +86,7 @@ class Comparison:
     notes: Sequence[str] = ()
     # What "no regressions" does not cover, because only one side looked there.
     gaps: Sequence[str] = ()
+    uncompared: int = 0  # New cells that the old side lacks.
 
 
 def compare(
@@ -101,15 +112,12 @@ def compare(
     by_kind: dict[Impact, list[Difference]] = defaultdict(list)
     for difference in sorted(differences, key=lambda difference: difference.order):
         by_kind[difference.kind].append(difference)
-    notes = [
+    gaps = [
         f"{name} is a partial run: it was stopped before every cell was probed."
         for name, results in ((old_name, old), (new_name, new))
         if results.partial
     ]
-    notes += _processor_notes(pairing, old_name, new_name)
-    notes += _dry_run_notes(pairing, old_name, new_name)
-    if pairing.unmatched:
-        notes.append(f"Only in {new_name}, so not compared: {count(pairing.unmatched, 'cell')}.")
+    gaps += sentences(_gaps(pairing, by_kind[Impact.CHANGE]), old_name, new_name)
     return Comparison(
         old_name,
         new_name,
@@ -117,7 +125,9 @@ def compare(
         by_kind[Impact.REGRESSION],
         by_kind[Impact.GAIN],
         by_kind[Impact.CHANGE],
-        notes=notes,
+        notes=_processor_notes(pairing, old_name, new_name),
+        gaps=gaps,
+        uncompared=len(pairing.unmatched),
     )
 
 
@@ -146,25 +156,17 @@ def _processor_notes(pairing: Pairing, old_name: str, new_name: str) -> list[str
     return list(dict.fromkeys(notes))
 
 
-def _dry_run_notes(pairing: Pairing, old_name: str, new_name: str) -> Iterator[str]:
-    """Says where "no regressions" covers only the dispatcher, as one side lacks the dry run."""
-    only_old = only_new = 0
-    for old, new in pairing.pairs:
-        if old.evidence is Evidence.DRY_RUN:
-            only_old += _is_only_derived(new)
-        elif new.evidence is Evidence.DRY_RUN:
-            only_new += _is_only_derived(old)
-    for cells, tried, derived in ((only_old, old_name, new_name), (only_new, new_name, old_name)):
-        if cells:
-            yield (
-                f"Tried in a dry run in {tried}, but only derived in {derived}: "
-                f"{count(cells, 'cell')}. There a lost kernel raises an alert, but a call that is "
-                "no longer accepted does not."
-            )
-
-
-def _is_only_derived(cell: Cell) -> bool:
-    return Method.of(cell) is Method.DERIVED and cell.status is not Status.ABSENT
+def _gaps(pairing: Pairing, changes: Sequence[Difference]) -> dict[Gap, list[Cell]]:
+    gaps = gaps_of_pairs(pairing.pairs)
+    gaps[Gap.ONLY_NEW] = pairing.unmatched
+    gaps[Gap.ONLY_OLD] = [each.old for each in changes if each.new is None]
+    unanswered = (
+        each.cell
+        for each in changes
+        if each.why == MACHINE_FAILED or has_lost_verdict(each.old, each.new)
+    )
+    gaps[Gap.UNANSWERED] = list(dict.fromkeys(unanswered))
+    return gaps
 
 
 def _differences(pairing: Pairing, whole: bool) -> Iterator[Difference]:
@@ -182,6 +184,7 @@ def _differences(pairing: Pairing, whole: bool) -> Iterator[Difference]:
                 yield Difference(
                     Impact.CHANGE,
                     NOT_RUN,
+                    None,
                     None,
                     None,
                     old,

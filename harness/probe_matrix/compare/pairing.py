@@ -146,7 +146,7 @@ class Pairing:
         self.pairs: list[tuple[Cell, Cell]] = []
         self.arrivals: list[tuple[Cell, Cell]] = []  # Pairs for operators that are new.
         self.left: dict[str, list[Cell]] = {}  # By new release, the old cells that it did not run.
-        self.unmatched = 0  # The number of new cells that have no old counterpart.
+        self.unmatched: list[Cell] = []  # The new cells that have no old counterpart.
         self.overlaps = False  # Whether any cell has a pair, chosen by `only` or not.
         self._only = only
         by_release: dict[str, list[Environment]] = defaultdict(list)
@@ -186,7 +186,7 @@ class Pairing:
                     place = cell.op, cell.key, cell.device, cell.dtype
                     self.arrivals.append((absent_cell(reference.ranked[0], *place), cell))
                 else:
-                    self.unmatched += 1
+                    self.unmatched.append(cell)
 
     def _pair_vanished(
         self, environment: Environment, left: list[Cell], gone: set[str]

@@ -1,19 +1,17 @@
-"""Whether the difference between two cells is a regression, a gain or only a change.
+"""Whether the difference between two cells' calls is a regression, a gain or only a change.
 
-To avoid false alerts, a difference that the machine or our own input could explain is a change.
+A difference that the machine or another recipe could explain is only a change.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from probe_matrix.compare.processors import has_narrower_cpu, is_processor_bound, other_processor
+from probe_matrix.compare.ruling import Impact, Ruling
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import Check, CheckResult, Outcome
-from probe_matrix.core.keys import NEED_NO_HARDWARE, key_named
-from probe_matrix.core.status import FAILURES, NO_VERDICT, Evidence, Fault, Kernel, Status, Word
-from probe_matrix.core.text import first_line
+from probe_matrix.core.keys import HOST, key_named
+from probe_matrix.core.status import FAILURES, NO_VERDICT, Evidence, Kernel, Status
 from probe_matrix.errors.cleanup import warning_text
-from probe_matrix.errors.devices import NO_GPU, PROCESSOR_BOUND
+from probe_matrix.errors.devices import NO_GPU, blames_machine
 from probe_matrix.lookup.method import (
     Method,
     differ_in_knowledge,
@@ -22,25 +20,12 @@ from probe_matrix.lookup.method import (
     is_promising,
     lacks_kernel,
 )
-from probe_matrix.store.results import Environment, capability_rank
+from probe_matrix.store.results import Environment
 
 _UNSUPPORTED = FAILURES | {Status.ABSENT}
 _NO_DEVICE = "not run, for want of the device or of a build for it"
 _ACCEPTED_BEFORE = "a dry run accepted it before"
 _ACCEPTED_NOW = "a dry run accepts it now"
-
-
-class Impact(Word):
-    REGRESSION = "regression"
-    GAIN = "gain"
-    CHANGE = "change"
-
-
-class Ruling(NamedTuple):
-    kind: Impact
-    why: str
-    warning: str | None = None  # The new deprecation warning, if that is what changed.
-    check: Check | None = None  # None where the ruling is about the call itself.
 
 
 def judge(
@@ -57,8 +42,8 @@ def judge(
     if _lacks_device(old, new, environment):
         return Ruling(Impact.CHANGE, _NO_DEVICE)
     loss = _loss(old, new)
-    if loss and earlier and has_narrower_cpu(earlier, environment) and _is_processor_bound(new):
-        return Ruling(Impact.CHANGE, _other_processor(earlier, environment))
+    if loss and earlier and has_narrower_cpu(earlier, environment) and is_processor_bound(new):
+        return Ruling(Impact.CHANGE, other_processor(earlier, environment))
     if loss:
         return Ruling(Impact.REGRESSION, loss)
     if new.status is Status.OK and old.status in _UNSUPPORTED:
@@ -134,74 +119,6 @@ def judge_arrival(
     return Ruling(Impact.GAIN, "new operator") if ruling and ruling.kind is Impact.GAIN else None
 
 
-def judge_checks(
-    old: Cell, new: Cell, environment: Environment, earlier: Environment | None = None
-) -> list[Ruling]:
-    """One ruling for each check whose outcome differs. These come on top of what `judge` says.
-
-    Only a check that both cells have is compared, and only `ok` cells have checks.
-    """
-    if not old.checks or old.checks == new.checks:
-        return []
-    rulings = []
-    for after in new.checks:
-        before = old.check(after.check)
-        if before is None or before.outcome is after.outcome:
-            continue
-        kind, why = _check_impact(before, after)
-        narrower = earlier and has_narrower_cpu(earlier, environment)
-        if kind is Impact.REGRESSION and earlier and narrower and _depends_on_processor(new, after):
-            kind, why = Impact.CHANGE, _other_processor(earlier, environment)
-        rulings.append(Ruling(kind, why, check=after.check))
-    return rulings
-
-
-def _check_impact(before: CheckResult, after: CheckResult) -> tuple[Impact, str]:
-    if after.outcome is Outcome.SKIPPED:
-        return Impact.CHANGE, "a check is skipped now"
-    if before.outcome is Outcome.SKIPPED:
-        return Impact.CHANGE, "a check was skipped before"
-    if before.outcome is Outcome.PASSED:
-        return Impact.REGRESSION, "passed the check before"
-    if after.outcome is Outcome.PASSED:
-        return Impact.GAIN, "passes a check now"
-    return Impact.CHANGE, "fails a check in another way"
-
-
-def _depends_on_processor(cell: Cell, result: CheckResult) -> bool:
-    """As `_is_processor_bound`, for a failed check."""
-    if cell.device not in NEED_NO_HARDWARE:
-        return False
-    if result.outcome is Outcome.CRASH:
-        return "SIGILL" in (result.message or "")
-    error = first_line(result.message) if result.outcome is Outcome.FAILS else ""
-    about = " ".join((cell.op, cell.key, cell.dtype, error))
-    return bool(cell.engine or PROCESSOR_BOUND.search(about))
-
-
-def _other_processor(earlier: Environment, environment: Environment) -> str:
-    had, has = earlier.cpu_capability, environment.cpu_capability
-    return f"ran on a processor with {had}, and this one has {has}"
-
-
-def has_narrower_cpu(earlier: Environment, environment: Environment) -> bool:
-    """Whether the processor may lack instructions that the earlier one had."""
-    had, has = earlier.cpu_capability, environment.cpu_capability
-    return bool(had and has) and had != has and capability_rank(has) <= capability_rank(had)
-
-
-def _is_processor_bound(cell: Cell) -> bool:
-    """Whether the failure may depend on the CPU model. A missing operator or kernel never does."""
-    if cell.device not in NEED_NO_HARDWARE or cell.evidence is not Evidence.EXECUTED:
-        return False
-    if cell.status is Status.NO_KERNEL and cell.failed_op in (None, cell.op):
-        return False
-    if cell.status is Status.ABSENT or cell.signal not in (None, "SIGILL"):
-        return False
-    about = " ".join((cell.op, cell.key, cell.dtype, first_line(cell.message)))
-    return bool(cell.signal or cell.engine or PROCESSOR_BOUND.search(about))
-
-
 def _lacks_device(old: Cell, new: Cell, environment: Environment) -> bool:
     if new.status is Status.NOT_BUILT:
         return True
@@ -224,7 +141,7 @@ def _lacks_device(old: Cell, new: Cell, environment: Environment) -> bool:
 def _loss(old: Cell, new: Cell) -> str | None:
     if old.status is Status.OK and new.status in _UNSUPPORTED:
         return "ran before"
-    if old.status is Status.OK and _died(new) and old.recipe == new.recipe:
+    if old.status is Status.OK and _broke(new) and old.recipe == new.recipe:
         return "ran before, with the same inputs"
     if old.is_accepted and _is_turned_down(new, old.recipe):
         return _ACCEPTED_BEFORE
@@ -237,10 +154,18 @@ def _loss(old: Cell, new: Cell) -> str | None:
     return None
 
 
-def _died(cell: Cell) -> bool:
-    if cell.status is not Status.INCONCLUSIVE:
+def _broke(cell: Cell) -> bool:
+    """Whether an `inconclusive` call raised or died, and the machine does not explain it.
+
+    Such a cell lacks a control to show that its input is valid. An earlier `ok` is that control.
+    """
+    if cell.status is not Status.INCONCLUSIVE or cell.evidence is not Evidence.EXECUTED:
         return False
-    return cell.fault in (Fault.SIGNAL, Fault.HANG) or (not cell.fault and bool(cell.signal))
+    if cell.fault or cell.signal:
+        return True
+    if not cell.exception:
+        return False  # The worker or the device was lost.
+    return not blames_machine(f"{cell.exception}: {cell.message}", cell.device not in HOST)
 
 
 def _lost_kernel(old: Cell, new: Cell) -> bool:
@@ -282,6 +207,8 @@ def _change(old: Cell, new: Cell) -> str:
 def _within_status(old: Cell, new: Cell) -> Ruling | None:
     if new.fallback and not old.fallback:
         return Ruling(Impact.REGRESSION, "ran on the device before")
+    if new.status is Status.OK and new.variant > old.variant and old.recipe == new.recipe:
+        return Ruling(Impact.REGRESSION, "ran before with arguments that it fails on now")
     if old.fallback and not new.fallback:
         return Ruling(Impact.GAIN, "no longer falls back to the CPU")
     if old.failed_op != new.failed_op and old.failed_op and new.failed_op:

@@ -87,6 +87,9 @@ class Cell(NamedTuple):
     fallback: Fallback | None = None
     reaches: tuple[str, ...] = ()  # The overloads that a composite kernel or a Python call ends in.
     checks: tuple[CheckResult, ...] = ()  # What more is known of an `ok` call.
+    # What the checks' calls returned, packed by core/summaries.py. Two runs may differ here by
+    # rounding. The record does not keep it. `summaries.with_earlier` joins those of two runs.
+    summaries: str | None = None
 
     def check(self, name: Check | str) -> CheckResult | None:
         """The result of one check, or None if it was not made."""

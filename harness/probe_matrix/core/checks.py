@@ -39,6 +39,11 @@ class Outcome(Word):
 FAILED = frozenset({Outcome.WRONG, Outcome.FAILS, Outcome.CRASH})
 ALL_CHECKS = tuple(Check)
 
+# How the reason to skip starts where the kernel may be the cause. Files keep no code for it.
+REFERENCE_RAISED = "the reference rejects the input"
+CALL_RAISED = "the input is not valid for this call"
+IS_RANDOM = "the result is random"
+
 # How a sentence names the inputs of each check that is about a kind of input.
 INPUTS = {
     Check.SIGNED: "negatives and zeros",

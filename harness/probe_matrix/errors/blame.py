@@ -9,7 +9,7 @@ from probe_matrix.core import dtypes
 from probe_matrix.core.keys import HOST, Key, TensorKind
 from probe_matrix.core.opnames import normalise_op
 from probe_matrix.core.verdict import Blame, Meaning, MissingKernel, Observation, Trouble
-from probe_matrix.errors.devices import any_of, lacking_dtype, trouble_in
+from probe_matrix.errors.devices import NEEDS_INSTRUCTIONS, any_of, lacking_dtype, trouble_in
 from probe_matrix.errors.parser import parse_error
 from probe_matrix.errors.wordings import ErrorKind
 
@@ -23,8 +23,7 @@ OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory")
 WANTS_SPARSE = re.compile(r"expected sparse", re.IGNORECASE)
 
 _NO_VERDICT = any_of(
-    # It depends on the processor: oneDNN takes 16-bit floats only with certain instruction sets.
-    r"needs the cpu support|could not create a primitive descriptor",
+    NEEDS_INSTRUCTIONS.pattern,
     # The call never got past the Python binding.
     r"Expected a value of type|is missing value for argument|Unknown keyword argument",
     r"expected at most \d+ argument|takes \d+ positional argument",

@@ -20,10 +20,13 @@ NO_GPU = re.compile(
     r"|driver version is insufficient",
     re.IGNORECASE,
 )
+# Matches an error that names an instruction set, or a library that picks its kernels by one.
+NAMES_INSTRUCTIONS = re.compile(
+    r"mkldnn|onednn|fbgemm|nnpack|avx|\bamx|vnni|\bsve|\bisa\b", re.IGNORECASE
+)
 # Matches an operator, key, dtype or error whose CPU kernels depend on the instruction set.
 PROCESSOR_BOUND = re.compile(
-    r"float16|mkldnn|onednn|fbgemm|nnpack|_int_mm|int[48]pack|_dyn_quant|avx|\bamx|vnni|\bsve|\bisa\b",
-    re.IGNORECASE,
+    rf"float16|_int_mm|int[48]pack|_dyn_quant|{NAMES_INSTRUCTIONS.pattern}", re.IGNORECASE
 )
 
 
@@ -43,7 +46,15 @@ _KERNEL = any_of(
     # MPS and XPU.
     r"CommandBufferCallbackErrorPageFault|GPU Address Fault|Segmentation fault from GPU",
 )
-_MACHINE = any_of(
+OUT_OF_HOST_MEMORY = any_of(
+    r"\b(out of|insufficient|not enough) memory|can(no|')t allocate memory|bad_alloc|MemoryError"
+)
+NAMES_ACCELERATOR = any_of(r"\b(CUDA|HIP|ROCm|XPU|MPS|GPU|cu(BLAS|DNN|FFT|SOLVER|SPARSE))")
+ALLOCATION = re.compile(r"to allocate (\d+(?:\.\d+)?) ?([KMGTPE]?)i?B", re.IGNORECASE)
+ABSURD_BYTES = 4 << 30  # No call on a few hundred elements needs this much.
+# oneDNN takes 16-bit floats only with instructions that `cpu_capability` does not tell apart.
+NEEDS_INSTRUCTIONS = any_of(r"needs the cpu support|could not create a primitive descriptor")
+MACHINE = any_of(
     # Memory, or another resource, ran out.
     r"out[ _]?of[ _]?((device|host)_)?(memory|resources)|\b(insufficient|not enough) memory",
     r"can(no|')t allocate memory|bad_alloc|_ALLOC(ATION)?_FAILED|StatusAllocFailed",
@@ -110,11 +121,27 @@ def trouble_in(text: str, exception: str | None, on_device: bool) -> Trouble | N
         return None  # The dispatcher's error is the commonest, and too long to search quickly.
     if _KERNEL.search(text):
         return Trouble.KERNEL
-    if _MACHINE.search(text):
+    if MACHINE.search(text):
         return Trouble.MACHINE
     if on_device and (_UNKNOWN.search(text) or _VENDORS.search(text)):
         return _EXCEPTIONS.get(exception or "", Trouble.UNKNOWN)
     return _EXCEPTIONS.get(exception or "")
+
+
+def blames_machine(error: str, on_device: bool) -> bool:
+    """Whether the machine can explain why a call that ran before now raises `error`.
+
+    `error` starts with the exception's name. The worker has repeated the call in a fresh process,
+    and has seen that the device still makes tensors.
+    """
+    asked = ALLOCATION.search(error)
+    if asked:
+        unit = 1024 ** " KMGTPE".index(asked[2].upper() or " ")
+        return float(asked[1]) * unit < ABSURD_BYTES
+    if OUT_OF_HOST_MEMORY.search(error):
+        # Other programs may fill a GPU. A host on which the worker still runs is not full.
+        return on_device or NAMES_ACCELERATOR.search(error) is not None
+    return any(pattern.search(error) for pattern in (MACHINE, NO_GPU, NEEDS_INSTRUCTIONS))
 
 
 def prints_failure(output: str) -> bool:

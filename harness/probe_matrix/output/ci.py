@@ -30,7 +30,7 @@ def markdown(comparison: Comparison, limit: int | None = MAX_LENGTH) -> str:
     head = [
         f"## {escape(comparison.old_name)} → {escape(comparison.new_name)}",
         f"**{headline(comparison, causes).capitalize()}**",
-        *map(escape, comparison.notes[:_TABLE_ROWS]),
+        *map(escape, [*comparison.gaps, *comparison.notes][:_TABLE_ROWS]),
     ]
     for rows in (_TABLE_ROWS, 3, 0) if limit else (None,):
         blocks = head + [block for each in grouped for block in _markdown_section(*each, rows)]
@@ -86,7 +86,8 @@ def junit(comparison: Comparison) -> str:
     for alert in accepted:
         _case(suite, alert, "accepted", "skipped")
     case = ElementTree.SubElement(suite, "testcase", classname="probe_matrix", name="compared")
-    summary = [headline(comparison, len(failed)), *map(one_line, comparison.notes)]
+    remarks = map(one_line, [*comparison.gaps, *comparison.notes])
+    summary = [headline(comparison, len(failed)), *remarks]
     ElementTree.SubElement(case, "system-out").text = "\n".join(summary)
     ElementTree.indent(root)
     body = ElementTree.tostring(root, "us-ascii").decode()

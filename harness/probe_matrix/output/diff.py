@@ -9,9 +9,11 @@ from typing import Any
 
 from probe_matrix.compare.causes import Alert, Row, cause_of, group_by_cause
 from probe_matrix.compare.comparison import Comparison, Difference
-from probe_matrix.compare.rules import Impact
+from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.checks import Outcome
+from probe_matrix.core.drift import DriftKind
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, first_line, one_line, wrapped
 from probe_matrix.output.escaping import without_commands
 
@@ -32,7 +34,10 @@ def headline(comparison: Comparison, causes: int) -> str:
     if comparison.accepted:
         parts.append(f"{len(comparison.accepted):,} accepted")
     parts += [count(len(comparison.gains), "gain"), count(len(comparison.changes), "change")]
-    return f"{', '.join(parts)} ({count(comparison.compared, 'cell')} compared)"
+    scope = f"{count(comparison.compared, 'cell')} compared"
+    if comparison.uncompared:
+        scope += f", {comparison.uncompared:,} not"
+    return f"{', '.join(parts)} ({scope})"
 
 
 def extent(alert: Alert) -> str:
@@ -63,12 +68,21 @@ def repro_command(difference: Difference) -> str | None:
     cell = difference.cell
     words = ["probe-matrix", "repro", cell.op, "--key", cell.key, "--dtype", cell.dtype]
     words += ["--engine", cell.engine] if cell.engine else []
-    return shlex.join([*words, "--check", difference.check.value])
+    words += ["--check", difference.check.value]
+    if difference.drift and difference.drift.trial and not difference.has_stopped_passing:
+        words += ["--trial", difference.drift.trial]
+    return shlex.join(words)
 
 
 def details(alert: Alert) -> list[tuple[str, str]]:
     """Labelled lines about the alert's first cell: what it said, and how to see that again."""
-    return [("stderr", alert.message)] if alert.message else check_details(alert.differences[0])
+    first = alert.differences[0]
+    if alert.message:
+        return [("stderr", alert.message)]
+    if first.kind is Impact.REGRESSION and first.cell.status is Status.INCONCLUSIVE:
+        # Its message starts with our doubt about the input, which the earlier run has settled.
+        return [("error", first_line((first.cell.message or "").split(": ", 1)[-1]))]
+    return check_details(first)
 
 
 def check_details(difference: Difference) -> list[tuple[str, str]]:
@@ -76,9 +90,15 @@ def check_details(difference: Difference) -> list[tuple[str, str]]:
     result, command = difference.new_result, repro_command(difference)
     if result is None or command is None or difference.kind is not Impact.REGRESSION:
         return []
-    # The cause already quotes the error of a check that raised.
-    said = None if result.outcome is Outcome.FAILS else first_line(result.message)
-    return [*([(result.outcome.value, said)] if said else []), ("repro", command)]
+    lines, drift = [], difference.drift
+    # The cause already quotes the error of a call that raised.
+    if difference.has_stopped_passing and result.outcome is not Outcome.FAILS and result.message:
+        lines.append((result.outcome.value, first_line(result.message)))
+    if drift and drift.kind is not DriftKind.RAISES:
+        lines.append(("changed", one_line(drift.detail)))
+    if drift and drift.trial is None and result.outcome is Outcome.SKIPPED:
+        return lines  # There is no script for a skipped check, unless its trial is known.
+    return [*lines, ("repro", command)]
 
 
 def alert_lines(alert: Alert, limit: int | None = None) -> list[str]:
@@ -90,7 +110,7 @@ def alert_lines(alert: Alert, limit: int | None = None) -> list[str]:
 
 
 def terminal_lines(comparison: Comparison, everything: bool = False) -> list[str]:
-    lines: list[str] = []
+    lines = [*map(one_line, comparison.gaps), ""] if comparison.gaps else []
     causes = 0
     for title, differences in sections(comparison):
         alerts = group_by_cause(differences)
@@ -160,7 +180,7 @@ def document(comparison: Comparison) -> dict[str, Any]:
         "old": comparison.old_name,
         "new": comparison.new_name,
         "compared": comparison.compared,
-        "notes": list(comparison.notes),
+        "notes": [*comparison.gaps, *comparison.notes],
         "alerts": [
             {"cause": alert.cause, "ops": alert.ops, "cells": alert.cells}
             for alert in group_by_cause(comparison.regressions)
@@ -209,6 +229,7 @@ def _entry(difference: Difference) -> dict[str, Any]:
         "old_outcome": before.outcome if before else None,
         "outcome": after.outcome if after else None,
         "check_message": after.message if after else None,
+        "drift": difference.drift._asdict() if difference.drift else None,
         "repro": repro_command(difference),
     }
 
@@ -216,5 +237,7 @@ def _entry(difference: Difference) -> dict[str, Any]:
 def _loss(difference: Difference) -> dict[str, Any]:
     cell = difference.cell
     message = (difference.new_result or cell).message
+    if difference.drift and not difference.has_stopped_passing:
+        message = difference.drift.detail
     extra = {"message": message, "signal": cell.signal, "note": difference.note}
     return _entry(difference) | extra

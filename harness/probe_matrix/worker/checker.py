@@ -15,10 +15,19 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.trials import Special, Trial, kit
 from probe_matrix.core import dtypes
 from probe_matrix.core.cell import Cell, Target
-from probe_matrix.core.checks import Check, CheckResult, Outcome, applies
+from probe_matrix.core.checks import (
+    CALL_RAISED,
+    IS_RANDOM,
+    REFERENCE_RAISED,
+    Check,
+    CheckResult,
+    Outcome,
+    applies,
+)
 from probe_matrix.core.keys import HOST, NEED_NO_HARDWARE
 from probe_matrix.core.opnames import split_op
 from probe_matrix.core.status import Fault
+from probe_matrix.core.summaries import pack
 from probe_matrix.core.verdict import MissingKernel, Observation, Trouble
 from probe_matrix.errors.blame import (
     blames_values,
@@ -33,6 +42,7 @@ from probe_matrix.worker.composites import CAN_FOLLOW
 from probe_matrix.worker.executor import lane_of
 from probe_matrix.worker.experiment import Comparing, SeveralComparisons, Stage
 from probe_matrix.worker.isolation import Isolator
+from probe_matrix.worker.summariser import Summariser
 
 _LONG_RUN = 300  # From this many cells on, importing the compiler for decompositions pays.
 _NO_REFERENCE = "there is no reference that is independent of the kernel"
@@ -78,14 +88,16 @@ class Checker:
     ) -> None:
         self._planner, self._isolator, self._checks = planner, isolator, checks
         self._engine_of, self._slot = engine_of, slot
+        self._summariser = Summariser(isolator, engine_of, slot)
         self._unreadable: dict[Target, str | None] = {}
         self._has_device, self._checked = has_device, 0
 
-    def check(self, cell: Cell) -> tuple[CheckResult, ...]:
+    def checked(self, cell: Cell) -> Cell:
+        """The cell with the outcomes of its checks, and the summaries of their trials."""
         target = cell.id.target
         checks = [it for it in self._checks if applies(it, target.key, target.dtype)]
         if not checks:
-            return ()
+            return cell
         self._import_ahead()
         try:
             plans = ExperimentPlanner(self._planner, cell.op, target, cell.variant)
@@ -101,7 +113,10 @@ class Checker:
                     else it
                     for it in results
                 ]
-            return tuple(results)
+            summaries = None
+            if not self.why_unreadable(target):
+                summaries = pack(self._summariser.summarise(plans, target, results))
+            return cell._replace(checks=tuple(results), summaries=summaries)
         finally:
             self._isolator.finish_probe()
 
@@ -254,7 +269,7 @@ class _OneCheck:
                 return self._skipped(f"the inputs could not be made: {_error(seen)}")
             if stage is Stage.REFERENCE:
                 if basis is not Basis.DECOMPOSITION and not so_far.rejection:
-                    so_far.rejection = f"the reference rejects the input: {_error(seen)}"
+                    so_far.rejection = f"{REFERENCE_RAISED}: {_error(seen)}"
                 continue
             if stage is Stage.SAME_KERNEL or (stage is Stage.CALL and basis is Basis.DECOMPOSITION):
                 continue
@@ -376,7 +391,7 @@ class _OneCheck:
             message = f"the result cannot be read: {_error(seen)}"
             return CheckResult(self._check, Outcome.WRONG, message, number)
         if blames_values(seen):
-            return self._skipped(f"the input is not valid for this call: {_error(seen)}")
+            return self._skipped(f"{CALL_RAISED}: {_error(seen)}")
         return CheckResult(self._check, Outcome.FAILS, _error(seen), number)
 
     def _lacks_kernel_to_read(self, ending: _Ending) -> bool:
@@ -404,7 +419,7 @@ class _OneCheck:
             message = f"the shapes and dtypes are those of {reference}"
             return CheckResult(self._check, Outcome.PASSED, message)
         if stage is not Stage.SAME_VALUES:
-            return self._skipped(self._plans.rules.unspecified or "the result is random")
+            return self._skipped(self._plans.rules.unspecified or IS_RANDOM)
         if basis is Basis.OTHER_DTYPE:
             return self._skipped("the references disagree" if was_doubted else _NO_REFERENCE)
         return CheckResult(self._check, Outcome.PASSED, f"agrees with {reference}")
@@ -421,7 +436,7 @@ class _OneCheck:
             self._checker.replace_process(self._target)
             return self._agreed(again.stage, basis, True)
         if not again.difference:
-            return self._skipped(f"the reference rejects the input: {_error(again.seen)}")
+            return self._skipped(f"{REFERENCE_RAISED}: {_error(again.seen)}")
         message = f"compared with {self._plans.describe(basis)}, {again.difference}"
         return CheckResult(self._check, Outcome.WRONG, message, number)
 

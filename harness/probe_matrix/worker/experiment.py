@@ -76,7 +76,7 @@ class Comparing(NamedTuple):
         reset(device, self.slot)
         if device == "cuda":
             toolkit.without_tf32()
-        scope = _arguments(experiment.actual)
+        scope = arguments_of(experiment.actual)
         devices.synchronise(device)
         answer["stage"] = Stage.REFERENCE
         reference, is_random = None, False
@@ -113,7 +113,7 @@ class Comparing(NamedTuple):
 
     def _reference(self, side: Side) -> tuple[Any, bool, set[str]]:
         """Its result, whether it drew random numbers, and the operators that it called."""
-        scope = _arguments(side)
+        scope = arguments_of(side)
         reached: set[str] = set()
         before = torch.default_generator.get_state()
         with _noting_operators(reached) if self.avoid else contextlib.nullcontext():
@@ -127,7 +127,7 @@ class Comparing(NamedTuple):
         """For each element, how far the result may be from the reference. NaN means any way."""
         moved = {}
         if self.nudged:
-            with _filling_new_memory(), contextlib.suppress(Exception):
+            with filling_new_memory(), contextlib.suppress(Exception):
                 moved = dict(toolkit.parts(self._reference(self.nudged)[0]))
         slack = {}
         for name, value in toolkit.parts(reference):
@@ -161,7 +161,7 @@ class SeveralComparisons(NamedTuple):
         emit({"answers": answers, "spent": is_spent})
 
 
-def _arguments(side: Side) -> dict[str, Any]:
+def arguments_of(side: Side) -> dict[str, Any]:
     torch.default_generator.manual_seed(0)
     return run_steps(side.steps, dict(_SCOPE))
 
@@ -204,7 +204,7 @@ def _in_full_precision(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _filling_new_memory() -> Iterator[None]:
+def filling_new_memory() -> Iterator[None]:
     """Since 2.1, this mode fills new tensors with NaN, which shows what a kernel leaves unset."""
     switch = getattr(torch._C, "_set_deterministic_algorithms", None)
     if not switch or not hasattr(torch, "is_deterministic_algorithms_warn_only_enabled"):

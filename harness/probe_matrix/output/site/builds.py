@@ -39,7 +39,8 @@ _DRY_RUN = {Status.REFUSED: "z", Status.INCONCLUSIVE: "Q"}
 _OUTCOMES = FAILURES | {Status.OK}
 
 _FIRST_FIELD = Cell._fields.index("status")
-FIELDS = Cell._fields[_FIRST_FIELD:]
+_SHOWN = slice(_FIRST_FIELD, Cell._fields.index("summaries"))
+FIELDS = Cell._fields[_SHOWN]
 _MESSAGE, _CHECKS = FIELDS.index("message"), FIELDS.index("checks")
 
 # Key, device, dtype and engine.
@@ -87,7 +88,7 @@ class Shard:
     ) -> None:
         triples: list[_Scripts] = []
         for cell, target, script in zip(cells, targets, scripts, strict=True):
-            triples += target, self._outcomes[cell[_FIRST_FIELD:]], script
+            triples += target, self._outcomes[cell[_SHOWN]], script
         self._operators.append((op, schema, triples))
 
     def text(self) -> str:

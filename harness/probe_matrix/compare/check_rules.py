@@ -1,0 +1,182 @@
+"""Judges what two `ok` cells know beyond their status: their checks, and what those returned.
+
+The outcome of a check says how a call compares with its reference. The summaries of its trials say
+how it compares with the earlier run, which also shows a kernel that took its reference along.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from probe_matrix.compare import processors
+from probe_matrix.compare.ruling import Impact, Ruling
+from probe_matrix.core.cell import Cell
+from probe_matrix.core.checks import (
+    CALL_RAISED,
+    IS_RANDOM,
+    REFERENCE_RAISED,
+    Check,
+    CheckResult,
+    Outcome,
+)
+from probe_matrix.core.drift import Drift, DriftKind, drift_between
+from probe_matrix.core.keys import HOST
+from probe_matrix.core.summaries import TrialSummary, unpack
+from probe_matrix.core.text import first_line
+from probe_matrix.core.usage_error import InputError
+from probe_matrix.errors.devices import blames_machine
+from probe_matrix.store.results import Environment
+
+MACHINE_FAILED = "the machine failed during a check"
+_PASSED_BEFORE = "passed the check before"
+_WHY = {
+    DriftKind.RAISES: "took these inputs before",
+    DriftKind.CRASHES: "took these inputs before",
+    DriftKind.OVERWRITES: "left its inputs alone before",
+    DriftKind.RANDOM: "was not random before",
+}
+
+
+def judge_checks(
+    old: Cell, new: Cell, environment: Environment, earlier: Environment | None = None
+) -> list[Ruling]:
+    """At most one ruling for each check that both cells have. Only `ok` cells have checks."""
+    if not old.checks or (old.checks == new.checks and old.summaries == new.summaries):
+        return []
+    rulings: list[Ruling] = []
+    for after in new.checks:
+        before = old.check(after.check)
+        ruling = _judge_check(old, new, before, after) if before else None
+        if ruling is None or _follows_from_values(ruling, after, rulings):
+            continue
+        is_narrower = earlier is not None and processors.has_narrower_cpu(earlier, environment)
+        if earlier and is_narrower and _depends_on_processor(new, after, ruling):
+            why = processors.other_processor(earlier, environment)
+            ruling = ruling._replace(kind=Impact.CHANGE, why=why)
+        rulings.append(ruling)
+    return rulings
+
+
+def _judge_check(old: Cell, new: Cell, before: CheckResult, after: CheckResult) -> Ruling | None:
+    check = after.check
+    pairs = [pair for pair in same_calls(old, new) if pair[0].check is check]
+    drift = next(filter(None, (drift_between(*pair) for pair in pairs)), None)
+    if before.outcome is Outcome.PASSED and after.failed:
+        return Ruling(Impact.REGRESSION, _PASSED_BEFORE, None, check, drift)
+    is_mended = _was_wrong_and_passes(old, new, check) or _was_wrong_and_passes(old, new)
+    if drift and drift.kind in (DriftKind.OTHER_VALUES, DriftKind.OTHER_FORM) and is_mended:
+        drift = None  # A wrong result has to change to become right.
+    if not pairs and before.outcome is Outcome.PASSED and after.outcome is Outcome.SKIPPED:
+        drift = _why_no_longer_passes(new, after) if old.recipe == new.recipe else None
+    if after.outcome is Outcome.CRASH and before.outcome is not Outcome.CRASH:
+        drift = _new_crash(old, new, after)
+    if drift and drift.kind is DriftKind.RAISES and _is_machine(new, drift.detail):
+        return Ruling(Impact.CHANGE, MACHINE_FAILED, None, check, drift)
+    if drift:
+        why = _WHY.get(drift.kind, "gave another result before")
+        return Ruling(Impact.REGRESSION, why, None, check, drift)
+    if before.outcome is after.outcome:
+        return None
+    return Ruling(*_harmless_change(before, after), check=check)
+
+
+@lru_cache(maxsize=1)  # Each check of a cell asks in turn.
+def same_calls(old: Cell, new: Cell) -> list[tuple[TrialSummary, TrialSummary]]:
+    """The summaries of the calls that both cells made, with the same arguments."""
+    before = {(it.check, it.trial, it.call): it for it in summaries_of(old)}
+    after = {(it.check, it.trial, it.call): it for it in summaries_of(new)}
+    return [(before[call], summary) for call, summary in after.items() if call in before]
+
+
+def summaries_of(cell: Cell) -> list[TrialSummary]:
+    try:
+        return unpack(cell.summaries)
+    except InputError as error:
+        raise InputError(f"{cell.op} on {cell.id.target}: {error}; probe it again") from None
+
+
+def _was_wrong_and_passes(old: Cell, new: Cell, check: Check = Check.VALUES) -> bool:
+    before, after = old.check(check), new.check(check)
+    if before is None or after is None:
+        return False
+    return before.outcome is Outcome.WRONG and after.outcome is Outcome.PASSED
+
+
+def _new_crash(old: Cell, new: Cell, result: CheckResult) -> Drift | None:
+    """A check that crashes has no summaries. It is a loss if the earlier calls did not crash."""
+    earlier = [it for it in summaries_of(old) if it.check is result.check]
+    if not earlier or any(it.crashed for it in earlier) or old.recipe != new.recipe:
+        return None
+    return Drift(DriftKind.CRASHES, None, result.message or "")
+
+
+def _why_no_longer_passes(cell: Cell, result: CheckResult) -> Drift | None:
+    """The kernel's part in the skipping of a check that passed in a run without summaries."""
+    summaries = [it for it in summaries_of(cell) if it.check is result.check]
+    if not summaries:
+        return _kernel_in_reason(cell, result)
+    found = []
+    for summary in summaries:
+        if summary.error is not None:
+            kind = DriftKind.CRASHES if summary.crashed else DriftKind.RAISES
+            found.append(Drift(kind, summary.trial, summary.error))
+        elif any(part.is_random for part in summary.parts) and result.check is not Check.EMPTY:
+            found.append(Drift(DriftKind.RANDOM, summary.trial, "it differs from call to call"))
+        else:
+            return None  # The kernel still takes such inputs, so it is the reference that is gone.
+    return found[0]
+
+
+def _kernel_in_reason(cell: Cell, result: CheckResult) -> Drift | None:
+    """As above, for a cell of the record, which has only the reason to skip."""
+    reason, _, error = (result.message or "").partition(": ")
+    if reason == IS_RANDOM and result.check is not Check.EMPTY:
+        return Drift(DriftKind.RANDOM, None, "it differs from call to call")
+    if reason == CALL_RAISED:
+        return Drift(DriftKind.RAISES, None, error)
+    # On the CPU, the reference is the same operator in another dtype. But if it also rejects the
+    # arguments with which the call has just run, it says nothing about the call.
+    values = cell.check(Check.VALUES)
+    is_sound = values is not None and not (values.message or "").startswith(REFERENCE_RAISED)
+    if reason == REFERENCE_RAISED and cell.key == "CPU" and is_sound:
+        return Drift(DriftKind.RAISES, None, error)
+    return None
+
+
+def _is_machine(cell: Cell, error: str) -> bool:
+    return blames_machine(error, cell.device not in HOST)
+
+
+def _harmless_change(before: CheckResult, after: CheckResult) -> tuple[Impact, str]:
+    if after.outcome is Outcome.SKIPPED:
+        return Impact.CHANGE, "a check is skipped now"
+    if before.outcome is Outcome.SKIPPED:
+        return Impact.CHANGE, "a check was skipped before"
+    if after.outcome is Outcome.PASSED:
+        return Impact.GAIN, "passes a check now"
+    return Impact.CHANGE, "fails a check in another way"
+
+
+def _follows_from_values(ruling: Ruling, result: CheckResult, so_far: list[Ruling]) -> bool:
+    """A result that changes for ordinary values changes for other inputs too. That is one fault."""
+    if ruling.drift is None or result.failed or ruling.check is Check.BACKWARD:
+        return False
+    if ruling.drift.kind in (DriftKind.RAISES, DriftKind.CRASHES):
+        return False
+    values = next((it.drift for it in so_far if it.check is Check.VALUES), None)
+    return values is not None and values.kind is ruling.drift.kind
+
+
+def _depends_on_processor(cell: Cell, result: CheckResult, ruling: Ruling) -> bool:
+    """Other numbers never do, since their tolerance allows for any processor."""
+    if ruling.kind is not Impact.REGRESSION:
+        return False
+    if ruling.drift and ruling.drift.kind is DriftKind.RAISES:
+        return processors.explains(cell, first_line(ruling.drift.detail))
+    if ruling.drift:
+        is_crash = ruling.drift.kind is DriftKind.CRASHES
+        return is_crash and processors.is_illegal_instruction(cell, ruling.drift.detail)
+    if result.outcome is Outcome.CRASH:
+        return processors.is_illegal_instruction(cell, result.message or "")
+    error = first_line(result.message) if result.outcome is Outcome.FAILS else ""
+    return processors.explains(cell, error)

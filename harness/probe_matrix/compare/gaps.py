@@ -1,0 +1,105 @@
+"""Says what a comparison did not look at, so that "no regressions" is not taken to cover it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+
+from probe_matrix.compare.check_rules import summaries_of
+from probe_matrix.core.cell import Cell
+from probe_matrix.core.checks import Outcome
+from probe_matrix.core.status import NO_VERDICT, Evidence, Status
+from probe_matrix.core.text import count
+from probe_matrix.lookup.method import Method
+
+
+class Gap(Enum):
+    """Each value is the sentence for it, where `cells` is their number and an example."""
+
+    ONLY_NEW = "Only in {new}, so not compared: {cells}."
+    ONLY_OLD = "Only in {old}, so not compared: {cells}."
+    UNANSWERED = (
+        "Ran in {old}, but without a verdict in {new}, so a fault there raises no alert: {cells}."
+    )
+    DRY_RUN_ONLY_OLD = (
+        "Tried in a dry run in {old}, but only derived in {new}: {number}. There a lost kernel "
+        "raises an alert, but a call that is no longer accepted does not."
+    )
+    DRY_RUN_ONLY_NEW = (
+        "Tried in a dry run in {new}, but only derived in {old}: {number}. There a lost kernel "
+        "raises an alert, but a call that is no longer accepted does not."
+    )
+    CHECKS_ONLY_OLD = "Checks that {old} has were not made in {new}: {cells}."
+    CHECKS_ONLY_NEW = "Checks that {new} has were not made in {old}: {cells}."
+    UNCHECKED = "Neither side made checks, so a wrong result raises no alert: {cells}."
+    NOT_SUMMARISED = (
+        "The numbers that the calls return are not in both {old} and {new}, so a result that "
+        "changes together with its reference raises no alert: {cells}."
+    )
+    OTHER_CALLS = (
+        "Called with other arguments than in {old}, so the results were not compared: {cells}."
+    )
+
+
+def gaps_of_pairs(pairs: Iterable[tuple[Cell, Cell]]) -> dict[Gap, list[Cell]]:
+    """The new cells of the pairs that were compared only in part."""
+    found: dict[Gap, list[Cell]] = defaultdict(list)
+    for old, new in pairs:
+        if old.status is Status.OK and new.status is Status.OK:
+            for gap in _gaps_of_results(old, new):
+                found[gap].append(new)
+        elif old.evidence is Evidence.DRY_RUN and _is_only_derived(new):
+            found[Gap.DRY_RUN_ONLY_OLD].append(new)
+        elif new.evidence is Evidence.DRY_RUN and _is_only_derived(old):
+            found[Gap.DRY_RUN_ONLY_NEW].append(new)
+    return found
+
+
+def has_lost_verdict(old: Cell, new: Cell | None) -> bool:
+    """Whether a call ran before, and nothing shows whether it still does."""
+    if old.status is not Status.OK or new is None:
+        return False
+    return new.status in NO_VERDICT or new.evidence is not Evidence.EXECUTED
+
+
+def sentences(gaps: dict[Gap, list[Cell]], old_name: str, new_name: str) -> list[str]:
+    return [_sentence(gap, gaps[gap], old_name, new_name) for gap in Gap if gaps.get(gap)]
+
+
+def _sentence(gap: Gap, cells: Sequence[Cell], old_name: str, new_name: str) -> str:
+    first = min(cells, key=lambda cell: cell.order)
+    number = count(len(cells), "cell")
+    example = f"{first.op} on {first.key} with {first.dtype}"
+    listed = f"{number}, {'such as ' if len(cells) > 1 else ''}{example}"
+    return gap.value.format(old=old_name, new=new_name, number=number, cells=listed)
+
+
+def _gaps_of_results(old: Cell, new: Cell) -> Iterator[Gap]:
+    if not (old.checks or new.checks):
+        yield Gap.UNCHECKED
+        return
+    before, after = ({it.check for it in cell.checks} for cell in (old, new))
+    if before - after:
+        yield Gap.CHECKS_ONLY_OLD
+    if after - before:
+        yield Gap.CHECKS_ONLY_NEW
+    if old.summaries and new.summaries:
+        if old.summaries != new.summaries and _has_other_calls(old, new):
+            yield Gap.OTHER_CALLS
+    elif before & after and (old.summaries or new.summaries or _has_verdict(new)):
+        yield Gap.NOT_SUMMARISED
+
+
+def _has_other_calls(old: Cell, new: Cell) -> bool:
+    before = {(it.check, it.trial): it.call for it in summaries_of(old)}
+    return any(before.get((it.check, it.trial), it.call) != it.call for it in summaries_of(new))
+
+
+def _has_verdict(cell: Cell) -> bool:
+    """Where a recipe skips every check, no run has summaries, and the checks say why."""
+    return any(it.outcome is Outcome.PASSED for it in cell.checks)
+
+
+def _is_only_derived(cell: Cell) -> bool:
+    return Method.of(cell) is Method.DERIVED and cell.status is not Status.ABSENT

@@ -1,0 +1,53 @@
+"""Which new failures a processor with fewer instructions can explain."""
+
+from __future__ import annotations
+
+from probe_matrix.core.cell import Cell
+from probe_matrix.core.keys import NEED_NO_HARDWARE
+from probe_matrix.core.opnames import is_python_call, split_op
+from probe_matrix.core.status import Evidence, Status
+from probe_matrix.core.text import first_line
+from probe_matrix.errors.devices import NAMES_INSTRUCTIONS, PROCESSOR_BOUND
+from probe_matrix.store.results import Environment, capability_rank
+
+PYTORCH_NAMESPACES = ("aten", "quantized", "_quantized", "sparse", "mkldnn", "onednn", "mkl")
+
+
+def has_narrower_cpu(earlier: Environment, environment: Environment) -> bool:
+    """Whether the processor may lack instructions that the earlier one had."""
+    had, has = earlier.cpu_capability, environment.cpu_capability
+    return bool(had and has) and had != has and capability_rank(has) <= capability_rank(had)
+
+
+def other_processor(earlier: Environment, environment: Environment) -> str:
+    had, has = earlier.cpu_capability, environment.cpu_capability
+    return f"ran on a processor with {had}, and this one has {has}"
+
+
+def is_processor_bound(cell: Cell) -> bool:
+    """Whether the failure may depend on the CPU model. A missing operator or kernel never does."""
+    if cell.evidence is not Evidence.EXECUTED or cell.status is Status.ABSENT:
+        return False
+    if cell.status is Status.NO_KERNEL and cell.failed_op in (None, cell.op):
+        return False
+    if cell.signal:
+        return is_illegal_instruction(cell, cell.signal)
+    return explains(cell, first_line(cell.message))
+
+
+def is_illegal_instruction(cell: Cell, death: str) -> bool:
+    return cell.device in NEED_NO_HARDWARE and "SIGILL" in death
+
+
+def explains(cell: Cell, error: str) -> bool:
+    """Whether the processor may be why the cell's kernel raises `error`, or gives a wrong result.
+
+    PyTorch picks its quantized, oneDNN and 16-bit kernels by the processor. Of a library's own
+    operator that is not known, so there the error itself has to say so.
+    """
+    if cell.device not in NEED_NO_HARDWARE:
+        return False
+    if not (is_python_call(cell.op) or split_op(cell.op)[0] in PYTORCH_NAMESPACES):
+        return NAMES_INSTRUCTIONS.search(error) is not None
+    about = " ".join((cell.op, cell.key, cell.dtype, error))
+    return bool(cell.engine or PROCESSOR_BOUND.search(about))

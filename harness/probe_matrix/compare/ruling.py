@@ -1,0 +1,23 @@
+"""What a difference between two cells amounts to."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from probe_matrix.core.checks import Check
+from probe_matrix.core.drift import Drift
+from probe_matrix.core.status import Word
+
+
+class Impact(Word):
+    REGRESSION = "regression"
+    GAIN = "gain"
+    CHANGE = "change"
+
+
+class Ruling(NamedTuple):
+    kind: Impact
+    why: str
+    warning: str | None = None  # The new deprecation warning, if that is what changed.
+    check: Check | None = None  # None where the ruling is about the call itself.
+    drift: Drift | None = None  # How one of the check's calls departs from the earlier run.

@@ -1,0 +1,140 @@
+"""Holds what a call returns against what the same call returned before.
+
+Every allowance is the earlier call's, so that a broken kernel cannot excuse itself by being noisy.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, Sequence
+
+from probe_matrix.core.checks import Check
+from probe_matrix.core.status import Word
+from probe_matrix.core.summaries import ResultPart, TrialSummary
+
+
+class DriftKind(Word):
+    RAISES = "raises"
+    CRASHES = "crashes"
+    OVERWRITES = "overwrites"  # It writes to an input that it left alone before.
+    OTHER_FORM = "other-form"  # Another number of results, or another shape, dtype or layout.
+    RANDOM = "random"
+    OTHER_VALUES = "other-values"
+    ALIASES = "aliases"  # It returns an input's memory, where it made a tensor of its own before.
+
+
+class Drift(NamedTuple):
+    kind: DriftKind
+    trial: str | None  # None where only the outcome of the check is known.
+    detail: str  # A sentence with the old and the new numbers, or the error.
+
+
+def drift_between(old: TrialSummary, new: TrialSummary) -> Drift | None:
+    """The gravest way in which `new` departs from `old`, which is a summary of the same call."""
+    if old.error is not None:
+        return None
+    if new.error is not None:
+        return Drift(DriftKind.CRASHES if new.crashed else DriftKind.RAISES, new.trial, new.error)
+    before = {part.name: part for part in old.parts}
+    after = {part.name: part for part in new.parts}
+    found = []
+    for name in {**before, **after}:
+        if name not in before and new.check is Check.BACKWARD and not after[name].is_undeclared:
+            continue  # A gradient where there was none breaks nothing.
+        difference = _part_difference(before.get(name), after.get(name))
+        if difference:
+            found.append(Drift(difference[0], new.trial, f"{name} {difference[1]}"))
+    return min(found, key=lambda it: list(DriftKind).index(it.kind), default=None)
+
+
+def _part_difference(
+    old: ResultPart | None, new: ResultPart | None
+) -> tuple[DriftKind, str] | None:
+    if new is None:
+        is_argument = old is not None and old.is_undeclared
+        return DriftKind.OTHER_FORM, "is no longer written" if is_argument else "is missing now"
+    if old is None:
+        if new.is_undeclared:
+            return DriftKind.OVERWRITES, "is overwritten, and was left as it was before"
+        return DriftKind.OTHER_FORM, "is new"
+    has_other_shape = list(old.shape) != list(new.shape)
+    # The size of a random result may be random too, as that of a sample without repeats is.
+    if old.kind != new.kind or (has_other_shape and not old.is_random):
+        return DriftKind.OTHER_FORM, f"was {_form(old)}, and is {_form(new)}"
+    if new.is_random and old.values is not None:
+        return DriftKind.RANDOM, "was the same in every call, and now differs from call to call"
+    numbers = other_numbers(old, new)
+    if numbers:
+        return DriftKind.OTHER_VALUES, numbers
+    if new.aliases and not old.aliases:
+        return DriftKind.ALIASES, f"shares its memory with the argument {new.aliases} now"
+    return None
+
+
+def other_numbers(old: ResultPart, new: ResultPart) -> str | None:
+    """How the elements of two parts of one shape differ, if by more than rounding explains."""
+    if old.values is None or new.values is None:
+        return None
+    slack = old.slack or [0.0] * len(old.values)
+    places = [
+        place
+        for place, (was, now, leeway) in enumerate(zip(old.values, new.values, slack))
+        if was != now and not _is_close(was, now, old, leeway)
+    ]
+    if places:
+        return _elements_sentence(old, new, places)
+    for was, now in zip(old.sums, new.sums):
+        if abs(was - now) > old.sums_slack:
+            first = len(old.values) // _numbers_per_element(old)
+            return (
+                f"differs after its first {first} elements: a weighted sum of the others was "
+                f"{was:.7g}, and is {now:.7g}"
+            )
+    return None
+
+
+def _is_close(was: Any, now: Any, part: ResultPart, slack: float) -> bool:
+    if isinstance(was, str) or isinstance(now, str):
+        return False
+    if slack == math.inf:
+        return True
+    if not (math.isfinite(was) and math.isfinite(now)):
+        # Which of an infinity and NaN comes out of a sum can depend on the order of its terms.
+        both_unbounded = not (math.isfinite(was) or math.isfinite(now))
+        return both_unbounded and (slack > 0 or (math.isnan(was) and math.isnan(now)))
+    return bool(abs(was - now) <= max(part.relative * abs(was), part.absolute, slack))
+
+
+def _elements_sentence(old: ResultPart, new: ResultPart, places: Sequence[int]) -> str:
+    width = _numbers_per_element(old)
+    elements = sorted({place // width for place in places})
+    change = f"was {_element(old, elements[0])}, and is {_element(new, elements[0])}"
+    if not old.shape:
+        return change
+    compared = len(old.values or ()) // width
+    among = f"its first {compared}" if old.sums else f"{compared}"
+    index = _index(elements[0], old.shape)
+    return f"differs in {len(elements)} of {among} elements: at {index} it {change}"
+
+
+def _element(part: ResultPart, number: int) -> str:
+    values = part.values or ()
+    if _numbers_per_element(part) == 2:
+        return str(complex(*values[2 * number : 2 * number + 2]))
+    return repr(values[number])
+
+
+def _numbers_per_element(part: ResultPart) -> int:
+    return 2 if "complex" in part.kind else 1
+
+
+def _index(number: int, shape: Sequence[int]) -> list[int]:
+    index = []
+    for size in reversed(shape):
+        number, place = divmod(number, max(size, 1))
+        index.append(place)
+    return index[::-1]
+
+
+def _form(part: ResultPart) -> str:
+    return f"{part.kind} of shape {list(part.shape)}" if part.shape else part.kind
