@@ -162,7 +162,7 @@ class Prober:
             cell = cell_id.cell(Status.INCONCLUSIVE, Evidence.EXECUTED, message=str(error))
             loss = Loss.DEVICE
         if cell.status is Status.OK:
-            cell = cell._replace(checks=self._checker.check(cell))
+            cell = self._checker.checked(cell)
         planner = self._planner
         recipe = (
             planner.recipe_digest(cell.op, cell_id.target.key) if planner.has(cell.op) else None
