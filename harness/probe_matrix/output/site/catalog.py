@@ -11,7 +11,8 @@ from probe_matrix.core.dtypes import SPELLINGS, dtype_order
 from probe_matrix.core.keys import key_named, key_order
 from probe_matrix.core.opnames import base_name, is_python_call, select_ops, split_op
 from probe_matrix.core.versions import short_release, timeline
-from probe_matrix.errors.devices import NO_GPU, PROCESSOR_BOUND
+from probe_matrix.compare.processors import PYTORCH_NAMESPACES
+from probe_matrix.errors import devices
 from probe_matrix.lookup.names import aliases, methods_by_symbol, prominence
 from probe_matrix.output.labels import describe
 from probe_matrix.output.site.builds import FIELDS, SiteBuild, SiteColumn
@@ -59,12 +60,30 @@ def catalog(builds: Sequence[SiteBuild], store: Store | None = None) -> dict[str
         "earlier": store(inert_json(table.earlier)) if store and builds[1:] else table.earlier,
         "format": FORMAT,
         "fields": FIELDS,
-        "no_gpu": NO_GPU.pattern,
-        "processor_bound": PROCESSOR_BOUND.pattern,
+        "machine": _machine_failures(),
         "core": core,
         "aliases": list(aliases().items()),
         "methods": list(methods_by_symbol().items()),
         "kernels": _kernels(builds),
+    }
+
+
+def _machine_failures() -> dict[str, Any]:
+    """What machines.js needs to tell a machine's failure from a kernel's."""
+    patterns = {
+        "no_gpu": devices.NO_GPU,
+        "processor_bound": devices.PROCESSOR_BOUND,
+        "names_instructions": devices.NAMES_INSTRUCTIONS,
+        "needs_instructions": devices.NEEDS_INSTRUCTIONS,
+        "allocation": devices.ALLOCATION,
+        "out_of_host_memory": devices.OUT_OF_HOST_MEMORY,
+        "names_accelerator": devices.NAMES_ACCELERATOR,
+        "failed": devices.MACHINE,
+    }
+    return {
+        "patterns": {name: pattern.pattern for name, pattern in patterns.items()},
+        "absurd_bytes": devices.ABSURD_BYTES,
+        "namespaces": PYTORCH_NAMESPACES,
     }
 
 

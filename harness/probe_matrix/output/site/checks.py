@@ -7,7 +7,10 @@ from typing import Any
 
 from probe_matrix.core.checks import (
     ALL_CHECKS,
+    CALL_RAISED,
     INPUTS,
+    IS_RANDOM,
+    REFERENCE_RAISED,
     Check,
     CheckResult,
     Outcome,
@@ -45,6 +48,11 @@ def checks_catalog(targets: Iterable[tuple[str, str, str, str | None]]) -> dict[
     return {
         "questions": [(check, _QUESTIONS[check]) for check in ALL_CHECKS],
         "inputs": INPUTS,
+        "reasons": {
+            "reference_raised": REFERENCE_RAISED,
+            "call_raised": CALL_RAISED,
+            "is_random": IS_RANDOM,
+        },
         "outcomes": _OUTCOMES,
         "applicable": [
             [check for check in ALL_CHECKS if applies(check, key_named(key), dtype)]

@@ -45,7 +45,7 @@ def entry_for(old: Results | None, new: Results) -> FeedEntry:
         release,
         old.environments[0].release,
         f"{title}: {lost}",
-        " ".join([summary, *comparison.notes]),
+        " ".join([summary, *comparison.gaps, *comparison.notes]),
         [(it.cause, extent(it), alert_lines(it, _MAX_LINES)) for it in alerts[:_MAX_CAUSES]],
         len(alerts[_MAX_CAUSES:]),
     )

@@ -172,7 +172,7 @@ function uncomparedChecks(from, to) {
   );
 }
 
-/** In the words of `_dry_run_notes` in comparison.py. */
+/** In the words of compare/gaps.py. */
 function unevenNotice(cells, tried, derived) {
   return (
     cells > 0 &&
@@ -216,6 +216,9 @@ async function comparison(from, to, key) {
         "p",
         { role: "status" },
         `${count(compared, "cell")} compared, from torch ${from.release} to ${to.release}${key ? `; only ${key} is shown` : ""}.`,
+        " This view does not compare the numbers that the calls return. ",
+        el("code", {}, "probe-matrix diff"),
+        " does, for the results of two runs.",
       ),
       downloadButtons(async () => collectDifferences(from, to, compared, differences)),
     ),

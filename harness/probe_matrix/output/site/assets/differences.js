@@ -1,10 +1,8 @@
-// Any two builds compared, by the rules of compare/rules.py and the causes of compare/causes.py.
+// Any two builds compared, by the rules and the causes of compare/. The page has no summaries.
 // tests/output/site/test_compare.py checks that both give the same answers.
 
 const UNSUPPORTED = ["no-kernel", "refused", "crash", "timeout", "absent"];
 const NO_VERDICT = ["registered", "not-built", "not-applicable", "inconclusive"];
-const NEED_NO_HARDWARE = ["cpu", "meta", "lazy"];
-const NO_GPU = new RegExp(CATALOG.no_gpu, "i");
 
 function firstLine(text) {
   const line = (text ?? "").trim().split("\n")[0].slice(0, 640).trim().split(/\s+/).join(" ");
@@ -13,28 +11,10 @@ function firstLine(text) {
 }
 
 const NEW_WARNING = "new deprecation warning";
-const PROCESSOR_BOUND = new RegExp(CATALOG.processor_bound, "i");
+const MACHINE_FAILED = "the machine failed during a check";
 const NO_DEVICE = "not run, for want of the device or of a build for it";
 const ACCEPTED_BEFORE = "a dry run accepted it before";
 const ACCEPTED_NOW = "a dry run accepts it now";
-
-function hasNarrowerCpu(from, to) {
-  const [had, has] = [from, to].map((build) => build.environment.cpu_capability);
-  return had && has && had !== has && to.cpu_rank <= from.cpu_rank;
-}
-
-function otherProcessor(from, to) {
-  const [had, has] = [from, to].map((build) => build.environment.cpu_capability);
-  return `ran on a processor with ${had}, and this one has ${has}`;
-}
-
-function isProcessorBound(cell) {
-  if (!NEED_NO_HARDWARE.includes(cell.device) || cell.evidence !== "executed") return false;
-  if (cell.status === "no-kernel" && failsInItself(cell)) return false;
-  if (cell.status === "absent" || (cell.signal && cell.signal !== "SIGILL")) return false;
-  const about = [cell.op, cell.key, cell.dtype, firstLine(cell.message)].join(" ");
-  return Boolean(cell.signal || cell.engine || PROCESSOR_BOUND.test(about));
-}
 
 function lacksDevice(old, now, build) {
   if (now.status === "not-built") return true;
@@ -97,12 +77,15 @@ function acrossMethods(old, now) {
   return ["change", bothFindings(old, now)];
 }
 
+function broke(cell) {
+  if (cell.status !== "inconclusive" || cell.evidence !== "executed") return false;
+  if (cell.fault || cell.signal) return true;
+  return Boolean(cell.exception) && !blamesMachine(`${cell.exception}: ${cell.message}`, cell);
+}
+
 function loss(old, now) {
-  const died =
-    now.status === "inconclusive" &&
-    (now.fault ? ["signal", "hang"].includes(now.fault) : now.signal);
   if (old.status === "ok" && UNSUPPORTED.includes(now.status)) return "ran before";
-  if (old.status === "ok" && died && old.recipe === now.recipe)
+  if (old.status === "ok" && broke(now) && old.recipe === now.recipe)
     return "ran before, with the same inputs";
   if (isAccepted(old) && isTurnedDown(now, old.recipe)) return ACCEPTED_BEFORE;
   if (old.evidence === "dry-run" && lossAcrossMethods(old, now)) return lossAcrossMethods(old, now);
@@ -144,6 +127,10 @@ function withinStatus(old, now) {
 /** [kind, why], where `why` is null if nothing changed. */
 function judge(old, now, build, earlier) {
   if (differInKnowledge(old, now)) return acrossMethods(old, now);
+  const isLaterCall = now.variant > old.variant && old.recipe === now.recipe;
+  const nowFallsBack = now.fallback && !old.fallback;
+  if (old.status === "ok" && now.status === "ok" && isLaterCall && !nowFallsBack)
+    return ["regression", "ran before with arguments that it fails on now"];
   if (old.status === now.status && Boolean(old.fallback) !== Boolean(now.fallback))
     return now.fallback
       ? ["regression", "ran on the device before"]
@@ -168,7 +155,27 @@ function judgeArrival(old, now, build, earlier) {
 
 const resultOf = (cell, check) => cell.checks.find((it) => it.check === check);
 
-function checkImpact(before, after) {
+/** {error}, or {isRandom}, if the kernel is why a check that passed before is skipped now. */
+function kernelInReason(cell, { check, message }) {
+  const reasons = CATALOG.checks.reasons;
+  const [reason, ...rest] = (message ?? "").split(": ");
+  if (reason === reasons.is_random && check !== "empty") return { isRandom: true };
+  const values = resultOf(cell, "values");
+  const isSound = values && !(values.message ?? "").startsWith(reasons.reference_raised);
+  const isOwnReference = reason === reasons.reference_raised && cell.key === "CPU" && isSound;
+  return reason === reasons.call_raised || isOwnReference ? { error: rest.join(": ") } : null;
+}
+
+function driftOf(old, now, after) {
+  const passed = resultOf(old, after.check).outcome === "passed";
+  const isComparable = passed && after.outcome === "skipped" && old.recipe === now.recipe;
+  return isComparable ? kernelInReason(now, after) : null;
+}
+
+function checkImpact(now, before, after, drift) {
+  if (drift?.isRandom) return ["regression", "was not random before"];
+  if (drift && blamesMachine(drift.error, now)) return ["change", MACHINE_FAILED];
+  if (drift) return ["regression", "took these inputs before"];
   if (after.outcome === "skipped") return ["change", "a check is skipped now"];
   if (before.outcome === "skipped") return ["change", "a check was skipped before"];
   if (before.outcome === "passed") return ["regression", "passed the check before"];
@@ -176,23 +183,37 @@ function checkImpact(before, after) {
   return ["change", "fails a check in another way"];
 }
 
-function dependsOnProcessor(cell, { outcome, message }) {
-  if (!NEED_NO_HARDWARE.includes(cell.device)) return false;
-  if (outcome === "crash") return (message ?? "").includes("SIGILL");
-  const about = [cell.op, cell.key, cell.dtype, outcome === "fails" ? firstLine(message) : ""];
-  return Boolean(cell.engine || PROCESSOR_BOUND.test(about.join(" ")));
+function dependsOnProcessor(cell, { outcome, message }, drift) {
+  if (drift) return !drift.isRandom && processorExplains(cell, firstLine(drift.error));
+  if (outcome === "crash") return isIllegalInstruction(cell, message ?? "");
+  return processorExplains(cell, outcome === "fails" ? firstLine(message) : "");
 }
 
-/** [kind, why, check] for each check that both cells have, and whose outcome differs. */
+/** [kind, why, check, drift] for each check that both cells have, and whose outcome differs. */
 function judgeChecks(old, now, build, earlier) {
+  let isRandom = false;
   return now.checks.flatMap((after) => {
     const before = resultOf(old, after.check);
     if (!before || before.outcome === after.outcome) return [];
-    const [kind, why] = checkImpact(before, after);
-    if (kind === "regression" && hasNarrowerCpu(earlier, build) && dependsOnProcessor(now, after))
-      return [["change", otherProcessor(earlier, build), after.check]];
-    return [[kind, why, after.check]];
+    const drift = driftOf(old, now, after);
+    // A result that is random for ordinary values is so for other inputs too.
+    if (drift?.isRandom && isRandom && after.check !== "backward") return [];
+    isRandom ||= drift?.isRandom && after.check === "values";
+    const [kind, why] = checkImpact(now, before, after, drift);
+    const isNarrower = kind === "regression" && hasNarrowerCpu(earlier, build);
+    if (isNarrower && dependsOnProcessor(now, after, drift))
+      return [["change", otherProcessor(earlier, build), after.check, drift]];
+    return [[kind, why, after.check, drift]];
   });
+}
+
+function driftCause(op, check, { isRandom, error }) {
+  const inputs = CATALOG.checks.inputs[check];
+  const on = inputs ? ` on ${inputs}` : "";
+  const isBackward = check === "backward";
+  if (isRandom) return `${op.base} gives a random ${isBackward ? "gradient" : "result"}${on}`;
+  const where = isBackward ? " in the backward pass" : on || " on ordinary values";
+  return `raises${where}: ${firstLine(error)}`;
 }
 
 function checkCause(op, old, now, result) {
@@ -220,14 +241,17 @@ function removal(op, now, build) {
   return isNamed ? "overloads for named tensors were removed" : `${op.base} lost overloads`;
 }
 
-function causeOf({ op, kind, why, check, old, now }, build) {
+function causeOf({ op, kind, why, check, drift, old, now }, build) {
   const result = check && resultOf(now, check);
+  if (drift && kind === "regression") return driftCause(op, check, drift);
+  if (drift) return `${why}: ${firstLine(drift.error)}`;
   if (result?.outcome === "skipped" && result.message !== null)
     return `${why}: ${firstLine(result.message)}`;
   if (why === NEW_WARNING) return `${why}: ${firstLine(newWarnings(old, now)[0])}`;
   if (kind !== "regression") return why;
   if (result) return checkCause(op, old, now, result);
   if (now.fallback) return `${op.base} falls back to the CPU`;
+  if (now.status === "ok") return `${op.base} runs only with other arguments than before`;
   if (now.status === "absent") return removal(op, now, build);
   if (now.status === "no-kernel") return `no kernel for ${now.failed_op || now.op}`;
   if (now.status === "refused") {
@@ -237,6 +261,8 @@ function causeOf({ op, kind, why, check, old, now }, build) {
   if (now.status === "inconclusive" && !now.fault && !now.signal)
     return `${op.base} raises ${now.exception}`;
   if (now.status === "timeout" || now.fault === "hang") return `${op.base} hangs`;
+  if (now.fault === "memory") return `${op.base} runs out of memory`;
+  if (now.fault === "exit") return `${op.base} ends its process`;
   return `${op.base} crashes${now.signal ? ` with ${now.signal}` : ""}`;
 }
 
@@ -279,8 +305,8 @@ async function compareBuilds(from, to) {
     compared += 1;
     uneven.old += old.evidence === "dry-run" && isOnlyDerived(now);
     uneven.now += now.evidence === "dry-run" && isOnlyDerived(old);
-    for (const [kind, why, check = null] of rulings) {
-      const difference = why && { op, kind, why, check, old, now };
+    for (const [kind, why, check = null, drift] of rulings) {
+      const difference = why && { op, kind, why, check, drift, old, now };
       if (difference) differences.push({ ...difference, cause: causeOf(difference, to) });
     }
   }
