@@ -42,6 +42,7 @@ class Index:
     def __init__(self, folder, *torch_versions, companions=True):
         self.folder = folder
         self.url = folder.as_uri()
+        self._uploaded = {}
         folder.mkdir(parents=True, exist_ok=True)
         for version in torch_versions:
             self.add("torch", version)
@@ -49,12 +50,16 @@ class Index:
             for version in versions:
                 self.add(name, version, minor=None)
 
-    def add(self, name, version, minor=HERE, **details):
+    def add(self, name, version, minor=HERE, uploaded="2020-01-01", **details):
+        """With `uploaded=None` the index gives no upload time."""
         project = self.folder / name
-        write_wheel(project, name, version, minor, **details)
-        hashes = {path.name: hashlib.sha256(path.read_bytes()) for path in project.glob("*.whl")}
-        links = (f'<a href="{n}#sha256={each.hexdigest()}">{n}</a>' for n, each in hashes.items())
-        (project / "index.html").write_text("\n".join(links))
+        self._uploaded[write_wheel(project, name, version, minor, **details)] = uploaded
+        (project / "index.html").write_text("\n".join(map(self._link, project.glob("*.whl"))))
+
+    def _link(self, wheel):
+        digest, day = hashlib.sha256(wheel.read_bytes()).hexdigest(), self._uploaded.get(wheel)
+        uploaded = f' data-upload-time="{day}T00:00:00Z"' if day else ""
+        return f'<a href="{wheel.name}#sha256={digest}"{uploaded}>{wheel.name}</a>'
 
 
 def isolate(monkeypatch, folder, index=None):

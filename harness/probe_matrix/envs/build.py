@@ -10,22 +10,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from probe_matrix.core.versions import major_minor
 from probe_matrix.envs.cache import Manifest, require_room, room_needed, size_text
-from probe_matrix.envs.catalog import compile_lock, locked_packages
+from probe_matrix.envs.catalog import OWN_CHOICES, compile_lock, locked_packages
 from probe_matrix.envs.execstack import clear_executable_stacks
 from probe_matrix.envs.indexes import UvOptions
 from probe_matrix.envs.plan import EnvPlan
 from probe_matrix.envs.pythons import how_to_get
 from probe_matrix.envs.requests import TORCHAO, ProvisionError, package_name
 from probe_matrix.envs.uv import run_uv, without_credentials
+from probe_matrix.envs.uvconfig import uv_settings
+from probe_matrix.envs.variables import isolated_variables
 
 _IMPORT_CHECK = """
 import json, platform, torch
-from importlib.metadata import version
-print(json.dumps([version("torch"), platform.python_version(), torch.__file__]))
+from importlib.metadata import distributions
+installed = {each.metadata["Name"]: each.version for each in distributions()}
+print(json.dumps([installed, platform.python_version(), torch.__file__]))
 """
 _IMPORT_SECONDS = 600
 _LINES_SHOWN = 6
@@ -45,6 +50,15 @@ def ensure(plan: EnvPlan, say: Callable[[str], None], temporary: bool = False) -
         manifest = env.manifest()
         if manifest is None:
             _build_or_clear(plan, tell, temporary)
+        elif manifest.sources != plan.sources:
+            env.end_lease()
+            if env.leased():
+                raise ProvisionError(
+                    "its local packages have changed, and another run is using its environment; "
+                    "run again when that has ended"
+                )
+            tell("its local packages have changed, so it is built again")
+            _build_or_clear(plan, tell, temporary and manifest.temporary)
         else:
             # An earlier probe-matrix may have built it, or the user may have added a package.
             clear_executable_stacks(env.folder)
@@ -72,7 +86,7 @@ def _build_or_clear(plan: EnvPlan, tell: Callable[[str], None], temporary: bool)
 
 def _build(plan: EnvPlan, tell: Callable[[str], None], temporary: bool) -> Manifest:
     build, folder = Version(plan.env.build), plan.env.folder
-    source = plan.indexes.packages
+    source = plan.indexes.packages.plus(**plan.restrictions.pin_variables)
     if build.is_prerelease:
         source = source.plus("--prerelease=allow")  # A nightly's dependencies are nightlies too.
     if temporary:
@@ -86,16 +100,21 @@ def _build(plan: EnvPlan, tell: Callable[[str], None], temporary: bool) -> Manif
     others = [it for it in wanted if package_name(it) != "torchao"]
     is_optional = "torchao" in plan.packages and others != wanted
     if is_optional and not compile_lock(wanted, plan.minors[0], source).ok:
-        tell("the index has no torchao that fits, so its keys will be not-built")
+        reminder = plan.restrictions.reminder
+        tell(f"the index has no torchao that fits, so its keys will be not-built{reminder}")
         wanted = others
     needed = _check_room(plan, wanted, source)
     tell(f"installing for Python 3.{plan.minors[0]}, about {size_text(needed)}")
     _install(plan, wanted, source, tell)
     shutil.rmtree(folder / "downloads", ignore_errors=True)
     clear_executable_stacks(folder)
-    python, torch_file = _check_import(plan)
+    installed, python, torch_file = _check_import(plan)
+    _check_versions(plan, wanted, installed)
     packages = [without_credentials(package) for package in plan.packages]
-    return Manifest(python, plan.indexes.name, packages, plan.settings, torch_file, temporary)
+    index = plan.indexes.name
+    return Manifest(
+        python, index, packages, plan.settings, torch_file, temporary, sources=plan.sources
+    )
 
 
 def _create(plan: EnvPlan, tell: Callable[[str], None]) -> None:
@@ -104,8 +123,8 @@ def _create(plan: EnvPlan, tell: Callable[[str], None]) -> None:
     source = plan.indexes.transport
     if plan.interpreter is None:
         tell(f"Python 3.{minor} is not installed; asking uv for it")
-        # Skip the Pythons on PATH: none of them fits, and a broken shim there would stop uv.
-        source = source.plus(UV_MANAGED_PYTHON="1", UV_NO_MANAGED_PYTHON=None)
+        # No Python on PATH fits, and a broken shim there would stop uv.
+        source = source.plus(PATH=os.devnull)
     command = ["venv", "--no-project", f"--python={python}", str(plan.env.folder)]
     reply = run_uv(command, source.variables)
     if reply.ok:
@@ -122,7 +141,9 @@ def _create(plan: EnvPlan, tell: Callable[[str], None]) -> None:
 def _check_room(plan: EnvPlan, wanted: list[str], source: UvOptions) -> int:
     reply = compile_lock(wanted, plan.minors[0], source)
     if not reply.ok:
-        raise ProvisionError(f"its packages cannot be resolved:\n{reply.complaint}")
+        raise ProvisionError(
+            f"its packages cannot be resolved:\n{reply.complaint}{plan.restrictions.reminder}"
+        )
     needed = room_needed(locked_packages(reply))
     uv_cache = run_uv(["cache", "dir"], source.variables).output.strip()
     require_room(needed, [plan.env.folder.parent, Path(uv_cache or plan.env.folder)])
@@ -136,18 +157,30 @@ def _install(
         if line.startswith(("Downloading ", "Building ")):
             tell(line[0].lower() + line[1:])
 
-    command = ["pip", "install", f"--python={plan.env.python}", "--no-sources"]
-    command += ["--resolution=highest", "--only-binary=torch", *source.arguments, "--", *wanted]
+    command = ["pip", "install", f"--python={plan.env.python}", *_destination(plan.env.folder)]
+    command += [f"--python-version=3.{plan.minors[0]}", *OWN_CHOICES, *source.arguments]
+    command += ["--", *wanted]
     reply = run_uv(command, source.variables, watch=watch)
     if not reply.ok:
-        raise ProvisionError(f"the install failed:\n{reply.complaint}")
+        raise ProvisionError(f"the install failed:\n{reply.complaint}{plan.restrictions.reminder}")
 
 
-def _check_import(plan: EnvPlan) -> tuple[str, str]:
-    """The version of Python, and where torch is. An install can succeed and still not import."""
+def _destination(folder: Path) -> list[str]:
+    """uv has no switch that undoes `[pip] target` or `prefix`, so they get another value."""
+    if uv_settings("target"):
+        return [f"--target={next(folder.rglob('site-packages'))}"]
+    return [f"--prefix={folder}"] if uv_settings("prefix") else []
+
+
+def _check_import(plan: EnvPlan) -> tuple[dict[str, str], str, str]:
+    """The versions of the packages and of Python, and where torch is.
+
+    An install can succeed and still not import.
+    """
     try:
         reply = subprocess.run(
             [plan.env.python, "-I", "-c", _IMPORT_CHECK],
+            env=isolated_variables(plan.env.folder),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -159,11 +192,29 @@ def _check_import(plan: EnvPlan) -> tuple[str, str]:
     if reply.returncode:
         tail = "\n".join(reply.stderr.strip().splitlines()[-_LINES_SHOWN:])
         why = tail or f"Python ended with code {reply.returncode}"
-        raise ProvisionError(f"torch installs but cannot be imported:\n{why}")
+        raise ProvisionError(
+            f"torch installs but cannot be imported:\n{why}{plan.restrictions.reminder}"
+        )
     installed, python, torch_file = json.loads(reply.stdout.strip().splitlines()[-1])
-    if Version(installed).public != plan.release:
-        raise ProvisionError(f"uv installed torch {installed} instead; check uv's overrides")
-    return python, os.path.relpath(os.path.realpath(torch_file), plan.env.folder.resolve())
+    torch_file = os.path.relpath(os.path.realpath(torch_file), plan.env.folder.resolve())
+    return installed, python, torch_file
+
+
+def _check_versions(plan: EnvPlan, wanted: list[str], installed: dict[str, str]) -> None:
+    """An override or an exclusion makes uv install something else, and report success."""
+    versions = {canonicalize_name(name): version for name, version in installed.items()}
+    for requirement in map(Requirement, filter(package_name, wanted)):
+        if requirement.marker:
+            continue  # It may not be meant for this Python.
+        version = versions.get(canonicalize_name(requirement.name))
+        if requirement.name == "torch" and version == plan.release:
+            continue  # Some wheels have a label such as `+cpu` only in their file's name.
+        if version is None or not requirement.specifier.contains(version, prereleases=True):
+            got = f"{requirement.name} {version}" if version else f"no {requirement.name}"
+            raise ProvisionError(
+                f"it needs {requirement.name}{requirement.specifier}, but uv installed {got}"
+                f"{plan.restrictions.reminder}"
+            )
 
 
 def requirements(build: Version, python_minor: int, packages: Sequence[str]) -> list[str]:

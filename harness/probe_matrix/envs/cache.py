@@ -24,13 +24,13 @@ from urllib.request import url2pathname
 
 from probe_matrix.core.versions import version_of
 from probe_matrix.envs.requests import ProvisionError
+from probe_matrix.launch import MANIFEST
 from probe_matrix.store.atomic import write_atomically
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 FORMAT = 1
-_MANIFEST = "probe-matrix.json"
 _NAME = re.compile(r"torch-(.+)-([0-9a-f]{10})")
 
 _UNPACKED_RATIO = 2.1  # Disk space per byte of wheel: wheels unpack to about twice their size.
@@ -52,6 +52,7 @@ class Manifest:
     torch_file: str  # Relative to the folder.
     temporary: bool  # Made for one job, which removes it when done, or else on its next run.
     format: int = FORMAT
+    sources: str = ""  # A digest of the local wheels and source folders that it was made from.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class EnvFolder:
 
     root: Path
     build: str  # torch's version, as the index spells it.
-    digest: str  # A digest of the rest of the request: index, packages and Python.
+    digest: str  # A digest of the rest: index, packages, Python, restrictions.
 
     @property
     def name(self) -> str:
@@ -81,18 +82,23 @@ class EnvFolder:
     def manifest(self) -> Manifest | None:
         """The manifest, or None if the environment is incomplete or its Python is gone."""
         try:
-            manifest = Manifest(**json.loads((self.folder / _MANIFEST).read_bytes()))
+            manifest = Manifest(**json.loads((self.folder / MANIFEST).read_bytes()))
             whole = self.python.exists() and (self.folder / manifest.torch_file).exists()
         except (OSError, ValueError, TypeError):
             return None
         return manifest if whole and manifest.format == FORMAT else None
 
     def seal(self, manifest: Manifest) -> None:
-        write_atomically(self.folder / _MANIFEST, json.dumps(asdict(manifest), indent=1))
+        fields = asdict(manifest)
+        if not manifest.sources:
+            del fields[
+                "sources"
+            ]  # Other versions share the cache, and rebuild at an unknown field.
+        write_atomically(self.folder / MANIFEST, json.dumps(fields, indent=1))
 
     def last_used(self) -> float:
         try:
-            return (self.folder / _MANIFEST).stat().st_mtime
+            return (self.folder / MANIFEST).stat().st_mtime
         except OSError:
             return 0.0
 
@@ -114,7 +120,7 @@ class EnvFolder:
             _leases[self.folder].acquire()
             atexit.register(self.end_lease)
         with suppress(OSError):
-            (self.folder / _MANIFEST).touch()
+            (self.folder / MANIFEST).touch()
 
     def end_lease(self) -> None:
         if lease := _leases.pop(self.folder, None):
@@ -128,7 +134,7 @@ class EnvFolder:
         if not _try_acquire(lock):
             return True
         try:
-            return self._leased()
+            return self.leased()
         finally:
             lock.release()
 
@@ -138,7 +144,7 @@ class EnvFolder:
         if not _try_acquire(lock):
             return False
         try:
-            if self._leased():
+            if self.leased():
                 return False
             self.clear()
             return True
@@ -149,13 +155,14 @@ class EnvFolder:
         """Deletes the folder. Call it while locked."""
         try:
             # Delete the manifest first, so that an interrupted removal leaves nothing usable.
-            (self.folder / _MANIFEST).unlink(missing_ok=True)
+            (self.folder / MANIFEST).unlink(missing_ok=True)
             if self.folder.exists():
                 shutil.rmtree(self.folder)
         except OSError as error:
             raise ProvisionError(f"cannot remove {self.folder}: {error}") from error
 
-    def _leased(self) -> bool:
+    def leased(self) -> bool:
+        """Whether some process is using it. Call it while locked."""
         for path in (self.root / "locks").glob(f"{escape(self.name)}.*.lease"):
             lease = self._lock(path.name.removeprefix(f"{self.name}."))
             if self.folder in _leases or not _try_acquire(lease):

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import re
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -22,6 +24,15 @@ from probe_matrix.envs.requests import OLDEST, ProvisionError
 from probe_matrix.envs.uv import Reply, run_uv
 from probe_matrix.envs.uvconfig import parse_toml
 
+# These take the place of settings that only make sense for the user's own environment.
+OWN_CHOICES = (
+    "--no-sources",
+    "--no-system",
+    "--no-all-extras",
+    "--deps",
+    "--resolution=highest",
+    "--only-binary=torch",
+)
 # uv also says "No solution found" after these errors, when it could not read the index.
 _INDEX_UNREADABLE = re.compile(
     r"network was disabled|not found in the cache|could not be queried|\b40[13] [A-Z]", re.I
@@ -32,6 +43,10 @@ _INDEX_UNREADABLE = re.compile(
 class OfferedRelease:
     version: Version  # Without the label of a build, such as `+cpu`.
     builds: dict[int, Version]  # By the minor version of Python, ascending.
+
+    @property
+    def best_build(self) -> Version:
+        return max(self.builds.values())
 
 
 class IndexCatalog:
@@ -89,7 +104,7 @@ class IndexCatalog:
         options = ["--no-deps", f"--prerelease={'allow' if prerelease else 'disallow'}"]
         reply = compile_lock([f"torch{specifier}"], minor, self._source.plus(*options))
         if reply.ok:
-            return _torch_in(reply, SpecifierSet(specifier))
+            return _torch_in(reply, SpecifierSet(specifier), prerelease)
         if "No solution found" not in reply.log or _INDEX_UNREADABLE.search(reply.log):
             raise ProvisionError(f"cannot read the package index:\n{reply.complaint}")
         self.complaint = reply.complaint
@@ -98,24 +113,26 @@ class IndexCatalog:
 
 def compile_lock(requirements: Sequence[str], minor: int, source: UvOptions) -> Reply:
     """Resolves for a Python that need not be installed. The output is a pylock.toml."""
-    command = ["pip", "compile", "-", "--format=pylock.toml", "--no-header", "--no-sources"]
+    command = ["pip", "compile", "-", "--format=pylock.toml", "--no-header"]
     # Naming an interpreter keeps uv from searching for one, or downloading it.
     command += [f"--python={sys.executable}", f"--python-version=3.{minor}", "--no-universal"]
-    command += ["--resolution=highest", "--only-binary=torch", *source.arguments]
-    return run_uv(command, source.variables, stdin="\n".join(requirements))
+    command += [*OWN_CHOICES, *source.arguments]
+    with tempfile.TemporaryDirectory() as folder:
+        # Without a file of ours, uv would overwrite the user's `[pip] output-file`.
+        command.append(f"--output-file={Path(folder, 'pylock.toml')}")
+        return run_uv(command, source.variables, stdin="\n".join(requirements))
 
 
 def locked_packages(reply: Reply) -> list[dict[str, Any]]:
     return list(parse_toml(reply.output).get("packages", ()))
 
 
-def _torch_in(reply: Reply, specifier: SpecifierSet) -> Version:
+def _torch_in(reply: Reply, specifier: SpecifierSet, prerelease: bool) -> Version | None:
+    """None if the user's settings took torch out, or put in one that was not asked for."""
     for package in locked_packages(reply):
-        if package["name"] == "torch" and specifier.contains(package["version"], prereleases=True):
+        if package["name"] == "torch" and specifier.contains(package["version"], prerelease):
             return Version(package["version"])
-    raise ProvisionError(
-        "uv's settings override or exclude torch; set UV_NO_CONFIG=1, or run in another folder"
-    )
+    return None
 
 
 def _gather(found: Iterable[tuple[int, Version]]) -> list[OfferedRelease]:

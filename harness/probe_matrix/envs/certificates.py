@@ -44,8 +44,9 @@ def _bundle(named: str, system: str | None) -> dict[str, str]:
 
 def _wants_system_certificates() -> bool | None:
     """The user's own uv setting for using the system's certificates, or None if there is none."""
-    stores = os.environ.get("UV_TLS_CA_STORE") or uv_settings().get("tls-ca-store")
-    if stores:
-        return "system" in stores
-    choices = [*map(flag_variable, _SYSTEM_VARIABLES), *map(uv_settings().get, _SYSTEM_KEYS)]
+    stores = [os.environ.get("UV_TLS_CA_STORE"), *(it.value for it in uv_settings("tls-ca-store"))]
+    if chosen := next(filter(None, stores), None):
+        return "system" in str(chosen)
+    in_files = [it.value for it in uv_settings(*_SYSTEM_KEYS)]
+    choices = [*map(flag_variable, _SYSTEM_VARIABLES), *in_files]
     return next((bool(choice) for choice in choices if choice is not None), None)

@@ -17,9 +17,10 @@ from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.certificates import certificate_variables
 from probe_matrix.envs.requests import ProvisionError
 from probe_matrix.envs.uv import without_credentials
-from probe_matrix.envs.uvconfig import INDEX_KEYS, uv_settings
+from probe_matrix.envs.uvconfig import uv_settings
 
 _BACKEND = re.compile(r"auto|cpu|xpu|cu[0-9]+|rocm[0-9.]+")
+_INDEX_KEYS = ("index", "proxy-index", "index-url", "extra-index-url", "find-links", "no-index")
 _UV_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 _TRANSPORT = {
     "trusted-host": ("UV_INSECURE_HOST",),
@@ -63,14 +64,22 @@ def indexes_for(index: str | None) -> Indexes:
     transport = _transport(pip)
     # If the user has configured indexes for uv, pip's indexes are ignored.
     user = transport if uv else _from_pip(pip, transport)
+    backends = uv_settings("torch-backend")
     if index is None:
-        places = uv or {key: value for key, value in pip.items() if key in INDEX_KEYS}
-        settings = without_credentials(repr((places, os.environ.get("UV_TORCH_BACKEND"))))
+        places = uv or {key: value for key, value in pip.items() if key in _INDEX_KEYS}
+        in_file = backends[0].value if backends else None
+        settings = without_credentials(repr((places, os.environ.get("UV_TORCH_BACKEND", in_file))))
         return Indexes(user, user, None, settings, transport)
     if _BACKEND.fullmatch(index):
         backend = f"--torch-backend={index}"
         return Indexes(transport.plus(backend), user.plus(backend), index, "", transport)
-    return _own_index(_address(index), transport, user)
+    address = _address(index)
+    if backends:
+        raise ProvisionError(
+            f"{backends[0]} makes uv take torch from PyTorch's index, and not from "
+            f"{without_credentials(address)}; set UV_TORCH_BACKEND in its place, which gives way"
+        )
+    return _own_index(address, transport, user)
 
 
 def _own_index(address: str, transport: UvOptions, user: UvOptions) -> Indexes:
@@ -80,7 +89,7 @@ def _own_index(address: str, transport: UvOptions, user: UvOptions) -> Indexes:
     alone = transport.plus(
         UV_TORCH_BACKEND=None, UV_FIND_LINKS=None, UV_INDEX_STRATEGY="first-index"
     )
-    folder = _local_path(address)
+    folder = local_path(address)
     if address.endswith(".html") or (folder and any(folder.glob("*.whl"))):
         links = f"--find-links={address}"
         torch, packages = alone.plus("--no-index", links), user.plus(links)
@@ -128,14 +137,14 @@ def _from_pip(pip: Mapping[str, str], source: UvOptions) -> UvOptions:
 def _reachable(places: str) -> list[str]:
     """The URLs without missing local folders, which pip skips but uv fails on."""
     urls = map(_as_url, places.split())
-    return [url for url in urls if (path := _local_path(url)) is None or path.exists()]
+    return [url for url in urls if (path := local_path(url)) is None or path.exists()]
 
 
 def _as_url(place: str) -> str:
     return place if "://" in place else Path(place).expanduser().resolve().as_uri()
 
 
-def _local_path(url: str) -> Path | None:
+def local_path(url: str) -> Path | None:
     return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
 
 
@@ -144,9 +153,9 @@ def _uv_indexes() -> dict[str, Any]:
     found: dict[str, Any] = {
         name: os.environ[name] for name in (*_UV_VARIABLES, "UV_FIND_LINKS") if os.environ.get(name)
     }
-    table = uv_settings()
-    for part in (table.get("pip", {}), table):
-        found = {key: part[key] for key in INDEX_KEYS if part.get(key)} | found
+    for setting in uv_settings(*_INDEX_KEYS):
+        if setting.value:
+            found[str(setting)] = setting.value
     return found
 
 

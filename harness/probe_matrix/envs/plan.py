@@ -19,10 +19,16 @@ from probe_matrix.envs.catalog import IndexCatalog, OfferedRelease
 from probe_matrix.envs.indexes import Indexes, indexes_for
 from probe_matrix.envs.pythons import OLDEST_MINOR, chosen_python, installed_pythons
 from probe_matrix.envs.requests import OLDEST, EnvRequest, ProvisionError, VersionForm, package_name
+from probe_matrix.envs.restrictions import Restrictions, listing, user_restrictions
+from probe_matrix.envs.sources import sources_digest
 
 NIGHTLY_INDEX = "PROBE_MATRIX_NIGHTLY_INDEX"
 # A release may need a Python newer than any that is installed, and the user must be told so.
 _PYTHONS_AHEAD = 2
+
+
+class HiddenRelease(ProvisionError):
+    """The user's own settings for uv keep the release out."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class EnvPlan:
     env: EnvFolder
     indexes: Indexes
     packages: tuple[str, ...]
+    restrictions: Restrictions
+    sources: str  # A digest of the local files that go into it, as they are now.
     minors: tuple[int, ...] = ()  # The versions of Python that it could have, the chosen one first.
     interpreter: Path | None = None  # None where uv has to download one.
     # A digest of the index settings under which the release resolved to this build. Empty if the
@@ -53,7 +61,9 @@ class EnvPlanner:
         self._chosen = chosen_python(request.python) if request.python else None
         names_build = self._wanted.exact is not None and self._wanted.exact.local is not None
         self._settings = "" if names_build else _digest(self._indexes.settings)
-        self._digest = _digest(repr((self._indexes.name, self._packages, self._chosen)))
+        self._restrictions = user_restrictions()
+        identity = (self._indexes.name, self._packages, self._chosen, *self._restrictions.identity)
+        self._digest = _digest(repr(identity))
 
     def plans(self) -> list[EnvPlan]:
         """The plans, oldest release first. Raises InputError if the index has no such release."""
@@ -63,7 +73,9 @@ class EnvPlanner:
             if same:
                 return same[-1:]
         try:
-            return [self._plan_for(release) for release in self._releases()]
+            return [self._plan_for(release) for release in self._allowed_releases()]
+        except HiddenRelease:
+            raise
         except ProvisionError:
             # Do not use a cached build for `latest` or a range: it may be out of date.
             if not built or self._wanted.form not in (VersionForm.EXACT, VersionForm.SERIES):
@@ -84,13 +96,22 @@ class EnvPlanner:
 
     def _plan_at(self, env: EnvFolder) -> EnvPlan:
         pinned = replace(self._request, version=env.build)
-        return EnvPlan(pinned, env, self._indexes, self._packages)
+        sources = sources_digest(env.build, self._indexes.name, self._packages)
+        return EnvPlan(pinned, env, self._indexes, self._packages, self._restrictions, sources)
 
     @cached_property
     def catalog(self) -> IndexCatalog:
+        """Also lists the releases that the user's cutoff hides. Nothing is installed from it."""
+        source = self._indexes.torch
+        if self._restrictions.cutoffs_on_torch:
+            source = source.plus("--exclude-newer-package=torch=false")
+        return IndexCatalog(source, self._minors())
+
+    def _minors(self) -> list[int]:
+        if self._chosen:
+            return [self._chosen[0]]
         newest = max([sys.version_info.minor, *self._pythons]) + _PYTHONS_AHEAD
-        minors = [self._chosen[0]] if self._chosen else range(OLDEST_MINOR, newest + 1)
-        return IndexCatalog(self._indexes.torch, minors)
+        return list(range(OLDEST_MINOR, newest + 1))
 
     @cached_property
     def _pythons(self) -> dict[int, Path]:
@@ -107,29 +128,68 @@ class EnvPlanner:
     def _built(self) -> list[tuple[EnvPlan, str]]:
         """The built environments that fit the request, oldest first, with their index settings."""
         fitting = [env for env in env_folders(cache_root()) if env.digest == self._digest]
-        return [
-            (self._plan_at(env), manifest.settings)
-            for env in sorted(fitting, key=lambda env: Version(env.build))
-            if self._wanted.admits(Version(env.build)) and (manifest := env.manifest())
-        ]
+        built = []
+        for env in sorted(fitting, key=lambda env: Version(env.build)):
+            if self._wanted.admits(Version(env.build)) and (manifest := env.manifest()):
+                plan = self._plan_at(env)
+                if manifest.sources == plan.sources:
+                    built.append((plan, manifest.settings))
+        return built
+
+    def _allowed_releases(self) -> list[OfferedRelease]:
+        """The releases that the user's settings let in. Says so if those may not be the newest."""
+        version = self._request.version
+        offered = self._releases()
+        pins = self._restrictions.pins_on_torch
+        if pins and self._wanted.form is not VersionForm.EXACT:
+            self._say(
+                f"torch {version}: {listing(pins)} limits which releases uv sees, and may hide "
+                f"others; using {_builds(offered)}"
+            )
+        cutoffs = self._restrictions.cutoffs_on_torch
+        if not cutoffs:
+            return offered
+        allowed = self._matching(IndexCatalog(self._indexes.torch, self._minors()))
+        allowed_builds = {release.best_build for release in allowed}
+        hidden = [release for release in offered if release.best_build not in allowed_builds]
+        if not hidden:
+            return allowed
+        why = (
+            f"{listing(cutoffs)} hides {_builds(hidden)} (too new, or the index gives no "
+            "upload time)"
+        )
+        if not allowed:
+            raise HiddenRelease(
+                f"{why}; to let torch in, give uv `exclude-newer-package = {{ torch = false }}`"
+            )
+        self._say(f"torch {version}: {why}; using {_builds(allowed)}")
+        return allowed
 
     def _releases(self) -> list[OfferedRelease]:
-        wanted = self._wanted
-        if wanted.form is VersionForm.RANGE:
-            releases = self.catalog.last_patches(wanted.specifier)
-        else:
-            newest = self.catalog.newest(wanted.specifier, wanted.prerelease)
-            releases = [newest] if newest else []
-        if wanted.form is VersionForm.NIGHTLY and not (
-            releases and releases[0].version.is_devrelease
-        ):
+        if releases := self._matching(self.catalog):
+            return releases
+        if pins := self._restrictions.pins_on_torch:
+            raise HiddenRelease(
+                f"{listing(pins)} limits which releases uv sees, and none of those matches; run in "
+                "another folder, or name other settings with UV_CONFIG_FILE"
+            )
+        if self._wanted.form is VersionForm.NIGHTLY:
             raise ProvisionError(
                 f"the index has no nightly build; set {NIGHTLY_INDEX} to the address of one that "
                 "has, or give this release an `index` in the matrix"
             )
-        if not releases:
-            raise self._missing()
-        return releases
+        raise self._missing()
+
+    def _matching(self, catalog: IndexCatalog) -> list[OfferedRelease]:
+        wanted = self._wanted
+        if wanted.form is VersionForm.RANGE:
+            return catalog.last_patches(wanted.specifier)
+        newest = catalog.newest(wanted.specifier, wanted.prerelease)
+        if newest is None:
+            return []
+        if wanted.form is VersionForm.NIGHTLY and not newest.version.is_devrelease:
+            return []
+        return [newest]
 
     def _missing(self) -> InputError:
         version, reason = self._request.version, self.catalog.complaint
@@ -155,6 +215,10 @@ class EnvPlanner:
         """The version to suggest releases around: the highest one that the request names."""
         bounds = [Version(clause.version.removesuffix(".*")) for clause in self._wanted.specifier]
         return max((bound for bound in bounds if bound != OLDEST), default=OLDEST)
+
+
+def _builds(releases: list[OfferedRelease]) -> str:
+    return ", ".join(str(release.best_build) for release in releases)
 
 
 def _anchored(package: str) -> str:

@@ -7,14 +7,12 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 from probe_matrix.envs.requests import ProvisionError
-from probe_matrix.envs.uvconfig import replacement_file
+from probe_matrix.envs.restrictions import PIN_VARIABLES
 
 # These describe the user's own environment, and would pin or redirect the ones built here.
 _NOT_INHERITED = frozenset(
@@ -22,18 +20,15 @@ _NOT_INHERITED = frozenset(
         "CONDA_PREFIX",
         "PYTHONHOME",
         "PYTHONPATH",
-        "UV_BUILD_CONSTRAINT",
-        "UV_CONSTRAINT",
-        "UV_EXCLUDE",
-        "UV_EXCLUDE_NEWER",
-        "UV_OVERRIDE",
+        "PYTHONPLATLIBDIR",
+        "UV_PIP_SYSTEM_PYTHON",
         "UV_PRERELEASE",
         "UV_PYTHON",
-        "UV_REQUIRE_BUILD_HASHES",
-        "UV_REQUIRE_HASHES",
         "UV_RESOLUTION",
         "UV_SYSTEM_PYTHON",
+        "UV_VENV_SEED",
         "VIRTUAL_ENV",
+        *PIN_VARIABLES,  # An install is given those that do not pin torch.
     }
 )
 _LINES_SHOWN = 12
@@ -62,16 +57,12 @@ def run_uv(
 ) -> Reply:
     """`variables` adds to the environment; None removes. `watch` gets each line of uv's log."""
     log = []
-    with (
-        _environment(variables or {}) as environment,
-        tempfile.TemporaryFile() as given,
-        tempfile.TemporaryFile() as output,
-    ):
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
         given.write(stdin.encode())
         given.seek(0)
         with subprocess.Popen(
             [_executable(), "--color=never", *arguments],
-            env=environment,
+            env=_environment(variables or {}),
             stdin=given,
             stdout=output,
             stderr=subprocess.PIPE,
@@ -97,20 +88,9 @@ def without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
-@contextmanager
-def _environment(variables: Mapping[str, str | None]) -> Iterator[dict[str, str]]:
+def _environment(variables: Mapping[str, str | None]) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-    merged = {
-        name: value for name, value in {**inherited, **variables}.items() if value is not None
-    }
-    if (settings := replacement_file()) is None:
-        yield merged
-        return
-    # Only its owner can enter the folder, which matters as an index's address may hold a token.
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "uv.toml")
-        path.write_text(settings, encoding="utf-8")
-        yield merged | {"UV_CONFIG_FILE": str(path)}
+    return {name: value for name, value in {**inherited, **variables}.items() if value is not None}
 
 
 @cache
