@@ -14,6 +14,7 @@ from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.provision import provision
 from probe_matrix.run import recording
 from probe_matrix.store.files import write_results
+from probe_matrix.store.locks import locked
 from probe_matrix.store.record import Record
 from probe_matrix.store.results import Device, Environment, Results
 from support.wheels import Index, built, isolate, versions_in
@@ -136,6 +137,26 @@ def test_cells_executed_on_a_device_merge_in_and_outlive_a_new_probe(sweeps, tmp
     assert main(["record", "--merge", "b.json"]) == 1
     assert "  ok in the record\n  refused in b.json" in capsys.readouterr().out
     assert on_cuda("2.6") == [Status.REFUSED]
+
+
+def test_a_device_s_cell_outlives_a_probe_in_which_the_device_gave_no_verdict(sweeps, monkeypatch):
+    Record().store(results_of("2.6.0", Status.OK))
+    for found, stored in ((Status.INCONCLUSIVE, Status.OK), (Status.REFUSED, Status.REFUSED)):
+        monkeypatch.setattr(recording, "sweep", lambda *_, it=found: results_of("2.6.0", it))
+        assert main(["record", "2.6.0", "--force"]) == 0
+        assert on_cuda("2.6") == [stored]
+
+
+def test_it_waits_for_another_process_that_records_the_release(sweeps, tmp_path):
+    command = [sys.executable, "-m", "probe_matrix", "record", "2.6.0", "-o", tmp_path / "mine"]
+    with locked(tmp_path / "mine" / "2.6.0.unfinished"):
+        second = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
+        assert any("waiting for another process" in line for line in second.stderr)
+        stored = Record(tmp_path / "mine").store(results_of("2.6.0", Status.OK))
+    assert "already recorded: 2.6.0" in second.communicate()[0]
+    assert (second.returncode, list(stored.parent.iterdir())) == (0, [stored])
 
 
 @pytest.mark.parametrize(

@@ -138,9 +138,9 @@ def test_a_mistake_in_an_accepted_check_is_named(tmp_path, fields, complaint):
 @pytest.mark.parametrize("release", ["2.6.0", "2.7.1"])
 def test_an_update_keeps_the_checks_that_the_run_did_not_make(release):
     baseline = run(values="passed", empty="passed")
-    [merged] = updated(baseline, run(release, backward="fails", empty="crash")).cells
+    merged = updated(baseline, run(release, backward="fails", empty="crash")).cells[-1]
     assert merged.checks == checks(values="passed", backward="fails", empty="crash")
-    assert updated(baseline, run(release)).cells[0].checks == baseline.cells[0].checks
+    assert updated(baseline, run(release)).cells[-1].checks == baseline.cells[0].checks
 
 
 def test_an_update_drops_the_checks_of_a_call_that_no_longer_runs():

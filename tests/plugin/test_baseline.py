@@ -103,7 +103,12 @@ def test_an_update_lists_regressions_and_fails_none():
     outcome = baseline.finish(BROKEN, OUT)
     assert not outcome.failed
     assert "    aten::a [CPU: float32] ok -> refused" in outcome.lines
-    assert read_results("old.json") == BROKEN
+    assert read_results("old.json").cells == [*OLD.cells, *BROKEN.cells]
+    assert outcome.lines[-2:] == [
+        "Wrote the baseline old.json: 4 cells, of which 2 were kept from before.",
+        "  2 cells of torch 2.6.0, Python 3.11.7, linux-x86_64, no GPU",
+    ]
+    assert not Baseline("old.json").finish(BROKEN, OUT).failed
 
 
 def test_an_update_adds_cells_that_the_baseline_knew_nothing_of():

@@ -140,7 +140,8 @@ def _add(path: Path, results: Results, record: Record, corrections: Corrections)
             print(disagreement_text(disagreement, sources))
         for conflict in merged.conflicts:
             print(conflict_text(conflict, sources))
-        changed = len(set(merged.results.cells).difference(recorded.cells))
+        stored = {cell._replace(summaries=None) for cell in merged.results.cells}
+        changed = len(stored.difference(recorded.cells))
         print(f"merged {path} into {release}: cells added or replaced {changed}")
         agreed = agreed and merged.agreed
     return agreed

@@ -1,113 +1,195 @@
-"""Updates a baseline with the cells of a new run."""
+"""Updates a baseline with the cells of a new run.
+
+A cell replaces only the cell of the same call, in the same build and on the same hardware. All
+others stay, so one baseline can serve several releases, machines and shards.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from probe_matrix.compare.pairing import IndexedResults, Pairing
-from probe_matrix.compare.rules import loss_across_methods
-from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import ALL_CHECKS
-from probe_matrix.core.status import NO_VERDICT, Evidence, Status
-from probe_matrix.lookup.method import Method, differ_in_knowledge, has_kernel
-from probe_matrix.store.results import Environment, Results
+from probe_matrix.compare.superseding import superseding
+from probe_matrix.core.cell import Cell, CellId
+from probe_matrix.core.keys import NEED_NO_HARDWARE
+from probe_matrix.core.versions import minor_of
+from probe_matrix.store.results import Environment, Results, asked_for, probed_by
 
-_BEST_FIRST = (Method.EXECUTED, Method.DRY_RUN, Method.DERIVED)
+# In a baseline's fingerprint: the matrices of the runs that were stopped, and not finished since.
+_UNFINISHED = "unfinished"
+_EARLIER = "-earlier"
 
 
-def updated(baseline: Results, run: Results) -> Results:
-    """Each cell of `run` replaces the one that it is compared with. The others are kept.
+def updated(baseline: Results, run: Results, is_selection: bool = False) -> Results:
+    """`is_selection` says that the run left out a part of its matrix, as with `-k`."""
+    baseline = _with_ids_for(run, baseline)
+    old, new = IndexedResults(baseline), IndexedResults(run)
+    pairs = Pairing(old, new).pairs
+    compared_with = {after.id: before for before, after in pairs}
+    probed = {cell.id for cell in run.cells}
+    vanished = [after for _, after in pairs if after.id not in probed]
 
-    The old cell is also kept if the new one rests on weaker evidence, as when a device is missing.
-    A cell that is still `ok` keeps the old results of the checks that the run did not make.
-    """
-    baseline = _apart_from(baseline, run)
-    pairs = Pairing(IndexedResults(baseline), IndexedResults(run)).pairs
-    replaced = {old.id for old, new in pairs if not _knows_less(old, new)}
-    skipped = {new.id for old, new in pairs if old.id not in replaced}
-    kept = {cell.id: cell for cell in baseline.cells if cell.id not in replaced}
-    fresh = {cell.id: cell for cell in run.cells if cell.id not in skipped}
-    fresh |= {new.id: _with_checks_of(old, new) for old, new in pairs if new.id in fresh}
-    if not kept:
+    kept = {cell.id: cell for cell in baseline.cells}
+    fresh: dict[CellId, Cell] = {}
+    adds_cells = False
+    for cell in (*run.cells, *vanished):
+        environment = new.environments[cell.environment]
+        outdated = _probed_again_by(cell, new, old)
+        before = outdated[0] if outdated else compared_with.get(cell.id)
+        stored: Cell | None = cell
+        if before:
+            stored = superseding(before, cell, old.environments[before.environment], environment)
+        if stored:
+            fresh[cell.id] = stored
+            adds_cells |= not outdated
+            for each in outdated:
+                kept.pop(each.id, None)
+
+    # A removed operator needs an `absent` cell only to stand in front of another build's cell.
+    remaining = {(cell.op, cell.key, cell.dtype) for cell in kept.values()}
+    for cell in vanished:
+        if (cell.op, cell.key, cell.dtype) not in remaining:
+            fresh.pop(cell.id, None)
+
+    if not kept and not is_selection:
         return replace(run, cells=list(fresh.values()))
-    in_use = {cell.environment for cell in kept.values()}
-    environments = {each.id: each for each in baseline.environments if each.id in in_use}
-    environments |= {each.id: each for each in run.environments if each.id not in environments}
+    environments = _environments(old, new, list(kept.values()), list(fresh.values()))
+    patterns, schemas = _listings(old, new, environments)
+    unfinished = _unfinished(baseline, run, is_selection, adds_cells)
     return Results(
-        list(environments.values()),
+        environments,
         list((kept | fresh).values()),
-        partial=baseline.partial and run.partial,
-        patterns=baseline.patterns,
-        schemas=_schemas(baseline, run, list(environments.values())),
+        partial=bool(unfinished),
+        patterns=patterns,
+        schemas=schemas,
+        fingerprint={_UNFINISHED: " ".join(sorted(unfinished))} if unfinished else {},
     )
 
 
-def _with_checks_of(old: Cell, new: Cell) -> Cell:
-    if new.status is not Status.OK or not old.checks:
-        return new
-    results = (new.check(name) or old.check(name) for name in ALL_CHECKS)
-    return new._replace(checks=tuple(filter(None, results)))
+def _probed_again_by(cell: Cell, run: IndexedResults, baseline: IndexedResults) -> list[Cell]:
+    """The baseline's cells for the same call in the same build, on the same hardware."""
+    environment = run.environments[cell.environment]
+    engines = {cell.engine}
+    if cell.engine == run.default_engines[environment.id]:
+        engines.add(None)  # Another tool's file may name no engine.
+    found = []
+    for earlier in baseline.environments.values():
+        cells = baseline.places[earlier.id].get((cell.op, cell.key, cell.dtype))
+        if cells and _is_same_place(earlier, environment, cell.device):
+            found += [each for each in cells if each.engine in engines or cell.engine is None]
+    return sorted(found, key=lambda each: each.id != cell.id)
 
 
-def _knows_less(old: Cell, new: Cell) -> bool:
-    if new.status is Status.NOT_BUILT:
-        return old.status is not Status.NOT_BUILT
-    if differ_in_knowledge(old, new):
-        return _is_weaker(old, new)
-    ran = old.evidence is Evidence.EXECUTED and old.status not in NO_VERDICT
-    guessed = new.evidence in (Evidence.INFERRED, Evidence.DECLARED)
-    return ran and (new.status is Status.REGISTERED or guessed)
-
-
-def _is_weaker(old: Cell, new: Cell) -> bool:
-    """For two cells that were found in different ways."""
-    if Status.ABSENT in (old.status, new.status) or loss_across_methods(old, new):
-        return False  # Any method can tell this, and an update has to settle the alert.
-    if old.status is Status.INCONCLUSIVE and not has_kernel(old):
+def _is_same_place(earlier: Environment, environment: Environment, device: str) -> bool:
+    if _build(earlier) != _build(environment):
         return False
-    if new.status is Status.INCONCLUSIVE and not has_kernel(new):
-        # Without the old cell, the loss of its kernel would go unnoticed.
-        return has_kernel(old) or Method.of(old) is not Method.DERIVED
-    # A build that has the backend knows more about it than the lists in its tests do.
-    if Method.of(old) is Method.LISTED:
-        return new.evidence is Evidence.DECLARED
-    if Method.of(new) is Method.LISTED:
-        return old.evidence is not Evidence.DECLARED and old.status is not Status.NOT_BUILT
-    return _BEST_FIRST.index(Method.of(new)) > _BEST_FIRST.index(Method.of(old))
+    had, has = earlier.hardware(device), environment.hardware(device)
+    if device in NEED_NO_HARDWARE and not (had and has):
+        return True  # Not every file names its processor.
+    return had == has
 
 
-def _apart_from(baseline: Results, run: Results) -> Results:
-    """Renames an old environment if the run has a different one with the same id."""
-    theirs = {each.id: each for each in run.environments}
-    taken = {*theirs, *(each.id for each in baseline.environments)}
-    ids = {}
+def _build(environment: Environment) -> tuple[object, ...]:
+    # A run numbers its interpreters, as in `...#2`, if nothing else tells them apart.
+    number = re.findall(r"#\d+", environment.id)
+    return environment.torch, minor_of(environment.python), environment.platform, number
+
+
+def _with_ids_for(run: Results, baseline: Results) -> Results:
+    """Gives an old environment the id of the run's that it equals, and else one of its own."""
+    ids: dict[str, str] = {}
+    for environment in run.environments:
+        equal = (each for each in baseline.environments if _is_equal(each, environment))
+        if same := next((each for each in equal if each.id not in ids), None):
+            ids[same.id] = environment.id
+    in_run = {each.id for each in run.environments}
+    taken = in_run | {each.id for each in baseline.environments if each.id not in ids}
     for each in baseline.environments:
+        if each.id in ids:
+            continue
         name = each.id
-        while theirs.get(each.id, each) != each and name in taken:
-            name += "-earlier"
+        while each.id in in_run and name in taken:
+            name += _EARLIER
         taken.add(name)
         ids[each.id] = name
     return replace(
         baseline,
         environments=[replace(each, id=ids[each.id]) for each in baseline.environments],
         cells=[cell._replace(environment=ids[cell.environment]) for cell in baseline.cells],
-        schemas={ids.get(name, name): ops for name, ops in baseline.schemas.items()},
+        schemas={ids[name]: ops for name, ops in baseline.schemas.items() if name in ids},
     )
 
 
-def _schemas(
-    baseline: Results, run: Results, environments: Sequence[Environment]
-) -> dict[str, Mapping[str, str]]:
-    """Keeps only schema lists that cover the baseline's patterns, since a gap means `absent`."""
-    covers = set(baseline.patterns) <= set(run.patterns)
-    side = IndexedResults(run)
+def _is_equal(earlier: Environment, environment: Environment) -> bool:
+    renamed = replace(earlier, id=environment.id, probe_matrix=environment.probe_matrix)
+    return renamed == environment and _build(earlier) == _build(environment)
+
+
+def _environments(
+    old: IndexedResults, new: IndexedResults, kept: Sequence[Cell], fresh: Sequence[Cell]
+) -> list[Environment]:
+    """Those that have cells. One with both old and new cells names the versions of both."""
+    sources: dict[str, list[Environment]] = {}
+    for side, cells in ((old, kept), (new, fresh)):
+        for name in {cell.environment for cell in cells}:
+            sources.setdefault(name, []).append(side.environments[name])
+    return [
+        replace(sources[name][0], probe_matrix=probed_by(sources[name]))
+        for name in old.environments | new.environments
+        if name in sources
+    ]
+
+
+def _listings(
+    old: IndexedResults, new: IndexedResults, environments: Sequence[Environment]
+) -> tuple[Sequence[str], dict[str, Mapping[str, str]]]:
+    """The patterns, and the schemas of the environments that were searched for all of them.
+
+    An operator that matches a pattern and has no schema counts as `absent`. So an environment that
+    was not searched for each of the baseline's patterns gets no schemas, which claims nothing.
+    """
+    baseline, run = old.results, new.results
     schemas: dict[str, Mapping[str, str]] = {}
+    searched: dict[str, set[str]] = {}
+    required = set[str]()
     for each in environments:
-        old, new = baseline.schemas.get(each.id), run.schemas.get(each.id)
-        if old is not None:
-            gone = side.lacking(each, old) if new is not None else set()
-            schemas[each.id] = {op: old[op] for op in old if op not in gone} | dict(new or {})
-        elif new is not None and covers:
-            schemas[each.id] = new
-    return schemas
+        before, now = baseline.schemas.get(each.id, {}), run.schemas.get(each.id, {})
+        if before:
+            schemas[each.id], searched[each.id] = before, set(baseline.patterns)
+            required = set(baseline.patterns)
+        if now and not _lacks_a_library(each, new, old):
+            gone = new.lacking(each, before)
+            remaining = {op: schema for op, schema in before.items() if op not in gone}
+            schemas[each.id] = remaining | dict(now)
+            searched[each.id] = searched.get(each.id, set()) | set(run.patterns)
+    listed = [name for name in schemas if required <= searched[name]]
+    # The filter of a run that looked at a few of the baseline's operators again adds nothing.
+    found = {cell.op for cell in run.cells}
+    is_filter = asked_for(found, required, set[str]().union(*schemas.values())) == found
+    asked = dict.fromkeys((*baseline.patterns, *(() if is_filter else run.patterns)))
+    patterns = tuple(it for it in asked if all(it in searched[name] for name in listed))
+    return patterns, {name: schemas[name] for name in listed}
+
+
+def _lacks_a_library(environment: Environment, new: IndexedResults, old: IndexedResults) -> bool:
+    """Whether the run misses operators of the baseline only because it did not import them."""
+    missing = new.lacking(environment, set[str]().union(*old.ops.values()))
+    return missing != new.vanished(environment, old.results.cells, old)
+
+
+def _unfinished(baseline: Results, run: Results, is_selection: bool, adds_cells: bool) -> set[str]:
+    """The stopped runs whose other cells the baseline may lack. Each shard has its own matrix."""
+    stopped = set[str]()
+    if baseline.partial:
+        stopped = set(str(baseline.fingerprint.get(_UNFINISHED) or _matrix(baseline)).split())
+    if run.partial and adds_cells:
+        stopped.add(_matrix(run))
+    elif not run.partial and not is_selection:
+        stopped.discard(run.fingerprint.get("matrix", ""))
+    return stopped
+
+
+def _matrix(results: Results) -> str:
+    return results.fingerprint.get("matrix", "unknown")

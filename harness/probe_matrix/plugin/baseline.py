@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from probe_matrix.compare.pairing import IndexedResults, Reference
 from probe_matrix.compare.rules import Impact
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import normalise_op, select_ops
+from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, one_line, shown_path
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import names_a_release
@@ -29,7 +31,11 @@ from probe_matrix.output.ci import annotation_lines, append_summary, in_actions
 from probe_matrix.output.diff import check_details, terminal_lines
 from probe_matrix.output.escaping import without_commands
 from probe_matrix.output.folder import remove_alerts, write_alerts
+from probe_matrix.output.labels import describe
+from probe_matrix.store import journal
+from probe_matrix.store.archive import require_no_archive
 from probe_matrix.store.files import is_recorded, locate, read_results, write_results
+from probe_matrix.store.locks import locked
 from probe_matrix.store.record import Record
 from probe_matrix.store.recordfile import SUFFIX
 from probe_matrix.store.results import Environment, Results
@@ -98,7 +104,9 @@ class Baseline:
             self._alert = found if found and found.regressions else None
         return self._alert
 
-    def finish(self, results: Results, out_dir: Path) -> BaselineOutcome:
+    def finish(
+        self, results: Results, out_dir: Path, is_selection: bool = False
+    ) -> BaselineOutcome:
         """Compares the whole run, which also finds operators that vanished and have no item."""
         remove_alerts(out_dir)
         try:
@@ -111,7 +119,9 @@ class Baseline:
             comparison = None
         lines = self._report(comparison, out_dir) if comparison else []
         if self._target:
-            return BaselineOutcome(False, [*lines, self._rewrite(results, self._target)])
+            return BaselineOutcome(
+                False, lines + self._rewrite(results, self._target, is_selection)
+            )
         if comparison is None:
             return BaselineOutcome(False, lines)
         return BaselineOutcome(bool(comparison.regressions), lines, gaps=comparison.gaps)
@@ -129,22 +139,37 @@ class Baseline:
             lines += annotation_lines(comparison)
         return lines
 
-    def _rewrite(self, results: Results, target: Path) -> str:
+    def _rewrite(self, results: Results, target: Path, is_selection: bool) -> list[str]:
         if not results.cells:
-            return f"The baseline {self._name} was left as it is, because no cell was probed."
-        merged = updated(self._old.results, results) if self._old else results
-        write_results(merged, target)
+            return [f"The baseline {self._name} was left as it is, because no cell was probed."]
+        with locked(target):
+            # Another shard may have written it since this run began.
+            stored = read_results(target) if target.exists() else Results([], [])
+            merged = updated(stored, results, is_selection)
+            write_results(merged, target)
         # A cell of this run may have gained the baseline's checks, and is no less this run's.
-        probed = {cell._replace(checks=()) for cell in results.cells}
-        kept = sum(cell._replace(checks=()) not in probed for cell in merged.cells)
-        rest = f", of which {kept:,} were kept from before" if kept else ""
-        return f"Wrote the baseline {self._name}: {count(len(merged.cells), 'cell')}{rest}."
+        probed = {(cell.id, cell.status, cell.evidence) for cell in results.cells}
+        kept = Counter(
+            cell.environment
+            for cell in merged.cells
+            if (cell.id, cell.status, cell.evidence) not in probed
+            and cell.status is not Status.ABSENT
+        )
+        rest = f", of which {kept.total():,} were kept from before" if kept else ""
+        lines = [f"Wrote the baseline {self._name}: {count(len(merged.cells), 'cell')}{rest}."]
+        own = {each.id for each in results.environments}
+        for each in merged.environments:
+            if kept[each.id] and each.id not in own:
+                line = f"  {count(kept[each.id], 'cell')} of {describe(each)}"
+                lines.append(without_commands(one_line(line)))
+        return lines
 
 
 def _update_target(source: str | Path) -> Path:
     path = Path(os.path.expanduser(source))
     if os.path.isdir(path):
-        files = locate(path) if any(path.iterdir()) else [path / "results.json"]
+        is_empty = all(entry.name.startswith(".") for entry in path.iterdir())
+        files = [path / "results.json"] if is_empty else locate(path)
         if len(files) > 1:
             raise InputError(f"--probe-update rewrites one file, and {path} holds {len(files)}")
         path = files[0]
@@ -155,5 +180,8 @@ def _update_target(source: str | Path) -> Path:
         )
     if path.name.endswith(SUFFIX) and path.resolve().parent == Record().folder.resolve():
         raise InputError(f"{path} is part of the record; to renew it, run: probe-matrix record")
+    require_no_archive(path)
+    if path.name == journal.NAME:
+        raise InputError(f"--probe-update cannot rewrite {path}, the journal of an unfinished run")
     # Write to a symlink's target, so that the link is not replaced by a file.
     return Path(os.path.realpath(path))

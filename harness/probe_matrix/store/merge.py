@@ -10,6 +10,7 @@ from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome
 from probe_matrix.core.keys import NEED_NO_HARDWARE
 from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status
+from probe_matrix.core.summaries import with_earlier
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.results import Environment, Results, capability_rank, probed_by
 
@@ -245,13 +246,24 @@ def _settle_checks(
         for results in made.values()
         if results
     )
-    kept = kept._replace(checks=worst)
+    kept = kept._replace(checks=worst, summaries=_joined_summaries(kept, rivals))
     conflicts = []
     for result in worst:
         decided = tuple(it for it in made[result.check] if it[1].outcome is not Outcome.SKIPPED)
         if len({it.outcome for _, it in decided}) > 1:
             conflicts.append(CheckConflict(kept, result, decided))
     return kept, conflicts
+
+
+def _joined_summaries(kept: Cell, rivals: Sequence[tuple[int, Cell]]) -> str | None:
+    """Those of `kept`, and for each check that it lacks those of the best cell that made it."""
+    joined, made = kept.summaries, {each.check for each in kept.checks}
+    for cell in sorted((cell for _, cell in rivals), key=_strength, reverse=True):
+        own = {each.check for each in cell.checks}
+        if cell.recipe == kept.recipe and cell.summaries and not own <= made:
+            joined = with_earlier(joined, cell.summaries, made)
+            made |= own
+    return joined
 
 
 def is_executed_verdict(cell: Cell) -> bool:

@@ -123,7 +123,10 @@ class Record:
         if not names_a_release(releases[0]):
             raise InputError(f"cannot record torch {releases[0]!r}: that is not a release number")
         path = self.path(releases[0])
-        write_atomically(path.resolve(), encode_record(results))  # A symlink stays one.
+        # With the summaries of their results, the files would be many times as large.
+        cells = [cell._replace(summaries=None) for cell in results.cells]
+        content = encode_record(replace(results, cells=cells))
+        write_atomically(path.resolve(), content)  # A symlink stays one.
         self._forget()
         return path
 
