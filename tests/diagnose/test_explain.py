@@ -260,7 +260,7 @@ def test_a_long_list_is_cut_short_but_never_claims_that_the_record_lacks_an_oper
 
 def test_control_characters_of_a_log_stay_out_of_the_terminal(record):
     text = TEXTS["a traceback shows the copy"].replace("train.py", "\x1b]0;title\x07.py")
-    assert "?]0;title?.py:12" in render(explain(text, record=record))
+    assert r"\x1b]0;title\x07.py:12" in render(explain(text, record=record))
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)

@@ -19,6 +19,7 @@ from probe_matrix.envs.plan import EnvPlanner
 from probe_matrix.envs.provision import say_plainly
 from probe_matrix.envs.requests import EnvRequest, parse_version
 from probe_matrix.lookup.names import overloads_named, resolve
+from probe_matrix.output.escaping import terminal_line
 from probe_matrix.output.summaries import bisection_json, bisection_lines
 from probe_matrix.run.bisection import Bisection, CellFinder, within_one_minor
 from probe_matrix.run.parsing import ALL_ENGINES, DEFAULT_ENGINE, parse_engine, parse_op
@@ -56,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(bisection_json(search, finder) | _check_json(search), indent=2))
     else:
-        print("\n".join(bisection_lines(search, finder, args.patches)))
+        for line in bisection_lines(search, finder, args.patches):
+            print("\n".join(map(terminal_line, line.split("\n"))))
     return 1 if search.undecided else 0
 
 
@@ -108,7 +110,7 @@ def _overload(name: str, record: Record, bad: str) -> str:
     if others and is_glob(name):
         raise InputError(f"{name!r} matches {len(found)} overloads; name one, such as {first}")
     if others:
-        say_plainly(f"{name} has {len(found)} overloads; taking {first}")
+        say_plainly(terminal_line(f"{name} has {len(found)} overloads; taking {first}"))
     return first
 
 

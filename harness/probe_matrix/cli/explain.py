@@ -12,7 +12,7 @@ from typing import IO
 
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import release_named
-from probe_matrix.diagnose.explain import explain_log
+from probe_matrix.diagnose.explain import MAX_LOOK_UPS, explain_log
 from probe_matrix.errors.logs import BLOCK, MAX_DISTINCT, decode
 from probe_matrix.output.explain import WIDTH, render
 
@@ -41,6 +41,12 @@ def run(args: argparse.Namespace) -> int:
         print(render(diagnoses, min(shutil.get_terminal_size((WIDTH, 0)).columns, WIDTH), args.all))
     if not diagnoses:
         print(NOTHING_FOUND, file=sys.stderr if args.json else sys.stdout)
+    if len(diagnoses) > MAX_LOOK_UPS:
+        print(
+            f"Only the first {MAX_LOOK_UPS} errors were looked up in the record. "
+            "To learn whether another release mends a later one, explain it alone.",
+            file=sys.stderr,
+        )
     if len(diagnoses) >= MAX_DISTINCT:
         print(f"Only the first {MAX_DISTINCT:,} distinct errors are listed.", file=sys.stderr)
     return 0 if diagnoses else 1

@@ -19,18 +19,20 @@ from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome, ap
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.opnames import normalise_op, select_ops
 from probe_matrix.core.status import Evidence, Status
-from probe_matrix.core.text import first_line, one_line
+from probe_matrix.core.text import first_line
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import pick_release, release_order
 from probe_matrix.lookup.names import is_pattern, resolve
 from probe_matrix.lookup.support import verdict
+from probe_matrix.output.escaping import python_comment
+from probe_matrix.output.findings import defects
 from probe_matrix.output.script import check_script
 from probe_matrix.run.parsing import ENGINES, parse_engine, parse_module, resolve_key
 from probe_matrix.run.recipes import load_recipes
 from probe_matrix.run.runner import ProbeOptions, Runner
 from probe_matrix.store.files import read_results
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Environment
+from probe_matrix.store.results import Environment, Results
 
 _NEEDS_A_GPU = "That was a dry run, in which no kernel ran. This script needs a GPU."
 
@@ -90,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
         ]
     if cell.evidence is Evidence.DRY_RUN:
         header.append(_NEEDS_A_GPU)
-    script = "".join(f"# {one_line(line)}\n" for line in header) + body
+    script = "".join(f"{python_comment(line)}\n" for line in header) + body
     print(
         json.dumps({"cell": cell.to_json(), "script": script}, indent=1)
         if args.json
@@ -121,7 +123,7 @@ def _stored(args: argparse.Namespace, recipe_index: RecipeIndex) -> Found | None
         if not releases:
             raise InputError(f"{args.results} holds no cells")
         newest = pick_release("latest", releases)
-        environment = next(it for it in results.environments if it.release == newest)
+        environment = _environment(args, results, newest)
         schemas = results.schemas.get(environment.id, {})
     elif args.torch and record.find(args.torch) and not args.imports:
         schemas = record.schemas(args.torch)
@@ -141,6 +143,23 @@ def _stored(args: argparse.Namespace, recipe_index: RecipeIndex) -> Found | None
         why = "was probed with other recipes; name them with --recipes" if cell else "is not there"
         raise InputError(f"{args.results}: the cell of {cell_id.op} on {cell_id.key} {why}")
     return None
+
+
+def _environment(args: argparse.Namespace, results: Results, release: str) -> Environment:
+    """Of a release's builds and machines, one that has the cell, and if possible its fault."""
+
+    def rank(environment: Environment) -> tuple[bool, bool]:
+        vendors = [device.type for device in environment.devices]
+        try:
+            cell_id = _cell_id(args, environment, results.schemas.get(environment.id, {}), vendors)
+        except InputError:
+            return False, False
+        cells = [it for it in results.cells if it.id == cell_id]
+        check = parse_check(args.check) if args.check else None
+        faults = [it.result and it.result.check for it in defects(cells)]
+        return check in faults, bool(cells)
+
+    return max((it for it in results.environments if it.release == release), key=rank)
 
 
 def _probed(args: argparse.Namespace, recipe_index: RecipeIndex, check: Check | None) -> Found:

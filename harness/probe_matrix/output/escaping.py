@@ -24,3 +24,13 @@ def without_commands(line: str) -> str:
     """Breaks up CI commands: a runner executes a line that starts with `::` or contains `##[`."""
     text = line.replace("##[", "## [").replace("##vso[", "##vso [")
     return text.replace("::", ": :", 1) if text.lstrip().startswith("::") else text
+
+
+def terminal_line(text: str) -> str:
+    """One line that neither a terminal nor a CI runner acts on."""
+    return without_commands(one_line(text))
+
+
+def python_comment(text: str) -> str:
+    """In a file's first two lines, Python would take `coding: x` for the file's encoding."""
+    return "# " + re.sub(r"(?<=coding)(?=[:=])", " ", one_line(text))

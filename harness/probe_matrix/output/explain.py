@@ -10,6 +10,7 @@ from probe_matrix.diagnose.explain import Diagnosis
 from probe_matrix.diagnose.facts import Symptom
 from probe_matrix.diagnose.remedies import Remedy, described
 from probe_matrix.errors.wordings import ErrorKind
+from probe_matrix.output.escaping import terminal_line
 
 WIDTH = 100
 LABEL_WIDTH = 10
@@ -31,7 +32,7 @@ def render(diagnoses: Sequence[Diagnosis], width: int = WIDTH, in_full: bool = F
     notes = dict.fromkeys(note for diagnosis in diagnoses for note in diagnosis.notes)
     if notes:
         blocks[-1] += notes
-    return "\n\n".join("\n".join(map(_printable, block)) for block in blocks)
+    return "\n\n".join("\n".join(map(terminal_line, block)) for block in blocks)
 
 
 def headline(diagnosis: Diagnosis) -> str:
@@ -115,8 +116,3 @@ def _wrap(text: str, width: int) -> list[str]:
     joined = re.sub("`[^`]*`", lambda code: code[0].replace(" ", _GLUE), text)
     lines = textwrap.wrap(joined, max(width, 20), break_long_words=False, break_on_hyphens=False)
     return [line.replace(_GLUE, " ") for line in lines]
-
-
-def _printable(line: str) -> str:
-    """A log's control characters must not reach the terminal."""
-    return "".join(each if each.isprintable() else "?" for each in line)

@@ -14,12 +14,12 @@ from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import count, first_line, one_line
 from probe_matrix.output.escaping import escape
 from probe_matrix.output.labels import describe
-from probe_matrix.store.results import Environment
+from probe_matrix.store.results import Environment, Results
 
 
 class Defect(NamedTuple):
     cell: Cell
-    result: CheckResult | None  # None where the cell's own call crashed.
+    result: CheckResult | None  # None where the cell's own call crashed or never returned.
 
     @property
     def is_crash(self) -> bool:
@@ -56,26 +56,48 @@ def defects(cells: Sequence[Cell]) -> Iterator[Defect]:
     """What goes wrong on ordinary values is not listed again for each other kind of input."""
     for cell in cells:
         # A process that dies in a dry run may have died of the stand-in for the CUDA runtime.
-        if cell.status is Status.CRASH and cell.evidence is not Evidence.DRY_RUN:
+        if cell.status in (Status.CRASH, Status.TIMEOUT) and cell.evidence is not Evidence.DRY_RUN:
             yield Defect(cell, None)
         results = [it for it in cell.checks if it.outcome in (Outcome.WRONG, Outcome.CRASH)]
         ordinary = [it for it in results if it.check is Check.VALUES]
         yield from (Defect(cell, it) for it in ordinary or results)
 
 
-def page(found: Sequence[Defect], environment: Environment, source: Sequence[str]) -> str:
+def gaps(results: Results, listed: Sequence[Environment]) -> list[str]:
+    """What a page about these environments does not cover, although a reader may think so."""
+    ids = {it.id for it in listed}
+    ran = [it for it in results.cells if it.environment in ids and it.status is Status.OK]
+    others = sorted({it.release for it in results.environments if it.id not in ids})
+    lines = []
+    if unchecked := sum(not it.checks for it in ran):
+        lines.append(f"No result was checked for {count(unchecked, 'call')} that ran.")
+    if results.partial:
+        lines.append("The run stopped before its end.")
+    if others:
+        lines.append(f"The results of torch {', '.join(others)} are not listed.")
+    return lines
+
+
+def page(
+    found: Sequence[Defect],
+    environments: Sequence[Environment],
+    source: Sequence[str],
+    left_out: Sequence[str],
+) -> str:
     """`source` are the options with which `repro` finds the same cells."""
+    machines = ", and on ".join(escape(describe(it)) for it in environments)
     crashes = [it for it in found if it.is_crash]
     wrong = [it for it in found if not it.is_crash]
     lines = [
-        f"# Wrong results and crashes in torch {escape(environment.release)}",
+        f"# Wrong results and crashes in torch {escape(environments[0].release)}",
         "",
+        *(line for gap in left_out for line in (escape(gap), "")),
         f"These are {count(len(wrong), 'call')} that returned a wrong result, and",
         f"{count(len(crashes), 'call')} that killed the process or never returned.",
         "A row stands for the overloads and dtypes of one operator. Its command prints a script",
         "that needs only torch and shows the fault. Run it as `COMMAND > bug.py; python bug.py`.",
         "",
-        f"`probe-matrix findings` wrote this page from a run on {escape(describe(environment))}.",
+        f"`probe-matrix findings` wrote this page from a run on {machines}.",
     ]
     for title, chosen in (
         ("Wrong results on ordinary inputs", [it for it in wrong if not it.inputs]),

@@ -8,6 +8,7 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.status import Evidence, Kernel, Status
+from probe_matrix.core.text import one_line
 from probe_matrix.lookup.checked import Soundness
 from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.store.results import Environment
@@ -109,7 +110,7 @@ def describe(environment: Environment) -> str:
     engine = f", engine {environment.default_engine}" if environment.default_engine else ""
     machine = " ".join(filter(None, (environment.platform, environment.cpu_capability)))
     where = f"Python {environment.python}, {machine}{engine}"
-    return f"torch {environment.torch}, {where}, {devices or 'no GPU'}"
+    return one_line(f"torch {environment.torch}, {where}, {devices or 'no GPU'}")
 
 
 class TargetNames:

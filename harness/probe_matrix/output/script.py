@@ -15,6 +15,7 @@ from probe_matrix.calls.repro import script_header, wait_lines
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import CheckResult
 from probe_matrix.core.locations import PACKAGE
+from probe_matrix.output.escaping import python_comment
 
 # The variable wins over `without_tf32` in some releases, and torch may read it as it is imported.
 _WITHOUT_OVERRIDE = (
@@ -61,7 +62,7 @@ def check_script(
 
 def _function(name: str, about: str, side: Side, device: str) -> str:
     lines = [
-        f"# {' '.join(about.split())}",
+        python_comment(" ".join(about.split())),
         "torch.manual_seed(0)",
         *(f"{variable} = {expression.source()}" for variable, expression in side.steps),
         *assignment(RETURNED.name, side.call),

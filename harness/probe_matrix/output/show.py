@@ -28,6 +28,7 @@ from probe_matrix.lookup.support import (
     ranges_in_words,
     verdict,
 )
+from probe_matrix.output.escaping import terminal_line
 from probe_matrix.store.results import Environment, Results
 
 _ACCEPTED = Gist(Status.REGISTERED, evidence=Evidence.DRY_RUN)
@@ -165,7 +166,7 @@ def _aligned(rows: Rows) -> Iterator[str]:
     # One very long name must not push every other line off the screen.
     widths = [min(44, max(map(len, column))) for column in zip(*rows, strict=True)]
     for row in rows:
-        yield one_line("  ".join(map(str.ljust, row, widths)).rstrip())
+        yield terminal_line("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def cell_lines(found: Results, selection: Selection) -> list[str]:
@@ -258,7 +259,7 @@ def why_nothing(found: Results, selection: Selection) -> str:
         doubt = " A registered kernel that was not tried may still refuse." if untried else ""
         return f"No such cell is {statuses} in {where}; they are: {others}.{doubt}"
     asked = [" or ".join(sorted(names)) for names in (selection.keys, selection.dtypes) if names]
-    what = f"{' with '.join(asked)} was" if asked else "That was"
+    what = one_line(f"{' with '.join(asked)} was") if asked else "That was"
     return f"{what} not probed in {where}, so nothing is known either way."
 
 

@@ -12,7 +12,7 @@ from probe_matrix.core.checks import Check, CheckResult, Outcome
 from probe_matrix.core.keys import Key
 from probe_matrix.core.ranges import parse_range
 from probe_matrix.core.status import Fault, Kernel, Status
-from probe_matrix.core.text import first_line, one_line
+from probe_matrix.core.text import first_line, one_line, printable
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import minor_of, pick_release
 from probe_matrix.envs.build import ensure
@@ -55,16 +55,15 @@ class BisectStep:
 
     def __str__(self) -> str:
         if self.cell is None:
-            return self.problem or verdict(None)
+            return printable(self.problem or verdict(None))
         if result := self.result:
             said = "" if result.outcome is Outcome.PASSED else first_line(result.message)
             return one_line(f"ok, check {result.check} {result.outcome}" + (said and f": {said}"))
         if self.check and self.cell.status is Status.OK:
             return f"ok, check {self.check} not made"
         reason = (self.cell.message or "").strip().partition("\n")[0]
-        return verdict(self.cell) + (
-            f": {reason}" if self.cell.status in _SILENT and reason else ""
-        )
+        said = f": {reason}" if self.cell.status in _SILENT and reason else ""
+        return one_line(verdict(self.cell) + said)
 
 
 class Bisection:
