@@ -13,6 +13,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FrameType
 from typing import Any
@@ -46,7 +47,7 @@ class UserModuleFinder:
             return None
         return PathFinder.find_spec(name, self._folders_for(name))
 
-    def find_distributions(self, context: Any) -> list[Any]:
+    def find_distributions(self, context: Any) -> Iterator[Any]:
         """Lets a user's package read its own version. It is left out of lists of all packages."""
         from importlib.metadata import DistributionFinder, MetadataPathFinder
 
@@ -54,9 +55,8 @@ class UserModuleFinder:
             wanted = DistributionFinder.Context(name=context.name, path=folders)
             return list(MetadataPathFinder().find_distributions(wanted))
 
-        if not context.name or search(self._own_path):
-            return []
-        return search(self._folders_for(context.name))
+        if context.name and not search(self._own_path):
+            yield from search(self._folders_for(context.name))
 
     def _folders_for(self, name: str) -> list[str]:
         if self._environment_asks():
