@@ -23,7 +23,7 @@ from probe_matrix.output.ci import (
 )
 from probe_matrix.output.diff import json_text, terminal_lines
 from probe_matrix.store.atomic import write_atomically
-from probe_matrix.store.files import is_recorded, locate, read_results
+from probe_matrix.store.files import changes_with, is_recorded, leads_through, read_results
 from probe_matrix.store.results import Results, gc_paused
 
 
@@ -94,9 +94,12 @@ def _name(source: str, results: Results) -> str:
 
 
 def _refuse_overwriting(args: argparse.Namespace, outputs: list[Path]) -> None:
-    inputs = [*locate(args.old), *locate(args.new), *filter(None, [args.accepted])]
-    taken = {os.path.realpath(path) for path in inputs}
+    taken = [args.accepted] if args.accepted else []
     for path in outputs:
-        if os.path.realpath(path) in taken:
-            raise InputError(f"{path} is already read or written by this command; choose another")
-        taken.add(os.path.realpath(path))
+        for written in path, Path(os.path.realpath(path)):
+            is_input = changes_with(args.old, written) or changes_with(args.new, written)
+            if is_input or any(leads_through(other, written) for other in taken):
+                raise InputError(
+                    f"{path} is already read or written by this command; choose another"
+                )
+        taken.append(path)

@@ -8,17 +8,18 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from probe_matrix.compare.audit import Audit
 from probe_matrix.core.cell import CellId
-from probe_matrix.core.text import count
+from probe_matrix.core.text import count, printable
 from probe_matrix.core.usage_error import InputError
+from probe_matrix.output.escaping import without_commands
+from probe_matrix.output.folder import claimed
 from probe_matrix.output.labels import describe
 from probe_matrix.output.summaries import audit_table
 from probe_matrix.run.auditing import claims_about, executed_on_device, why_no_dry_run
-from probe_matrix.run.device_run import DevicePlan, DeviceRun, open_archive
+from probe_matrix.run.device_run import TEST_LOG, DevicePlan, DeviceRun, open_archive
 from probe_matrix.run.matrix import load_matrix, parse_seconds
 from probe_matrix.run.parallel import Crew
 from probe_matrix.run.parsing import UserText, parse_checks_option, parse_module, resolve_device
@@ -29,19 +30,26 @@ from probe_matrix.run.steps import Steps, workers_for
 from probe_matrix.store.archive import NAME as ARCHIVE
 from probe_matrix.store.archive import Archive
 from probe_matrix.store.atomic import write_atomically
-from probe_matrix.store.files import read_results, write_results
+from probe_matrix.store.files import leads_through, read_results, write_results
+from probe_matrix.store.locks import locked
 from probe_matrix.store.merge import accelerator_cells
 from probe_matrix.store.results import Results
 
 UNFINISHED = 3
 _STEPS = ("statuses", "checks", "tests", "audit")
 _RESULTS, _AUDIT = "results.jsonl.xz", "audit.txt"
+_CORE, _EXECUTED = "core/results.json", f"executed/{_RESULTS}"
+_CELL_FILES = (_RESULTS, _CORE, _EXECUTED)
 _SECONDS_TO_END = 15  # Reserved for writing the results.
 _LINES_SHOWN = 20
 _REHEARSAL = """This is a rehearsal on a stand-in for CUDA: no GPU is used, and no kernel runs.
 It finds statuses only, because the checks, the tests and the audit need executed calls."""
 
-say = partial(print, flush=True)
+
+def say(*lines: str) -> None:
+    """They may hold what an operator raised or printed."""
+    for line in printable("\n".join(lines)).split("\n"):
+        print(without_commands(line), flush=True)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -103,12 +111,19 @@ def run(args: argparse.Namespace) -> int:
         else:
             lacking = missing_devices([device], [build])
     for line in lacking:
-        print(line, file=sys.stderr)
+        print(printable(line), file=sys.stderr)
         return 1
     crew = replace(crew, size=args.workers or workers_for(build.free_device_bytes.get(device)))
     if not args.rehearse:
         crew = crew.with_options(required=device)
-    return _run_on_device(args, DevicePlan(matrix, recipes, build, device), crew, steps, out)
+    plan = DevicePlan(matrix, recipes, build, device, options)
+    path = _path(args.archive) if args.archive else out / ARCHIVE
+
+    def refuse() -> None:
+        raise InputError(f"--archive: another run is writing {path}; wait for it")
+
+    with claimed(out, "-o"), locked(path, refuse):
+        return _run_on_device(args, plan, crew, steps, out, path)
 
 
 def _without_stand_in(runner: Runner, build: Build, device: str) -> list[str]:
@@ -120,10 +135,9 @@ def _without_stand_in(runner: Runner, build: Build, device: str) -> list[str]:
 
 
 def _run_on_device(
-    args: argparse.Namespace, plan: DevicePlan, crew: Crew, steps: Steps, out: Path
+    args: argparse.Namespace, plan: DevicePlan, crew: Crew, steps: Steps, out: Path, path: Path
 ) -> int:
-    path = _path(args.archive) if args.archive else out / ARCHIVE
-    archive = open_archive(path, plan, args.rehearse)
+    archive = open_archive(path, plan, args.rehearse, say)
     _prepare(out, path)
     visit = DeviceRun(plan, crew, steps, archive, path)
     wanted = _STEPS[: _STEPS.index(args.stop_after) + 1]
@@ -148,7 +162,9 @@ def _run_on_device(
 
 
 def _prepare(out: Path, archive: Path) -> None:
-    if not archive.exists() and ((out / _RESULTS).exists() or (out / "executed").exists()):
+    if any(leads_through(archive, out / name) for name in (*_CELL_FILES, _AUDIT, TEST_LOG)):
+        raise InputError(f"--archive: the run writes another file as {archive}; choose another")
+    if not archive.exists() and any((out / name).exists() for name in _CELL_FILES):
         raise InputError(
             f"{out} holds the results of a run, but there is no archive {archive} to go on from; "
             "name it with --archive, or choose another folder with -o"
@@ -156,7 +172,8 @@ def _prepare(out: Path, archive: Path) -> None:
     try:
         out.mkdir(parents=True, exist_ok=True)
         # If this run is killed, `record --merge` must not find older cells than the archive's.
-        (out / _RESULTS).unlink(missing_ok=True)
+        for stale in _CELL_FILES:
+            (out / stale).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write in {out}: {error.strerror}; choose with -o") from None
 
@@ -167,8 +184,8 @@ def _write_results(results: Results, plan: DevicePlan, out: Path) -> None:
         return replace(results, cells=[it for it in results.cells if it.id in wanted])
 
     write_results(results, out / _RESULTS)
-    write_results(replace(only(plan.core), patterns=(), schemas={}), out / "core" / "results.json")
-    write_results(only(plan.sweep), out / "executed" / _RESULTS)
+    write_results(replace(only(plan.core), patterns=(), schemas={}), out / _CORE)
+    write_results(only(plan.sweep), out / _EXECUTED)
 
 
 def _say_what_is_next(archive: Archive, path: Path, plan: DevicePlan, later: Sequence[str]) -> None:
@@ -206,8 +223,8 @@ def _conclude_audit(audit: Audit, steps: Steps, out: Path) -> str:
     table, wrong = audit_table(audit), audit.contradictions()
     text = "\n".join([table, "", *wrong, ""])
     write_atomically(out / _AUDIT, text)
-    say("", "What is said without the device, against the executed cells:", "", sep="\n")
-    say(table, "", *wrong[:_LINES_SHOWN], sep="\n")
+    say("", "What is said without the device, against the executed cells:", "")
+    say(table, "", *wrong[:_LINES_SHOWN])
     if wrong:
         say(f"{_as_typed(out / _AUDIT)} lists all {len(wrong):,} that differ.")
     steps.problems += audit.objections()

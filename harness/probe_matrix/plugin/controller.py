@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+import json
+import logging
 import os
 from collections.abc import Generator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
 import pytest
 
+from probe_matrix.calls.recipe import digest
 from probe_matrix.core.cell import Cell, Loss, Probed
 from probe_matrix.core.status import NO_VERDICT, Kernel, Status
-from probe_matrix.core.text import count, one_line
+from probe_matrix.core.text import count, one_line, printable, shown_path
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.lookup.checked import Soundness
 from probe_matrix.output.failure import failure_text
-from probe_matrix.output.folder import remove_alerts, write_report
+from probe_matrix.output.folder import claimed, make_way, write_alerts, write_report
 from probe_matrix.output.report import terminal_report
 from probe_matrix.output.site.scripts import ScriptBook, Scriptwriter
 from probe_matrix.plugin.baseline import Baseline
-from probe_matrix.plugin.probing import CONTROLLER_INPUT, PLAN_INPUT, ROOT, Probing, named_cells
+from probe_matrix.plugin.probing import (
+    CONTROLLER_INPUT,
+    PLAN_INPUT,
+    ROOT,
+    Probing,
+    as_text,
+    named_cells,
+)
 from probe_matrix.plugin.settings import Settings, moved_rootdir_warning, read_settings
 from probe_matrix.plugin.stopping import Stopper
 from probe_matrix.run.expansion import expand, most_asked_first, shard
@@ -34,14 +44,16 @@ from probe_matrix.run.plan import (
     survey,
 )
 from probe_matrix.run.recipes import unused_names
-from probe_matrix.run.resume import fingerprint, finished_cells, is_finished
+from probe_matrix.run.resume import fingerprint, finished_cells
 from probe_matrix.run.unmatched import unmatched_rules
 from probe_matrix.store.files import write_results
-from probe_matrix.store.journal import Journal
+from probe_matrix.store.journal import LOG, Journal
+from probe_matrix.store.layers import BASE, layers_in
 from probe_matrix.store.results import Environment, Results
 
 # Estimates of the time that a slow machine needs to end a run and write its report.
 _SECONDS_TO_END, _SECONDS_TO_REPORT_A_CELL = 2.5, 0.0007
+_BYTES_OF_A_CELL = 500  # In a results file, roughly.
 _MAX_LISTED = 12
 _MAX_ADVISED = 50  # Each remedy costs a look-up in the record.
 
@@ -53,6 +65,18 @@ _LETTERS = {
     Status.TIMEOUT: "t",
     Status.ABSENT: "a",
 }
+
+
+class _Notes(logging.Handler):
+    """Adds each warning of a logger to a list, once."""
+
+    def __init__(self, lines: list[str]) -> None:
+        super().__init__()
+        self._lines = lines
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() not in self._lines:
+            self._lines.append(record.getMessage())
 
 
 class Controller:
@@ -74,6 +98,13 @@ class Controller:
         self._lines: list[str] = []
         self._warnings: list[str] = []
         self._errors: list[str] = []
+        self._earlier_cells = 0  # An estimate of those in the folder, which its pages show too.
+        self._has_claim = self._has_made_way = False
+        self._held = ExitStack()
+        config.add_cleanup(self._held.close)
+        notes = _Notes(self._gaps)
+        LOG.addHandler(notes)
+        self._held.callback(LOG.removeHandler, notes)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -82,13 +113,16 @@ class Controller:
             self._settings = read_settings(self._config)
             if self._settings.deadline:
                 self._stopper.set_deadline(self._settings.deadline, self._seconds_to_end)
+            self._open_baseline()
+            self._claim_folder()
             plan = self._plan()
             self._require_devices()
             self._probing.plan = self._remaining(plan)
             self._prepare_for_cuda(self._probing.plan)
             self._open_book()
         except InputError as error:
-            raise pytest.UsageError("\n".join([str(error), *self._warnings])) from None
+            text = "\n".join([str(error), *self._gaps, *self._warnings])
+            raise pytest.UsageError(as_text(text)) from None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -114,14 +148,14 @@ class Controller:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
         result = vars(report).pop("probe_result", None)
         if result:
-            cell, loss = Probed.from_json(result)
+            cell, loss = Probed.from_json(json.loads(result))
             if loss is Loss.DEVICE:
                 self._note_loss(cell)
             self._keep(report.nodeid, cell)
             reasons = self._objections(cell) + self._check_breaches(cell)
             self._grade(report, cell, reasons)
             if loss is Loss.WORKER:
-                report.outcome, report.longrepr = "failed", cell.message
+                report.outcome, report.longrepr = "failed", as_text(cell.message or "")
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
@@ -145,27 +179,42 @@ class Controller:
 
     def pytest_unconfigure(self) -> None:
         """Even a deadline that passes before the first cell leaves a results file."""
-        if self._stopper.deadline_passed and not (self._settings.out / "results.json").exists():
+        is_cut_short = self._has_claim and self._stopper.deadline_passed
+        if is_cut_short and not layers_in(self._settings.out):
             with suppress(InputError):
                 empty = replace(self._start, cells=(), partial=True)
-                write_results(empty, self._settings.out / "results.json")
+                write_results(empty, self._settings.out / BASE)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._gaps or self._lines or self._warnings or self._errors:
             terminalreporter.section("probe matrix")
         for line in self._gaps:
-            terminalreporter.write_line(f"warning: {line}", yellow=True, bold=True)
+            terminalreporter.write_line(as_text(f"warning: {line}"), yellow=True, bold=True)
         for line in self._lines:
-            terminalreporter.write_line(line)
+            terminalreporter.write_line(
+                printable(line)
+            )  # Some are our own commands to a CI runner.
         for line in self._warnings:
-            terminalreporter.write_line(f"warning: {line}", yellow=True)
+            terminalreporter.write_line(as_text(f"warning: {line}"), yellow=True)
         for line in self._errors:
-            terminalreporter.write_line(f"error: {line}", red=True)
+            terminalreporter.write_line(as_text(f"error: {line}"), red=True)
 
-    def _plan(self) -> RunPlan:
+    @property
+    def _is_selection(self) -> bool:
+        return self._selected < self._planned
+
+    def _open_baseline(self) -> None:
         settings = self._settings
         if settings.baseline:
             self._baseline = Baseline(settings.baseline, settings.update, settings.accepted)
+
+    def _claim_folder(self) -> None:
+        if not self._config.getoption("collectonly"):
+            self._held.enter_context(claimed(self._settings.out, "--probe-out"))
+            self._has_claim = True
+
+    def _plan(self) -> RunPlan:
+        settings = self._settings
         found = survey(
             settings.matrix, settings.pythons, settings.probe_options, self._probing.pool
         )
@@ -194,14 +243,18 @@ class Controller:
             self._required = required_devices(self._settings.matrix, self._survey.builds)
         missing = missing_devices(self._required, self._survey.builds)
         if missing:
-            pytest.exit("\n".join(missing), returncode=pytest.ExitCode.TESTS_FAILED)
+            _exit("\n".join(missing))
 
     def _remaining(self, plan: RunPlan) -> RunPlan:
         """The plan without the cells that `--probe-resume` keeps."""
         settings, found = self._settings, self._survey
         start = assemble(settings.matrix, found.recipe_index, found.builds, ())
-        start = replace(start, fingerprint=fingerprint(plan))
-        kept = finished_cells(settings.out, start, plan) if settings.resume else []
+        start = replace(start, fingerprint=fingerprint(plan, found.builds) | self._selection())
+        kept = []
+        if settings.resume:
+            kept = finished_cells(settings.out, start, plan, self._gaps.append)
+        size = sum(path.stat().st_size for path in layers_in(settings.out))
+        self._earlier_cells = max(size // _BYTES_OF_A_CELL - len(kept), 0)
         self._start = replace(start, cells=kept)
         self._journal = Journal(settings.out, self._start)
         self._config.add_cleanup(self._journal.close)
@@ -210,6 +263,12 @@ class Controller:
         self._selected = self._planned = len(cell_ids)
         may_be_cut = settings.deadline or settings.resume
         return replace(plan, cell_ids=most_asked_first(cell_ids) if may_be_cut else cell_ids)
+
+    def _selection(self) -> dict[str, str]:
+        """For the fingerprint, so that a stopped selection is known when it is run to its end."""
+        names = "keyword", "markexpr", "deselect", "lf"
+        options = [*(self._config.getoption(name, None) for name in names), self._probing.typed_ids]
+        return {"selection": digest(json.dumps(options))} if any(options) else {}
 
     def _prepare_for_cuda(self, plan: RunPlan) -> None:
         for environment, why in self._probing.pool.prepare_for_cuda(plan.cell_ids).items():
@@ -227,34 +286,39 @@ class Controller:
             self._scriptwriter = Scriptwriter(self._book, only, self._start.schemas[only.id])
 
     def _seconds_to_end(self) -> float:
-        cells = len(self._cells) + len(self._start.cells)
+        cells = len(self._cells) + len(self._start.cells) + self._earlier_cells
         return _SECONDS_TO_END + cells * _SECONDS_TO_REPORT_A_CELL
 
     def _keep(self, nodeid: str, cell: Cell) -> None:
         is_new = nodeid not in self._cells  # `--dist=each` gives a cell once for every worker.
         self._cells[nodeid] = cell
         try:
+            self._make_way()
             if is_new:
                 self._journal.add(cell)
         except InputError as error:
-            pytest.exit(str(error), returncode=pytest.ExitCode.TESTS_FAILED)
+            _exit(str(error))
         if self._scriptwriter:
             self._scriptwriter.numbers(cell.op, [cell])
+
+    def _make_way(self) -> None:
+        if not self._has_made_way:
+            make_way(self._settings.out, self._start.cells)
+            self._has_made_way = True
 
     def _grade(self, report: pytest.TestReport, cell: Cell, reasons_to_fail: list[str]) -> None:
         if reasons_to_fail:
             self._failed += 1
             release = self._environments[cell.environment].release
             text = failure_text(cell, reasons_to_fail, release, self._failed <= _MAX_ADVISED)
-            report.outcome, report.longrepr = "failed", text
+            report.outcome, report.longrepr = "failed", as_text(text)
         elif cell.status in NO_VERDICT:
             report.outcome = "skipped"
-            report.longrepr = (ROOT, 0, f"Skipped: {cell.status}: {_reason(cell)}")
+            report.longrepr = (ROOT, 0, as_text(f"Skipped: {cell.status}: {_reason(cell)}"))
 
     def _note_loss(self, cell: Cell) -> None:
         if cell.device in self._required:
-            reason = f"{cell.device} is required, but has stopped working: {cell.message}"
-            pytest.exit(reason, returncode=pytest.ExitCode.TESTS_FAILED)
+            _exit(f"{cell.device} is required, but has stopped working: {cell.message}")
         warning = f"the {cell.device} device could not make tensors, so some cells are inconclusive"
         if warning not in self._warnings:
             self._warnings.append(warning)
@@ -272,7 +336,7 @@ class Controller:
         )
 
     def _report(self, session: pytest.Session) -> None:
-        settings, kept = self._settings, self._start.cells
+        kept = self._start.cells
         cells = sorted([*kept, *self._cells.values()], key=lambda cell: cell.order)
         total = len(kept) + self._selected
         results = replace(self._start, cells=cells, partial=len(cells) < total)
@@ -283,19 +347,27 @@ class Controller:
         if results.partial:
             done = f"Partial run: {len(cells):,} of {total:,} cells."
             self._lines += ["", f"{done} To go on, run it again with --probe-resume."]
-        if self._cells or results.partial or not is_finished(settings.out):
-            self._write(results)
-        self._compare(session, results)
+        story = self._write(results)
+        self._compare(session, results, story)
 
-    def _write(self, results: Results) -> None:
+    def _write(self, results: Results) -> Results:
+        """Gives what the folder says now."""
         out = self._settings.out
-        alert = self._baseline.alert(results) if self._baseline else None
-        is_selection = self._selected < self._planned
-        written = write_report(results, out, self._book, alert, is_selection)
+        self._make_way()
+        alerting = self._baseline.alert if self._baseline else lambda _: None
+        report = write_report(results, out, self._book, alerting, self._is_selection)
         self._journal.remove()
         here = self._config.invocation_params.dir
         folder = out.relative_to(here) if out.is_relative_to(here) else out
-        self._lines += ["", f"Wrote {', '.join(path.name for path in written)} to {folder}{os.sep}"]
+        names = ", ".join(path.name for path in report.written)
+        self._lines += ["", f"Wrote {names} to {folder}{os.sep}"]
+        self._lines += [
+            f"Kept an unfinished run as {path.name}; its command goes on with --probe-resume."
+            for path in report.set_aside
+        ]
+        if report.story.partial and not results.partial:
+            self._lines.append("The folder also holds an unfinished run, for --probe-resume.")
+        return report.story
 
     def _failures_among(self, kept: Sequence[Cell]) -> list[str]:
         """Resumed cells have no pytest item in this run, but must still be able to fail it."""
@@ -308,16 +380,31 @@ class Controller:
         rest = len(lines) - _MAX_LISTED
         return lines[:_MAX_LISTED] + ([f"and {rest:,} more of the kept cells"] if rest > 0 else [])
 
-    def _compare(self, session: pytest.Session, results: Results) -> None:
+    def _compare(self, session: pytest.Session, results: Results, story: Results) -> None:
+        """This run's cells decide its exit code. The `diff` files are about the whole folder."""
+        out = self._settings.out
         if not self._baseline:
-            remove_alerts(self._settings.out)
-        else:
-            outcome = self._baseline.finish(results, self._settings.out)
-            self._gaps += outcome.gaps
-            self._lines += ["", *outcome.lines]
-            if outcome.failed:
-                codes = pytest.ExitCode
-                _fail(session, codes.USAGE_ERROR if outcome.misuse else codes.TESTS_FAILED)
+            return
+        whole = self._baseline.alert(story) if story.cells != results.cells else None
+        own = self._baseline.alert(results)
+        outcome = self._baseline.finish(results, out, self._is_selection)
+        self._gaps += outcome.gaps
+        self._lines += ["", *outcome.lines]
+        if outcome.failed:
+            codes = pytest.ExitCode
+            _fail(session, codes.USAGE_ERROR if outcome.misuse else codes.TESTS_FAILED)
+        if whole:
+            write_alerts(whole, out)
+            others = len(whole.regressions) - len(own.regressions if own else ())
+            if others > 0:
+                self._gaps.append(
+                    f"{shown_path(out / 'diff.md')} lists {count(others, 'regression')} that an "
+                    "earlier run found, and that this one did not probe again"
+                )
+
+
+def _exit(reason: str) -> None:
+    pytest.exit(as_text(reason), returncode=pytest.ExitCode.TESTS_FAILED)
 
 
 def _fail(session: pytest.Session, code: pytest.ExitCode) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 import time
@@ -15,7 +16,9 @@ import pytest
 
 from probe_matrix.core.cell import Cell, CellId, Probed
 from probe_matrix.core.checks import caveats
+from probe_matrix.core.text import printable
 from probe_matrix.core.usage_error import InputError
+from probe_matrix.output.escaping import without_commands
 from probe_matrix.output.labels import environment_labels
 from probe_matrix.run.plan import RunnerPool, RunPlan
 from probe_matrix.run.runner import LOOK_AHEAD, WorkerKeepsDying
@@ -45,8 +48,8 @@ class ProbeItem(pytest.Item):
         try:
             self.probed = self._pool.probe(self.cell_id, self.upcoming)
         except (WorkerKeepsDying, InputError) as error:
-            self.session.shouldfail = str(error)
-            pytest.fail(str(error), pytrace=False)
+            self.session.shouldfail = as_text(str(error))
+            raise pytest.fail.Exception(as_text(str(error)), pytrace=False) from None
         finally:
             self.upcoming = ()
         if getattr(self.config.option, "xmlpath", None):
@@ -54,6 +57,11 @@ class ProbeItem(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
+
+
+def as_text(message: str) -> str:
+    """What an operator or a library said, so that neither a terminal nor a CI runner acts on it."""
+    return "\n".join(map(without_commands, printable(message).split("\n")))
 
 
 def junit_properties(cell: Cell) -> list[tuple[str, str]]:
@@ -65,7 +73,7 @@ def junit_properties(cell: Cell) -> list[tuple[str, str]]:
         properties.append((f"check.{result.check}", result.outcome.value))
         if result.failed:
             properties.append((f"check.{result.check}.message", result.message))
-    return [(name, value) for name, value in properties if value]
+    return [(name, printable(value)) for name, value in properties if value]
 
 
 class Probes(pytest.Collector):
@@ -137,6 +145,7 @@ class Probing:
             plan = self.plan or self._mirror_controller()
         except InputError as error:
             refusal = f"refusing the xdist worker {self._worker_input('workerid')}: {error}"
+            refusal = as_text(refusal)
             return pytest.CollectReport(ROOT, "failed", refusal, [], probe_refusal=refusal)
         report.result.append(
             Probes.from_parent(
@@ -159,7 +168,8 @@ class Probing:
         report = yield
         if call.when == "call" and isinstance(item, ProbeItem) and item.probed:
             # Attach it to the report, which reaches the controller even if this process dies later.
-            report.__dict__["probe_result"] = item.probed.to_json()
+            # As text, because xdist cannot send a string with a lone surrogate.
+            report.__dict__["probe_result"] = json.dumps(item.probed.to_json())
             item.probed = None
         return report
 

@@ -18,10 +18,11 @@ from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.opnames import is_glob, is_python_call
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.requests import EnvRequest, split_versions
-from probe_matrix.output.folder import require_own_files
+from probe_matrix.output.folder import files_of_a_run, require_own_files
 from probe_matrix.run.matrix import Matrix, load_matrix, parse_isolation, parse_seconds
 from probe_matrix.run.parsing import UserText, parse_checks, parse_engine, parse_module, parse_op
 from probe_matrix.run.runner import ProbeOptions
+from probe_matrix.store.files import changes_with, locate
 
 T = TypeVar("T")
 
@@ -80,8 +81,30 @@ def read_settings(config: pytest.Config) -> Settings:
         option = "--probe-update" if settings.update else "--probe-accepted"
         raise InputError(f"{option} needs --probe-baseline=FILE")
     _check_writable(settings.out)
+    if settings.baseline:
+        _require_lasting(settings.baseline, settings, config)
     require_own_files(settings.out, with_alerts=bool(settings.baseline))
     return settings
+
+
+def _require_lasting(baseline: str, settings: Settings, config: pytest.Config) -> None:
+    """A baseline that the run replaces would let a regression pass the second time."""
+    junit = getattr(config.option, "xmlpath", None)
+    written = files_of_a_run(settings.out)
+    if junit:
+        written.append(config.invocation_params.dir / os.path.expanduser(junit))
+    for path in written:
+        if changes_with(baseline, path):
+            raise InputError(
+                f"--probe-baseline: this run writes {path}, which would change the baseline "
+                f"{baseline}; copy the baseline to a file of its own, such as baseline.json"
+            )
+    if settings.update and os.path.isdir(baseline) and any(Path(baseline).iterdir()):
+        for path in filter(Path.is_dir, locate(baseline)):
+            raise InputError(
+                f"--probe-update rewrites one file, and {path} holds several runs; "
+                f"make one of them with: probe-matrix merge {path} -o baseline.json"
+            )
 
 
 def _default_isolation(matrix: Matrix) -> str:

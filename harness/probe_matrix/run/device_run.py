@@ -6,6 +6,8 @@ from that one file, on this machine or on another of its kind.
 
 from __future__ import annotations
 
+import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,15 +20,22 @@ from probe_matrix.core.cell import Cell, CellId, Loss, Probed
 from probe_matrix.core.checks import applies
 from probe_matrix.core.locations import PROBES
 from probe_matrix.core.status import NO_VERDICT, Status
-from probe_matrix.core.text import count, first_line, one_line
+from probe_matrix.core.text import count, first_line, one_line, shown_path
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.run.expansion import expand, most_asked_first
 from probe_matrix.run.matrix import Matrix, load_matrix
 from probe_matrix.run.parallel import Crew
 from probe_matrix.run.parsing import UserText, checks_text
 from probe_matrix.run.plan import assemble
-from probe_matrix.run.resume import build_differences, machine_failed
-from probe_matrix.run.runner import Build
+from probe_matrix.run.resume import (
+    build_differences,
+    conditions,
+    has_same_rules,
+    machine_failed,
+    why_outdated,
+    within_limits,
+)
+from probe_matrix.run.runner import Build, ProbeOptions
 from probe_matrix.run.steps import Steps
 from probe_matrix.store.archive import Archive, Part, Progress
 from probe_matrix.store.merge import accelerator_cells
@@ -39,14 +48,17 @@ _TESTS = PROBES.parent / "tests"
 class DevicePlan:
     """The cells of a run: those of the core matrix on the CPU and the device, and the sweep's."""
 
-    def __init__(self, matrix: Matrix, recipes: RecipeIndex, build: Build, device: str) -> None:
+    def __init__(
+        self, matrix: Matrix, recipes: RecipeIndex, build: Build, device: str, options: ProbeOptions
+    ) -> None:
         self.matrix, self.device, self.environment = matrix, device, build.environment
         cpu, own = (UserText(name, "--device") for name in ("cpu", device))
         core = replace(load_matrix("core"), devices=(cpu, own))
         self.core = expand(core, [build], recipes.names)
         self.sweep = expand(replace(matrix, devices=(own,)), [build], recipes.names)
         self.cell_ids = most_asked_first(list(dict.fromkeys([*self.core, *self.sweep])))
-        self.start = _without_cells(matrix, core, recipes, build)
+        start = _without_cells(matrix, core, recipes, build)
+        self.start = replace(start, fingerprint=conditions(options, recipes.json, [build]))
         self._planner = CallPlanner(recipes, SchemaIndex(build.schemas), build.environment.torch)
 
     def has_same_recipe(self, cell: Cell) -> bool:
@@ -60,7 +72,9 @@ def _without_cells(matrix: Matrix, core: Matrix, recipes: RecipeIndex, build: Bu
     return assemble(replace(matrix, operators=tuple(operators.values())), recipes, [build], ())
 
 
-def open_archive(path: Path, plan: DevicePlan, rehearsal: bool) -> Archive:
+def open_archive(
+    path: Path, plan: DevicePlan, rehearsal: bool, say: Callable[[str], None]
+) -> Archive:
     """The run to go on with, or a new one. Raises `InputError` if `path` holds another run."""
     if not path.exists():
         return Archive(plan.start, Progress(rehearsal=rehearsal))
@@ -69,8 +83,39 @@ def open_archive(path: Path, plan: DevicePlan, rehearsal: bool) -> Archive:
         raise InputError(
             f"cannot resume {path}: {reason}. To start again, choose another folder and archive"
         )
-    archive.restart(plan.start)
-    return archive
+    earlier = archive.results()
+    valid, reason = _still_valid(earlier, plan.start)
+    if valid == earlier.cells:
+        archive.restart(plan.start)
+        return archive
+    checks = archive.progress.checks if any(cell.checks for cell in valid) else []
+    renewed = Archive(plan.start, Progress(checks=checks, rehearsal=rehearsal))
+    for cell in valid:
+        renewed.add(Part.PROBED, cell)
+    say(f"{shown_path(path)}: {reason}. The old archive is now {shown_path(_set_aside(path))}.")
+    renewed.save(path)
+    return renewed
+
+
+def _still_valid(earlier: Results, run: Results) -> tuple[list[Cell], str]:
+    """What holds of the earlier cells, and what to say if that is not all."""
+    if reason := why_outdated(earlier, run):
+        return [], f"its cells are probed again: {reason}"
+    cells = within_limits(earlier, run)
+    if has_same_rules(earlier, run):
+        return cells, "the calls that may have run out of time are made again"
+    unchecked = [cell._replace(checks=(), summaries=None) for cell in cells]
+    return unchecked, "its checks are made again, because their rules have changed"
+
+
+def _set_aside(path: Path) -> Path:
+    """Time on a GPU is scarce, so its cells are never thrown away."""
+    names = (f"{path.stem}.earlier-{number}{path.suffix}" for number in itertools.count(1))
+    free = next(it for it in map(path.with_name, names) if not os.path.lexists(it))
+    try:
+        return path.rename(free)
+    except OSError as error:
+        raise InputError(f"cannot rename {path}: {error.strerror}") from None
 
 
 def _differences(archive: Archive, plan: DevicePlan, rehearsal: bool) -> Iterator[str]:

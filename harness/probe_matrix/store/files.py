@@ -10,16 +10,19 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
+from probe_matrix.core.text import one_line
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import names_a_release
-from probe_matrix.store import archive, journal
+from probe_matrix.store import archive, journal, layers
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.decoding import decode_results
 from probe_matrix.store.jsonstream import JsonStream
+from probe_matrix.store.merge import merge
 from probe_matrix.store.record import Record
 from probe_matrix.store.recordfile import (
     MAX_DECOMPRESSED,
@@ -33,15 +36,14 @@ from probe_matrix.store.results import Results
 _SUFFIXES = (".json", ".json.gz", ".json.xz", SUFFIX)
 _GZIP_MAGIC = b"\x1f\x8b"
 _XZ_MAGIC = b"\xfd7zXZ\x00"
+_MAX_LINKS = 40  # As many as Linux follows, so that a circle of them ends.
 
 
 def read_results(source: str | Path) -> Results:
     """Reads a results file, a record file, an archive, a folder of those, or a recorded release."""
-    parts = [_read_file(path) for path in locate(source)]
+    parts = [_read_layers(it) if it.is_dir() else _read_file(it) for it in locate(source)]
     if len(parts) == 1:
         return parts[0]
-    from probe_matrix.store.merge import merge
-
     merged = merge(parts)
     if merged.disagreements:
         cell = merged.disagreements[0].kept
@@ -53,7 +55,10 @@ def read_results(source: str | Path) -> Results:
 
 
 def locate(source: str | Path) -> list[Path]:
-    """The files that `source` stands for. A file or folder wins over a release of its name."""
+    """The files that `source` stands for. A file or folder wins over a release of its name.
+
+    A report folder with several runs stands for itself, because they are only read together.
+    """
     if not str(source).strip():
         raise InputError("the name of the results is empty")
     path = Path(os.path.expanduser(source))
@@ -78,13 +83,59 @@ def holds_complete_run(path: Path) -> bool:
         return False
 
 
+def changes_with(source: str | Path, written: Path) -> bool:
+    """Whether writing or removing the file `written` changes what `source` reads."""
+    path = Path(os.path.expanduser(source))
+    try:
+        found = locate(source)
+    except InputError:  # It holds nothing yet.
+        found = []
+    files = [file for it in found for file in (layers.layers_in(it) if it.is_dir() else [it])]
+    if any(leads_through(file, written) for file in files):
+        return True
+    usual_names = archive.NAME, *(f"results{suffix}" for suffix in _SUFFIXES)
+    if not path.is_dir() or not (written.name in usual_names or layers.is_run_file(written.name)):
+        return False
+    if _is_same_folder(path, written.parent):
+        return True
+    reads_subfolders = not any(file.parent == path for file in files)
+    folders = [file.parent for file in files]
+    return reads_subfolders and (
+        _is_same_folder(path, written.parent.parent)
+        or any(_is_same_folder(folder, written.parent) for folder in folders)
+    )
+
+
+def leads_through(path: Path, written: Path) -> bool:
+    """Whether `written` is `path`, or a symlink or the file on its way.
+
+    A hard link is not: a file is written by replacing its name, so the other name keeps the old.
+    """
+    for _ in range(_MAX_LINKS):
+        is_namesake = path.name.casefold() == written.name.casefold()
+        if is_namesake and _is_same_folder(path.parent, written.parent):
+            return True
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return False
+
+
+def _is_same_folder(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:  # One of them is yet to be made.
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
 def _files_in(folder: Path) -> list[Path]:
     def own(place: Path) -> list[Path]:
-        paths = [place / f"results{suffix}" for suffix in _SUFFIXES]
-        # Prefer the journal: it has a killed run's cells, and those of the run that it resumed.
-        if not holds_complete_run(paths[0]):
-            paths.insert(0, place / journal.NAME)
-        paths.insert(0, place / archive.NAME)  # The results beside it are written only at the end.
+        runs = layers.layers_in(place) if os.access(place, os.X_OK) else []
+        paths = [
+            place / archive.NAME,  # The results beside it are written only at the end.
+            *([place] if len(runs) > 1 else runs),
+            *(place / f"results{suffix}" for suffix in _SUFFIXES),
+        ]
         return [path for path in paths if os.path.exists(path)][:1]
 
     try:
@@ -101,7 +152,29 @@ def _files_in(folder: Path) -> list[Path]:
     return found
 
 
+def _read_layers(folder: Path) -> Results:
+    runs = []
+    for path in layers.layers_in(folder):
+        try:
+            runs.append(_read_file(path))
+        except InputError as error:
+            if path.name != journal.NAME:
+                raise
+            journal.LOG.warning(one_line(f"left out {error}"))
+    return layers.overlay(runs)
+
+
 def _read_file(path: Path) -> Results:
+    try:
+        return _read_by_content(path)
+    except InputError:
+        if path.suffix == ".jsonl" and os.path.isfile(path):  # A journal, with its start damaged?
+            with suppress(EOFError, OSError), path.open("rb") as file:
+                return journal.read_journal(file, path)
+        raise
+
+
+def _read_by_content(path: Path) -> Results:
     if _is_archive(path):
         return archive.Archive.read(path).results()
     try:
@@ -109,8 +182,7 @@ def _read_file(path: Path) -> Results:
             content, limit = _decompressed(raw)
             start = content.peek(len(journal.SIGNATURE) + 3)
             if not limit and start.startswith(f'{{"{journal.SIGNATURE}"'.encode()):
-                text_so_far = io.StringIO(journal.as_results_text(content))
-                return decode_results(JsonStream(text_so_far, limit))
+                return journal.read_journal(content, path)
             if not (limit and start.startswith(f'{{"{SIGNATURE}"'.encode())):
                 with io.TextIOWrapper(content, json.detect_encoding(start)) as text:
                     return decode_results(JsonStream(text, limit))

@@ -5,23 +5,36 @@ The first line is the results without their cells. Every other line is one cell.
 
 from __future__ import annotations
 
+import io
 import json
+import logging
 import os
+import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, takewhile
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.text import count, one_line
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.atomic import write_atomically
-from probe_matrix.store.results import Results
+from probe_matrix.store.decoding import check_format, decode_results
+from probe_matrix.store.jsonstream import JsonStream
+from probe_matrix.store.results import FORMAT, Environment, Results
 
 NAME = "progress.jsonl"
 SIGNATURE = "probe-matrix-progress"
 _SYNC_SECONDS = 1.0  # The most that is lost when the machine itself goes down.
+_CELL_START = re.compile(rb'(?=\{"environment": ")')
+_ENVIRONMENT = re.compile(r'\{"environment": "(torch-([^"]+?)-py([0-9.]+)-([^"#]+)[^"]*)"')
+_MAX_LISTED = 5
+
+# Python prints its warnings on standard error, and the plugin adds them to its summary.
+LOG = logging.getLogger(__name__)
 
 
 class Journal:
@@ -39,8 +52,9 @@ class Journal:
                 del head["cells"]
                 lines = chain([json.dumps(head) + "\n"], map(_line, self._start.cells))
                 write_atomically(self._path, lines)
-                self._file = self._path.open("ab", buffering=0)
+                self._file = self._path.open("ab")
             self._file.write(_line(cell).encode())
+            self._file.flush()  # Raises on a full disk, where a raw write would keep half a line.
             if time.monotonic() > self._synced + _SYNC_SECONDS:
                 os.fsync(self._file.fileno())
                 self._synced = time.monotonic()
@@ -49,7 +63,8 @@ class Journal:
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
+            with suppress(OSError):  # `add` has reported it.
+                self._file.close()
 
     def remove(self) -> None:
         """Deletes the journal. Call it once the results file holds its cells."""
@@ -57,13 +72,95 @@ class Journal:
         self._path.unlink(missing_ok=True)
 
 
-def as_results_text(lines: Iterable[bytes]) -> str:
-    """A journal as the JSON of a results file. It ends where a write was cut off."""
-    whole = takewhile(lambda line: line.rstrip().endswith(b"}") and line.endswith(b"\n"), lines)
-    head, *cells = [line for line in whole if b"\0" not in line] or [b""]
-    if not head:
+def read_journal(lines: Iterable[bytes], name: Path) -> Results:
+    """Every cell that is whole. Damage costs only its own line, and is logged as a warning.
+
+    Raises `EOFError` if there is neither a heading nor a cell.
+    """
+    numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if not numbered:
         raise EOFError
-    return (head.rstrip()[:-1] + b', "cells": [' + b",".join(cells) + b"]}").decode()
+    # A line that was cut runs on into the next one, which is still good.
+    pieces = [(number, it) for number, line in numbered for it in _CELL_START.split(line) if it]
+    start = _heading(pieces[0][1])
+    if start is None:
+        start = Results(_environments_named(line for _, line in pieces), (), partial=True)
+        has_heading = False
+    else:
+        del pieces[0]
+        has_heading = True
+    environments = json.dumps([each.to_json() for each in start.environments]).encode()
+    cells, damaged = _sifted(environments, pieces)
+    if not has_heading and not cells:
+        raise EOFError
+    last, text = numbered[-1]
+    if not text.endswith(b"\n") and damaged[-1:] == [last]:
+        damaged.pop()  # The run was killed while it wrote that cell, or is writing it now.
+    cells = list({cell.id: cell for cell in cells}.values())
+    if damaged or not has_heading:
+        _warn(name, list(dict.fromkeys(damaged)), len(cells), has_heading)
+    if not has_heading:
+        used = {cell.environment for cell in cells}
+        start = replace(start, environments=[it for it in start.environments if it.id in used])
+    return replace(start, cells=cells)
+
+
+def is_journal(content: bytes) -> bool:
+    """Whether a run wrote this, however much of it is damaged."""
+    is_blank = not content.strip(b"\0")
+    return is_blank or SIGNATURE.encode() in content or bool(_CELL_START.search(content))
+
+
+def _heading(line: bytes) -> Results | None:
+    try:
+        head = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(head, dict) or SIGNATURE not in head:
+        return None
+    if type(head.get("format")) is int:
+        check_format(head["format"], FORMAT)  # A newer format is no damage.
+    try:
+        return _decoded(json.dumps({**head, "cells": []}).encode())
+    except InputError:
+        return None
+
+
+def _environments_named(lines: Iterable[bytes]) -> list[Environment]:
+    """Without the heading, an environment's id is all that tells of its build."""
+    named = filter(None, (_ENVIRONMENT.match(line.decode(errors="replace")) for line in lines))
+    return list(dict.fromkeys(Environment(it[1], it[2], it[3], it[4]) for it in named))
+
+
+def _sifted(
+    environments: bytes, lines: Sequence[tuple[int, bytes]]
+) -> tuple[list[Cell], list[int]]:
+    """The cells, and the numbers of the lines that hold none. Those are found by halving."""
+    cells = b",".join(line for _, line in lines)
+    text = b'{"format": %d, "environments": %b, "cells": [%b]}' % (FORMAT, environments, cells)
+    try:
+        return list(_decoded(text).cells), []
+    except (InputError, UnicodeError):
+        if len(lines) <= 1:
+            return [], [number for number, _ in lines]
+    middle = len(lines) // 2
+    first, second = _sifted(environments, lines[:middle]), _sifted(environments, lines[middle:])
+    return first[0] + second[0], first[1] + second[1]
+
+
+def _decoded(text: bytes) -> Results:
+    return decode_results(JsonStream(io.StringIO(text.decode())))
+
+
+def _warn(name: Path, damaged: Sequence[int], cells: int, has_heading: bool) -> None:
+    facts = []
+    if damaged:
+        numbers = ", ".join(map(str, damaged[:_MAX_LISTED]))
+        more = ", ..." if len(damaged) > _MAX_LISTED else ""
+        facts.append(f"left out {count(len(damaged), 'damaged line')} (line {numbers}{more})")
+    if not has_heading:
+        facts.append("its first line, which describes the run, is lost")
+    LOG.warning(one_line(f"{name}: {'; '.join(facts)}; read {count(cells, 'cell')}"))
 
 
 def _line(cell: Cell) -> str:

@@ -14,6 +14,7 @@ import warnings
 from pathlib import Path
 from typing import IO, Any, Sequence
 
+from probe_matrix.worker import sources
 from probe_matrix.worker.dryrun import runtime
 
 # Every process that descends from a worker inherits this. Its value is the worker's folder.
@@ -99,17 +100,23 @@ def load(imports: Sequence[str]) -> None:
             runtime.load()
         except runtime.Unavailable as reason:
             raise StartupError(str(reason)) from None
-    for name in ("torch", *imports):
-        try:
-            module = importlib.import_module(name)
-        except BaseException as error:
-            raise StartupError(_describe_import_error(name, error)) from error
-        if name == "torch":
-            if not hasattr(module, "_C"):
-                raise StartupError(f"{module!r} is not PyTorch; a file or folder hides it")
-            module.set_num_threads(1)  # A thread pool does not survive a fork.
-            # After torch, so that a checkout of PyTorch in this folder is not mistaken for it.
-            sys.path.append(os.getcwd())
+    torch = _imported("torch")
+    if not hasattr(torch, "_C"):
+        raise StartupError(f"{torch!r} is not PyTorch; a file or folder hides it")
+    torch.set_num_threads(1)  # A thread pool does not survive a fork.
+    # After torch, so that a checkout of PyTorch in this folder is not mistaken for it.
+    sys.path.append(os.getcwd())
+    if imports:
+        with sources.watching():
+            for name in imports:
+                _imported(name)
+
+
+def _imported(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except BaseException as error:
+        raise StartupError(_describe_import_error(name, error)) from error
 
 
 def _describe_import_error(name: str, error: BaseException) -> str:
