@@ -90,6 +90,16 @@ def test_user_site_packages_stay_out(python, monkeypatch):
     assert printed(python, "import site; print(site.ENABLE_USER_SITE)") == ["False"]
 
 
+def test_its_own_libraries_are_searched_first(python, monkeypatch):
+    [packages] = Path(python).parent.parent.glob("lib/*/site-packages")
+    own = [packages / "torch/lib", packages / "nvidia/cublas/lib"]
+    for folder in own:
+        folder.mkdir()
+    monkeypatch.setenv("LD_LIBRARY_PATH", "other/torch/lib")
+    source = "import os; print(*os.environ['LD_LIBRARY_PATH'].split(':'))"
+    assert printed(python, source) == [*map(str, own), "other/torch/lib"]
+
+
 def test_an_interpreter_of_the_users_is_left_alone(python):
     Path(python).parent.with_name("probe-matrix.json").unlink()
     assert variables_for(python) == os.environ
