@@ -201,6 +201,16 @@ def test_a_baseline_is_partial_until_each_stopped_shard_has_finished():
     assert not updated(merged, shard("1", "a", partial=True)).partial
 
 
+def test_a_stopped_selection_is_finished_by_itself_or_by_its_whole_matrix():
+    def selection(name, *ops, **more):
+        return replace(shard("1", *ops, **more), fingerprint={"matrix": "1", "selection": name})
+
+    stopped = updated(shard("2", "z"), selection("k", "a", partial=True), True)
+    assert updated(stopped, selection("other", "a", "c"), True).partial
+    assert not updated(stopped, selection("k", "a", "b"), True).partial
+    assert not updated(stopped, shard("1", "a", "b", "c")).partial
+
+
 def test_the_version_that_probed_names_no_other_machine():
     def run(version, *ops):
         return results("2.6.0", *map(cell, ops), probe_matrix=version)
@@ -248,3 +258,12 @@ def test_rounding_neither_rewrites_a_cell_nor_upsets_a_merge():
     assert merge(sides).agreed
     assert merge(sides).results == merge(sides[::-1]).results
     assert numbers_in(merge(sides).results).keys() == {"values", "backward", "empty"}
+
+
+@pytest.mark.parametrize(("error", "is_kept"), [("CUDA error: GPU is lost", True), ("no", False)])
+def test_a_check_during_which_the_machine_failed_keeps_its_answer(error, is_kept):
+    baseline = summarised(values=2.0)
+    summaries = pack([TrialSummary(Check.VALUES, "t", "call", error=f"RuntimeError: {error}")])
+    failed = baseline.cells[0]._replace(checks=checks(values="skipped"), summaries=summaries)
+    run = replace(baseline, cells=[failed])
+    assert updated(baseline, run) == (baseline if is_kept else run)

@@ -6,7 +6,6 @@ others stay, so one baseline can serve several releases, machines and shards.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -14,7 +13,6 @@ from probe_matrix.compare.pairing import IndexedResults, Pairing
 from probe_matrix.compare.superseding import superseding
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.keys import NEED_NO_HARDWARE
-from probe_matrix.core.versions import minor_of
 from probe_matrix.store.results import Environment, Results, asked_for, probed_by
 
 # In a baseline's fingerprint: the matrices of the runs that were stopped, and not finished since.
@@ -83,18 +81,12 @@ def _probed_again_by(cell: Cell, run: IndexedResults, baseline: IndexedResults) 
 
 
 def _is_same_place(earlier: Environment, environment: Environment, device: str) -> bool:
-    if _build(earlier) != _build(environment):
+    if earlier.interpreter != environment.interpreter:
         return False
     had, has = earlier.hardware(device), environment.hardware(device)
     if device in NEED_NO_HARDWARE and not (had and has):
         return True  # Not every file names its processor.
     return had == has
-
-
-def _build(environment: Environment) -> tuple[object, ...]:
-    # A run numbers its interpreters, as in `...#2`, if nothing else tells them apart.
-    number = re.findall(r"#\d+", environment.id)
-    return environment.torch, minor_of(environment.python), environment.platform, number
 
 
 def _with_ids_for(run: Results, baseline: Results) -> Results:
@@ -124,7 +116,7 @@ def _with_ids_for(run: Results, baseline: Results) -> Results:
 
 def _is_equal(earlier: Environment, environment: Environment) -> bool:
     renamed = replace(earlier, id=environment.id, probe_matrix=environment.probe_matrix)
-    return renamed == environment and _build(earlier) == _build(environment)
+    return renamed == environment and earlier.interpreter == environment.interpreter
 
 
 def _environments(
@@ -183,13 +175,15 @@ def _unfinished(baseline: Results, run: Results, is_selection: bool, adds_cells:
     """The stopped runs whose other cells the baseline may lack. Each shard has its own matrix."""
     stopped = set[str]()
     if baseline.partial:
-        stopped = set(str(baseline.fingerprint.get(_UNFINISHED) or _matrix(baseline)).split())
-    if run.partial and adds_cells:
-        stopped.add(_matrix(run))
-    elif not run.partial and not is_selection:
-        stopped.discard(run.fingerprint.get("matrix", ""))
-    return stopped
+        stopped = set(str(baseline.fingerprint.get(_UNFINISHED) or _name(baseline)).split())
+    matrix = run.fingerprint.get("matrix")
+    if run.partial:
+        return stopped | {_name(run)} if adds_cells else stopped
+    if not is_selection:
+        return {name for name in stopped if name.partition("/")[0] != matrix}
+    return stopped - {_name(run)} if "selection" in run.fingerprint else stopped
 
 
-def _matrix(results: Results) -> str:
-    return results.fingerprint.get("matrix", "unknown")
+def _name(run: Results) -> str:
+    matrix, selection = run.fingerprint.get("matrix", "unknown"), run.fingerprint.get("selection")
+    return f"{matrix}/{selection}" if selection else matrix

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from probe_matrix.compare.check_rules import MACHINE_FAILED
 from probe_matrix.compare.comparison import between
-from probe_matrix.compare.rules import Impact, loss_across_methods
+from probe_matrix.compare.rules import loss_across_methods
+from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import ALL_CHECKS, Check, Outcome
 from probe_matrix.core.drift import drift_between
@@ -33,22 +35,16 @@ def superseding(
         return None
     if old.status is Status.OK and new.status is Status.OK:
         return _with_answers_of(old, new, earlier, environment)
-    if _may_be_the_machine(old, new) and not _regressed(old, new, earlier, environment):
-        return None
+    if _may_be_the_machine(old, new):
+        differences = between(old, new, earlier, environment)
+        if not any(each.kind is Impact.REGRESSION for each in differences):
+            return None
     return new
-
-
-def _regressed(
-    old: Cell, new: Cell, earlier: Environment, environment: Environment
-) -> set[Check | None]:
-    """The checks that raise an alert, and None if the call itself does."""
-    differences = between(old, new, earlier, environment)
-    return {each.check for each in differences if each.kind is Impact.REGRESSION}
 
 
 def _with_answers_of(old: Cell, new: Cell, earlier: Environment, environment: Environment) -> Cell:
     """`new`, with what `old` found in the checks that this run has no answer for."""
-    answered = {each.check for each in new.checks} - _cut_short(old, new, environment)
+    answered = {each.check for each in new.checks} - _cut_short(old, new, earlier, environment)
     results = (new.check(name) if name in answered else old.check(name) for name in ALL_CHECKS)
     cell = new._replace(checks=tuple(filter(None, results)))
     if old.recipe != new.recipe or not old.summaries:
@@ -61,14 +57,22 @@ def _with_answers_of(old: Cell, new: Cell, earlier: Environment, environment: En
     return cell._replace(summaries=pack(summaries))
 
 
-def _cut_short(old: Cell, new: Cell, environment: Environment) -> set[Check]:
-    """The checks that passed before, and that only the machine kept from passing now."""
-    passed = {each.check for each in old.checks if each.outcome is Outcome.PASSED}
-    skipped = {each.check for each in new.checks if each.outcome is Outcome.SKIPPED}
-    if old.recipe != new.recipe or not passed & skipped:
+def _cut_short(old: Cell, new: Cell, earlier: Environment, environment: Environment) -> set[Check]:
+    """The checks that had an answer before, and that only the machine kept from one now."""
+    if old.recipe != new.recipe:
         return set()
-    # What is kept counts as found in `environment`, so no other machine may be the excuse.
-    return (passed & skipped) - _regressed(old, new, environment, environment)
+    found = set()
+    # What is kept counts as found in `environment`, so another processor may not be the excuse.
+    for each in between(old, new, environment, environment):
+        if each.kind is not Impact.CHANGE or not (each.old_result and each.new_result):
+            continue
+        outcomes = each.old_result.outcome, each.new_result.outcome
+        is_skipped = outcomes == (Outcome.PASSED, Outcome.SKIPPED)
+        # Another version of this package may have a reason of its own to skip a check.
+        is_same_prober = earlier.probe_matrix == environment.probe_matrix
+        if each.why == MACHINE_FAILED or (is_skipped and is_same_prober):
+            found.add(each.new_result.check)
+    return found
 
 
 def _differ_by_rounding(old: Sequence[TrialSummary], new: Sequence[TrialSummary]) -> bool:

@@ -20,7 +20,7 @@ from probe_matrix.compare.comparison import (
     compare,
 )
 from probe_matrix.compare.pairing import IndexedResults, Reference
-from probe_matrix.compare.rules import Impact
+from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import normalise_op, select_ops
 from probe_matrix.core.status import Status
@@ -173,6 +173,8 @@ def _update_target(source: str | Path) -> Path:
         if len(files) > 1:
             raise InputError(f"--probe-update rewrites one file, and {path} holds {len(files)}")
         path = files[0]
+        if path.is_dir():
+            raise InputError(f"--probe-update rewrites one file, and {path} holds several runs")
     elif not os.path.lexists(path) and names_a_release(str(source)):
         raise InputError(
             f"--probe-update rewrites a file, and {source} is a release; "

@@ -59,7 +59,7 @@ def sweep(
         cells: list[Cell] = []
         journal = None
         if folder:
-            start = replace(start, fingerprint=fingerprint(plan))
+            start = replace(start, fingerprint=fingerprint(plan, [build]))
             cells += _kept_cells(folder, start, plan, say)
             journal = stack.enter_context(closing(Journal(folder, replace(start, cells=cells[:]))))
         done = {cell.id for cell in cells}
@@ -76,7 +76,7 @@ def sweep(
 
 def _kept_cells(folder: Path, start: Results, plan: RunPlan, say: Say) -> list[Cell]:
     try:
-        cells = finished_cells(folder, start, plan)
+        cells = finished_cells(folder, start, plan, say)
     except InputError:
         say("starting again, because the run that was cut does not match this one")
         return []

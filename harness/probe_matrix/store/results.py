@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import gc
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 from probe_matrix.core.cell import Cell, uses_engine
 from probe_matrix.core.keys import NEED_NO_HARDWARE, key_named
 from probe_matrix.core.opnames import base_name, is_python_call, normalise_op, select_ops
 from probe_matrix.core.status import Evidence, Status
-from probe_matrix.core.versions import release_order
+from probe_matrix.core.versions import minor_of, release_order
 
 FORMAT = 1
 _UNSTATED_VERSION = "0.1.0"  # The only one that left `probe_matrix` out.
@@ -50,6 +52,12 @@ class Environment:
     def release(self) -> str:
         """`2.14.1` for `2.14.1+cu130`."""
         return self.torch.partition("+")[0]
+
+    @cached_property
+    def interpreter(self) -> tuple[str, ...]:
+        """What its id is made of, even if it has been renamed: the build, Python and platform."""
+        # A run numbers its interpreters, as in `...#2`, if nothing else tells them apart.
+        return self.torch, minor_of(self.python), self.platform, *re.findall(r"#\d+", self.id)
 
     def hardware(self, device: str) -> frozenset[str]:
         """What runs a cell of this device type: the cards' names, or the CPU's instruction set."""
