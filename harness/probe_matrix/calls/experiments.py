@@ -23,7 +23,7 @@ from probe_matrix.calls.expression import (
 from probe_matrix.calls.planner import CallPlanner, Outs
 from probe_matrix.calls.recipe import CheckRules, Counterpart, digest
 from probe_matrix.calls.schema import Schema
-from probe_matrix.calls.trials import TRIALS, Trial, TrialWriter, kit
+from probe_matrix.calls.trials import TRIALS, Special, Trial, TrialWriter, kit
 from probe_matrix.core import dtypes
 from probe_matrix.core.cell import Target
 from probe_matrix.core.checks import Check
@@ -100,7 +100,7 @@ class LoneCall(NamedTuple):
     tolerance: float
     nudge: float  # About one rounding of an input, as a share of its size.
     has_values: bool
-    at_extremes: bool
+    extremes: Special | None  # The extreme values that its first input starts with.
 
     @property
     def digest(self) -> str:
@@ -197,7 +197,7 @@ class ExperimentPlanner:
             tolerance=self._tolerance(),
             nudge=_NUDGES.get(self._target.plain_dtype, _NUDGES["float32"]),
             has_values=not self.rules.unspecified,
-            at_extremes=check is Check.EXTREMES,
+            extremes=trial.special if check is Check.EXTREMES else None,
         )
 
     def _tolerance(self) -> float:

@@ -16,6 +16,7 @@ import sys
 from collections.abc import Sequence
 
 from probe_matrix.core.own_version import VERSION
+from probe_matrix.core.text import printable
 from probe_matrix.core.usage_error import InputError, unknown
 
 COMMANDS = {
@@ -47,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return code
     except InputError as error:
-        print(f"probe-matrix: error: {error}", file=sys.stderr)
+        print(f"probe-matrix: error: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

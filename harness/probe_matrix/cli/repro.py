@@ -26,7 +26,7 @@ from probe_matrix.lookup.names import is_pattern, resolve
 from probe_matrix.lookup.support import verdict
 from probe_matrix.output.escaping import python_comment
 from probe_matrix.output.findings import defects
-from probe_matrix.output.script import check_script
+from probe_matrix.output.script import check_script, trial_script
 from probe_matrix.run.parsing import ENGINES, parse_engine, parse_module, resolve_key
 from probe_matrix.run.recipes import load_recipes
 from probe_matrix.run.runner import ProbeOptions, Runner
@@ -46,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dtype", help="default: float32, and quint8 on quantized keys")
     add("--engine", help="quantized engine (default: the build's)")
     add("--check", metavar="NAME", help="print this check's script, which shows both results")
+    add("--trial", metavar="NAME", help="with --check: print the result of this one of its calls")
     source = parser.add_mutually_exclusive_group().add_argument
     source("--python", metavar="PATH", help="probe this interpreter (default: the current one)")
     source("--torch", metavar="VERSION", help="a release: from the record, or else provisioned")
@@ -67,15 +68,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     recipe_index = load_recipes(args.recipes)
     check = parse_check(args.check) if args.check else None
+    if args.trial and not check:
+        raise InputError("--trial names one of a check's calls, so it needs --check")
     found = _stored(args, recipe_index)
     if found and check and not (args.results or found[0].checks):
         found = None  # That release was recorded without checks.
     cell, environment, schemas = found or _probed(args, recipe_index, check)
     planner = CallPlanner(recipe_index, SchemaIndex(schemas), environment.torch)
     target = cell.id.target
-    result = _result(cell, check) if check else None
+    result = _result(cell, check, args.trial) if check else None
     try:
-        if result:
+        if result and args.trial:
+            body = trial_script(planner, cell, result.check, args.trial, environment.imports)
+        elif result:
             body = check_script(planner, cell, result, environment.imports)
         else:
             body = repro_script(planner, cell.op, target, cell.variant, environment.imports)
@@ -83,7 +88,9 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"no call is made for {cell.op} on {cell.key}: {reason}") from None
     outcome = ": ".join(filter(None, (verdict(cell), cell.exception, first_line(cell.message, 70))))
     header = [f"{cell.op} on {target}, torch {environment.torch}", outcome]
-    if result:
+    if result and args.trial:
+        header[1] = f"The trial {args.trial} of {result.check}. Run it before and after a change."
+    elif result:
         header[1] = f"{result.check}: {result.outcome}: {result.message}"
     else:
         header += [
@@ -101,7 +108,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _result(cell: Cell, check: Check) -> CheckResult:
+def _result(cell: Cell, check: Check, trial: str | None) -> CheckResult:
     where, result = f"{cell.op} on {cell.key}", cell.check(check)
     if cell.status is not Status.OK:
         raise InputError(f"only calls that run are checked, and {where} is {verdict(cell)}")
@@ -109,7 +116,7 @@ def _result(cell: Cell, check: Check) -> CheckResult:
         raise InputError(f"the check {check} does not apply to {cell.id.target}")
     if result is None:
         raise InputError(f"these results have no check {check} for {where}")
-    if result.outcome is Outcome.SKIPPED:
+    if result.outcome is Outcome.SKIPPED and not trial:
         raise InputError(f"the check {check} of {where} is skipped: {result.message}")
     return result
 

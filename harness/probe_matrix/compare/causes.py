@@ -17,6 +17,7 @@ from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name, split_op
 from probe_matrix.core.status import Fault, Status
 from probe_matrix.core.text import first_line
+from probe_matrix.errors.devices import OUT_OF_HOST_MEMORY
 from probe_matrix.lookup.support import verdict
 from probe_matrix.store.results import lacks_operator
 
@@ -27,6 +28,7 @@ _DRIFTS = {
     DriftKind.CRASHES: ("crashes", "crashes"),
     DriftKind.OVERWRITES: ("overwrites an input", "overwrites an input"),
     DriftKind.OTHER_FORM: ("another shape or dtype", "gives a {result} of another shape or dtype"),
+    DriftKind.NO_GRADIENT: ("no gradient", "has no gradient"),
     DriftKind.RANDOM: ("random", "gives a random {result}"),
     DriftKind.OTHER_VALUES: ("other values", "gives another {result} than before"),
     DriftKind.ALIASES: ("a view of an input", "returns a view of an input"),
@@ -177,6 +179,8 @@ def _call_cause(difference: Difference, new: Cell) -> str:
             return f"refused in {new.failed_op}"
         return f"refused: {first_line(new.message)}" if new.message else f"{new.op} is refused"
     if new.status is Status.INCONCLUSIVE and not (new.fault or new.signal):
+        if OUT_OF_HOST_MEMORY.search(f"{new.exception}: {new.message}"):
+            return f"{base_name(new.op)} runs out of memory"
         return f"{base_name(new.op)} raises {new.exception}"
     if new.status is Status.TIMEOUT or new.fault is Fault.HANG:
         return f"{base_name(new.op)} hangs"

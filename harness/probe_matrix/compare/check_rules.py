@@ -33,6 +33,7 @@ _WHY = {
     DriftKind.RAISES: "took these inputs before",
     DriftKind.CRASHES: "took these inputs before",
     DriftKind.OVERWRITES: "left its inputs alone before",
+    DriftKind.NO_GRADIENT: "had a gradient before",
     DriftKind.RANDOM: "was not random before",
 }
 
@@ -49,8 +50,7 @@ def judge_checks(
         ruling = _judge_check(old, new, before, after) if before else None
         if ruling is None or _follows_from_values(ruling, after, rulings):
             continue
-        is_narrower = earlier is not None and processors.has_narrower_cpu(earlier, environment)
-        if earlier and is_narrower and _depends_on_processor(new, after, ruling):
+        if earlier and _processor_explains(ruling, old, new, earlier, environment):
             why = processors.other_processor(earlier, environment)
             ruling = ruling._replace(kind=Impact.CHANGE, why=why)
         rulings.append(ruling)
@@ -167,9 +167,19 @@ def _follows_from_values(ruling: Ruling, result: CheckResult, so_far: list[Rulin
     return values is not None and values.kind is ruling.drift.kind
 
 
-def _depends_on_processor(cell: Cell, result: CheckResult, ruling: Ruling) -> bool:
-    """Other numbers never do, since their tolerance allows for any processor."""
-    if ruling.kind is not Impact.REGRESSION:
+def _processor_explains(
+    ruling: Ruling, old: Cell, cell: Cell, earlier: Environment, environment: Environment
+) -> bool:
+    """It never explains other numbers than before, since their tolerance allows for it."""
+    result = cell.check(ruling.check) if ruling.check else None
+    if result is None or ruling.kind is not Impact.REGRESSION:
+        return False
+    has_same_numbers = ruling.drift is None and bool(same_calls(old, cell))
+    # A vectorised loop may overflow on the largest float, where a plain one does not.
+    is_overflow = result.check is Check.EXTREMES and result.outcome is Outcome.WRONG
+    if is_overflow and has_same_numbers and processors.differ(earlier, environment):
+        return True
+    if not processors.has_narrower_cpu(earlier, environment):
         return False
     if ruling.drift and ruling.drift.kind is DriftKind.RAISES:
         return processors.explains(cell, first_line(ruling.drift.detail))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from probe_matrix.compare.check_rules import MACHINE_FAILED, judge_checks
-from probe_matrix.compare.gaps import Gap, gaps_of_pairs, has_lost_verdict, sentences
+from probe_matrix.compare.gaps import BlindSpot, gaps_of_pairs, has_lost_verdict, sentences
 from probe_matrix.compare.pairing import IndexedResults, Pairing, answered_targets
 from probe_matrix.compare.processors import has_narrower_cpu
 from probe_matrix.compare.rules import judge, judge_arrival
@@ -156,16 +156,16 @@ def _processor_notes(pairing: Pairing, old_name: str, new_name: str) -> list[str
     return list(dict.fromkeys(notes))
 
 
-def _gaps(pairing: Pairing, changes: Sequence[Difference]) -> dict[Gap, list[Cell]]:
+def _gaps(pairing: Pairing, changes: Sequence[Difference]) -> dict[BlindSpot, list[Cell]]:
     gaps = gaps_of_pairs(pairing.pairs)
-    gaps[Gap.ONLY_NEW] = pairing.unmatched
-    gaps[Gap.ONLY_OLD] = [each.old for each in changes if each.new is None]
+    gaps[BlindSpot.ONLY_NEW] = pairing.unmatched
+    gaps[BlindSpot.ONLY_OLD] = [each.old for each in changes if each.new is None]
     unanswered = (
         each.cell
         for each in changes
         if each.why == MACHINE_FAILED or has_lost_verdict(each.old, each.new)
     )
-    gaps[Gap.UNANSWERED] = list(dict.fromkeys(unanswered))
+    gaps[BlindSpot.UNANSWERED] = list(dict.fromkeys(unanswered))
     return gaps
 
 

@@ -14,7 +14,7 @@ from probe_matrix.core.text import count
 from probe_matrix.lookup.method import Method
 
 
-class Gap(Enum):
+class BlindSpot(Enum):
     """Each value is the sentence for it, where `cells` is their number and an example."""
 
     ONLY_NEW = "Only in {new}, so not compared: {cells}."
@@ -42,17 +42,17 @@ class Gap(Enum):
     )
 
 
-def gaps_of_pairs(pairs: Iterable[tuple[Cell, Cell]]) -> dict[Gap, list[Cell]]:
+def gaps_of_pairs(pairs: Iterable[tuple[Cell, Cell]]) -> dict[BlindSpot, list[Cell]]:
     """The new cells of the pairs that were compared only in part."""
-    found: dict[Gap, list[Cell]] = defaultdict(list)
+    found: dict[BlindSpot, list[Cell]] = defaultdict(list)
     for old, new in pairs:
         if old.status is Status.OK and new.status is Status.OK:
             for gap in _gaps_of_results(old, new):
                 found[gap].append(new)
         elif old.evidence is Evidence.DRY_RUN and _is_only_derived(new):
-            found[Gap.DRY_RUN_ONLY_OLD].append(new)
+            found[BlindSpot.DRY_RUN_ONLY_OLD].append(new)
         elif new.evidence is Evidence.DRY_RUN and _is_only_derived(old):
-            found[Gap.DRY_RUN_ONLY_NEW].append(new)
+            found[BlindSpot.DRY_RUN_ONLY_NEW].append(new)
     return found
 
 
@@ -63,11 +63,11 @@ def has_lost_verdict(old: Cell, new: Cell | None) -> bool:
     return new.status in NO_VERDICT or new.evidence is not Evidence.EXECUTED
 
 
-def sentences(gaps: dict[Gap, list[Cell]], old_name: str, new_name: str) -> list[str]:
-    return [_sentence(gap, gaps[gap], old_name, new_name) for gap in Gap if gaps.get(gap)]
+def sentences(gaps: dict[BlindSpot, list[Cell]], old_name: str, new_name: str) -> list[str]:
+    return [_sentence(gap, gaps[gap], old_name, new_name) for gap in BlindSpot if gaps.get(gap)]
 
 
-def _sentence(gap: Gap, cells: Sequence[Cell], old_name: str, new_name: str) -> str:
+def _sentence(gap: BlindSpot, cells: Sequence[Cell], old_name: str, new_name: str) -> str:
     first = min(cells, key=lambda cell: cell.order)
     number = count(len(cells), "cell")
     example = f"{first.op} on {first.key} with {first.dtype}"
@@ -75,20 +75,20 @@ def _sentence(gap: Gap, cells: Sequence[Cell], old_name: str, new_name: str) -> 
     return gap.value.format(old=old_name, new=new_name, number=number, cells=listed)
 
 
-def _gaps_of_results(old: Cell, new: Cell) -> Iterator[Gap]:
+def _gaps_of_results(old: Cell, new: Cell) -> Iterator[BlindSpot]:
     if not (old.checks or new.checks):
-        yield Gap.UNCHECKED
+        yield BlindSpot.UNCHECKED
         return
     before, after = ({it.check for it in cell.checks} for cell in (old, new))
     if before - after:
-        yield Gap.CHECKS_ONLY_OLD
+        yield BlindSpot.CHECKS_ONLY_OLD
     if after - before:
-        yield Gap.CHECKS_ONLY_NEW
+        yield BlindSpot.CHECKS_ONLY_NEW
     if old.summaries and new.summaries:
         if old.summaries != new.summaries and _has_other_calls(old, new):
-            yield Gap.OTHER_CALLS
+            yield BlindSpot.OTHER_CALLS
     elif before & after and (old.summaries or new.summaries or _has_verdict(new)):
-        yield Gap.NOT_SUMMARISED
+        yield BlindSpot.NOT_SUMMARISED
 
 
 def _has_other_calls(old: Cell, new: Cell) -> bool:

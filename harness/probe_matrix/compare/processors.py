@@ -13,10 +13,15 @@ from probe_matrix.store.results import Environment, capability_rank
 PYTORCH_NAMESPACES = ("aten", "quantized", "_quantized", "sparse", "mkldnn", "onednn", "mkl")
 
 
+def differ(earlier: Environment, environment: Environment) -> bool:
+    had, has = earlier.cpu_capability, environment.cpu_capability
+    return bool(had and has) and had != has
+
+
 def has_narrower_cpu(earlier: Environment, environment: Environment) -> bool:
     """Whether the processor may lack instructions that the earlier one had."""
-    had, has = earlier.cpu_capability, environment.cpu_capability
-    return bool(had and has) and had != has and capability_rank(has) <= capability_rank(had)
+    had, has = (capability_rank(it.cpu_capability) for it in (earlier, environment))
+    return differ(earlier, environment) and has <= had
 
 
 def other_processor(earlier: Environment, environment: Environment) -> str:

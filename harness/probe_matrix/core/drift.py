@@ -18,6 +18,7 @@ class DriftKind(Word):
     CRASHES = "crashes"
     OVERWRITES = "overwrites"  # It writes to an input that it left alone before.
     OTHER_FORM = "other-form"  # Another number of results, or another shape, dtype or layout.
+    NO_GRADIENT = "no-gradient"
     RANDOM = "random"
     OTHER_VALUES = "other-values"
     ALIASES = "aliases"  # It returns an input's memory, where it made a tensor of its own before.
@@ -37,6 +38,8 @@ def drift_between(old: TrialSummary, new: TrialSummary) -> Drift | None:
         return Drift(DriftKind.CRASHES if new.crashed else DriftKind.RAISES, new.trial, new.error)
     before = {part.name: part for part in old.parts}
     after = {part.name: part for part in new.parts}
+    if new.check is Check.BACKWARD and _has_gradient(old) and not _has_gradient(new):
+        return Drift(DriftKind.NO_GRADIENT, new.trial, "no gradient reaches the inputs any more")
     found = []
     for name in {**before, **after}:
         if name not in before and new.check is Check.BACKWARD and not after[name].is_undeclared:
@@ -45,6 +48,10 @@ def drift_between(old: TrialSummary, new: TrialSummary) -> Drift | None:
         if difference:
             found.append(Drift(difference[0], new.trial, f"{name} {difference[1]}"))
     return min(found, key=lambda it: list(DriftKind).index(it.kind), default=None)
+
+
+def _has_gradient(summary: TrialSummary) -> bool:
+    return any(not part.is_undeclared for part in summary.parts)
 
 
 def _part_difference(
@@ -94,14 +101,12 @@ def other_numbers(old: ResultPart, new: ResultPart) -> str | None:
 
 
 def _is_close(was: Any, now: Any, part: ResultPart, slack: float) -> bool:
-    if isinstance(was, str) or isinstance(now, str):
-        return False
     if slack == math.inf:
         return True
+    if isinstance(was, str) or isinstance(now, str):
+        return False
     if not (math.isfinite(was) and math.isfinite(now)):
-        # Which of an infinity and NaN comes out of a sum can depend on the order of its terms.
-        both_unbounded = not (math.isfinite(was) or math.isfinite(now))
-        return both_unbounded and (slack > 0 or (math.isnan(was) and math.isnan(now)))
+        return math.isnan(was) and math.isnan(now)
     return bool(abs(was - now) <= max(part.relative * abs(was), part.absolute, slack))
 
 

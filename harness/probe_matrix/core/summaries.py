@@ -32,7 +32,7 @@ class ResultPart(NamedTuple):
     relative: float = 0.0  # How far each may move, as a share of its size.
     absolute: float = 0.0  # How far each may move, whatever its size.
     slack: Sequence[float] = ()  # How far each may move because rounding the inputs moves it.
-    sums: Sequence[float] = ()  # Weighted sums of the other elements.
+    sums: Sequence[float] = ()  # Weighted sums of the other elements. NaN if rounding decides one.
     sums_slack: float = 0.0
     is_random: bool = False
     aliases: str | None = None  # The argument whose memory it shares.

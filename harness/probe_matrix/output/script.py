@@ -9,12 +9,14 @@ from functools import cache
 
 from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.experiments import RETURNED, ExperimentPlanner, Side
-from probe_matrix.calls.expression import assignment
+from probe_matrix.calls.expression import Name, assignment
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.repro import script_header, wait_lines
+from probe_matrix.calls.trials import TRIALS, kit
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import CheckResult
+from probe_matrix.core.checks import Check, CheckResult
 from probe_matrix.core.locations import PACKAGE
+from probe_matrix.core.usage_error import InputError
 from probe_matrix.output.escaping import python_comment
 
 # The variable wins over `without_tf32` in some releases, and torch may read it as it is imported.
@@ -57,6 +59,38 @@ def check_script(
         header = [*_WITHOUT_OVERRIDE, *header]
         lines.insert(0, "without_tf32()")
     blocks.append("\n".join([*lines, 'print("ok")']))
+    return _joined(header, blocks)
+
+
+def trial_script(
+    planner: CallPlanner, cell: Cell, check: Check, name: str, imports: Sequence[str] = ()
+) -> str:
+    """A script that prints what one trial of a check returns, to run before and after a change."""
+    target, device = cell.id.target, cell.id.target.key.device
+    trials = {trial.name: trial for trial in TRIALS[check]}
+    if name not in trials:
+        raise InputError(f"the check {check} has no trial {name!r}; it has {', '.join(trials)}")
+    plans = ExperimentPlanner(planner, cell.op, target, cell.variant)
+    if reason := plans.why_not(check):
+        raise NoCall(reason)
+    call = plans.lone_call(check, trials[name])
+    # Its other inputs are printed too, since it may have started to overwrite one.
+    inputs = {f"the argument {it}": Name(call.tensors[it]) for it in call.read_only}
+    side = call.side._replace(reading=kit("dict", call.side.reading, **inputs))
+    lines = [
+        "torch.set_printoptions(precision=10, sci_mode=False, linewidth=160)",
+        "for name, value in parts(run_call()):",
+        '    print(f"{name}:", plain(value))',
+    ]
+    header = script_header(target, imports, planner.subclass(target.key))
+    if device == "cuda":
+        header = [*_WITHOUT_OVERRIDE, *header]
+        lines.insert(0, "without_tf32()")
+    blocks = [_function("run_call", f"The call on {cell.key}.", side, device), "\n".join(lines)]
+    return _joined(header, blocks)
+
+
+def _joined(header: Sequence[str], blocks: Sequence[str]) -> str:
     return "\n\n\n".join(["\n".join(header), *_helpers("\n".join(blocks)), *blocks]) + "\n"
 
 

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from probe_matrix.compare.accepted import read_accepted
@@ -134,7 +134,8 @@ class Baseline:
 
     def _report(self, comparison: Comparison, out_dir: Path) -> list[str]:
         write_alerts(comparison, out_dir)
-        lines = terminal_lines(comparison) + append_summary(comparison)
+        # The gaps lead the whole summary, and need not be said again.
+        lines = terminal_lines(replace(comparison, gaps=())) + append_summary(comparison)
         if in_actions() and not self._target:
             lines += annotation_lines(comparison)
         return lines

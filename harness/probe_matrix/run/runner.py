@@ -22,6 +22,7 @@ from probe_matrix.core.own_version import VERSION
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import signal_name
 from probe_matrix.core.usage_error import InputError
+from probe_matrix.envs.variables import variables_for
 from probe_matrix.errors.cleanup import SCRATCH_PREFIX, scrub
 from probe_matrix.run.recipes import device_notes
 from probe_matrix.store.results import Environment
@@ -82,7 +83,8 @@ class WorkerProcess:
             os.pipe() for _ in range(3)
         )
         self._listener = Listener(answers, output)
-        environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
+        inherited = variables_for(python)
+        environment = {name: value for name, value in inherited.items() if name not in _UNSET}
         environment.update(_ENVIRONMENT, **({"PYTHONDONTWRITEBYTECODE": "1"} if borrowed else {}))
         environment[WORKER_VARIABLE] = self._scratch
         if dry_run:

@@ -15,12 +15,15 @@ from typing import Any, NamedTuple, Sequence
 
 import torch
 
+from probe_matrix.calls.trials import Special
 from probe_matrix.core.summaries import KEPT_FIRST, KEPT_WHOLE, SUMS, ResultPart
 from probe_matrix.worker import toolkit
 
 _SLACK = 4
 _COARSEST = 0.25  # The tolerance of 8-bit floats.
 _MAX_TEXT = 200
+# Where `toolkit.with_limits` and `with_infinities` put their values, and which are the largest.
+_EXTREME_ELEMENTS, _LARGEST_ELEMENTS = 5, (0, 2)
 # What stands for these in a sum. Each is far from the others, and from any number's logarithm.
 _NAN, _INFINITY, _MINUS_INFINITY = 1000.0, 2000.0, -3000.0
 
@@ -98,18 +101,19 @@ def are_equal(one: Elements, other: Elements) -> bool:
 
 
 def measured(
-    name: str, elements: Elements, nudged: Elements | None, tolerance: float, at_extremes: bool
+    name: str, elements: Elements, nudged: Elements | None, tolerance: float
 ) -> ResultPart:
-    """`nudged` is the same result for inputs that are off by a rounding, and `tolerance` is the
-    least that the call's inputs allow. See Note [What rounding may change].
+    """`nudged` is the same result for inputs that are off by a rounding.
+
+    `tolerance` is the least that the inputs' dtype allows. See Note [What rounding may change].
     """
     part = ResultPart(name, elements.kind, elements.shape, elements.first)
     if elements.first is None:
         return part
-    if not elements.tolerance:
-        return part._replace(sums=_exact_sums(elements.rest))
-    if nudged is None or nudged.shape != elements.shape or nudged.kind != elements.kind:
+    if nudged is None or (nudged.kind, nudged.shape) != (elements.kind, elements.shape):
         nudged = elements
+    if not elements.tolerance:
+        return _exact(part, elements, nudged)
     relative = max(tolerance, elements.tolerance)
     values = elements.first
     moves = [_distance(one, other) for one, other in zip(values, nudged.first or ())]
@@ -118,11 +122,8 @@ def measured(
     absolute = _rounded(absolute + elements.step * 1.01, 3)
     slack = []
     for value, move in zip(values, moves):
-        if math.isfinite(value):
-            is_needed = _SLACK * move > max(relative * abs(value), absolute)
-            slack.append(_rounded(_SLACK * move, 2) if is_needed else 0)
-        else:
-            slack.append(math.inf if move else int(at_extremes))
+        is_covered = move < math.inf and _SLACK * move <= max(absolute, relative * abs(value))
+        slack.append(0 if is_covered else _rounded(_SLACK * move, 2))
     digits = math.ceil(-math.log10(relative)) + 2
     part = part._replace(
         values=[_rounded(value, digits) for value in values],
@@ -130,7 +131,43 @@ def measured(
         absolute=absolute,
         slack=slack if any(slack) else (),
     )
-    return part if elements.rest is None else _with_sums(part, elements, nudged, at_extremes)
+    return part if elements.rest is None else _with_sums(part, elements, nudged)
+
+
+def _exact(part: ResultPart, elements: Elements, nudged: Elements) -> ResultPart:
+    """An integer has to stay as it is, unless one rounding of a float input decides it."""
+    pairs = zip(elements.first or (), nudged.first or ())
+    slack = [0 if one == other else math.inf for one, other in pairs]
+    sums = zip(_exact_sums(elements.rest), _exact_sums(nudged.rest))
+    return part._replace(
+        slack=slack if any(slack) else (),
+        sums=[one if one == other else math.nan for one, other in sums],
+    )
+
+
+def at_extremes(
+    part: ResultPart, elements: Elements, is_like_input: bool, special: Special
+) -> ResultPart:
+    """Frees what an algorithm may choose, for an input that starts with extreme values.
+
+    Whether the largest float overflows on the way is its choice. So is how far an infinity spreads
+    in a call that mixes its elements, as a sum or a matrix product does.
+    """
+    if not (elements.tolerance and part.values):
+        return part
+    width = 2 if "complex" in part.kind else 1
+    has_own_places = is_like_input and width == 1 and len(part.values) > _EXTREME_ELEMENTS
+    others = part.values[_EXTREME_ELEMENTS if has_own_places else 0 :]
+    has_spread = not all(map(math.isfinite, others))
+    if has_spread or (elements.rest is not None and not elements.rest.abs().max() < math.inf):
+        return part._replace(slack=[math.inf] * len(part.values), sums_slack=math.inf)
+    if special is not Special.LIMITS or not is_like_input:
+        return part
+    slack = list(part.slack or [0] * len(part.values))
+    for place in range(len(slack)):
+        if place // width in _LARGEST_ELEMENTS:
+            slack[place] = math.inf
+    return part._replace(slack=slack)
 
 
 def _scale(values: Sequence[float], moves: Sequence[float], relative: float) -> float:
@@ -145,13 +182,11 @@ def _scale(values: Sequence[float], moves: Sequence[float], relative: float) -> 
     return typical if is_steady else max(typical, 1.0)
 
 
-def _with_sums(
-    part: ResultPart, elements: Elements, nudged: Elements, at_extremes: bool
-) -> ResultPart:
+def _with_sums(part: ResultPart, elements: Elements, nudged: Elements) -> ResultPart:
     sizes = elements.rest.abs()
     sizes = sizes[sizes < math.inf]
-    scale = max(float(sizes.mean() if sizes.numel() and not at_extremes else 0), 1.0)
-    sums, others = (_rounded_sums(it.rest, scale, at_extremes) for it in (elements, nudged))
+    scale = max(float(sizes.median()) if sizes.numel() else 0.0, 1.0)
+    sums, others = (_rounded_sums(it.rest, scale) for it in (elements, nudged))
     moved = max(abs(one - other) for one, other in zip(sums, others))
     # Errors of either sign grow with the square root of their number, and few use up a tolerance.
     growth = max(1.0, math.sqrt(elements.rest.numel() / SUMS) / 4)
@@ -162,11 +197,11 @@ def _with_sums(
     )
 
 
-def _rounded_sums(x: Any, scale: float, at_extremes: bool) -> list[float]:
+def _rounded_sums(x: Any, scale: float) -> list[float]:
     """Sums of logarithms, so that a large element does not hide a change in a small one."""
     terms = x.sign() * (x.abs() / scale).log1p()
-    terms[x == math.inf] = _NAN if at_extremes else _INFINITY
-    terms[x == -math.inf] = _NAN if at_extremes else _MINUS_INFINITY
+    terms[x == math.inf] = _INFINITY
+    terms[x == -math.inf] = _MINUS_INFINITY
     terms[x != x] = _NAN
     weights = _place_numbers(x.numel()).double() / 2**20 - 1  # Between -1 and 1.
     return _by_remainder(terms * (weights + weights.sign()))
@@ -194,9 +229,9 @@ def _by_remainder(terms: Any) -> list[float]:
 
 
 def _distance(one: float, other: float) -> float:
-    if math.isfinite(one) or math.isfinite(other):
-        return abs(one - other) if math.isfinite(one + other * 0) else math.inf
-    return 0.0
+    if math.isfinite(one) and math.isfinite(other):
+        return abs(one - other)
+    return 0.0 if repr(one) == repr(other) else math.inf
 
 
 def _median(numbers: Sequence[float]) -> float:

@@ -16,7 +16,7 @@ from probe_matrix.core.summaries import ResultPart
 from probe_matrix.worker import devices, toolkit
 from probe_matrix.worker.experiment import arguments_of, filling_new_memory
 from probe_matrix.worker.jobs import Emit, guarded, reset, set_engine
-from probe_matrix.worker.measuring import Elements, are_equal, elements_of, measured
+from probe_matrix.worker.measuring import Elements, are_equal, at_extremes, elements_of, measured
 
 _SEEDS = range(1, 9)  # Four random bits are the same for two seeds far too often.
 _PLAIN_TYPES = (torch.Tensor, bool, int, float, complex, str, torch.dtype, torch.layout)
@@ -29,6 +29,7 @@ class _Returned(NamedTuple):
     aliases: dict[str, str]
     overwritten: list[str]
     drew_numbers: bool
+    shapes: list[list[int]]  # Of its dense inputs.
 
 
 class Summarising(NamedTuple):
@@ -70,7 +71,9 @@ class Summarising(NamedTuple):
             if name in random:
                 part = ResultPart(name, elements.kind, elements.shape, is_random=True)
             else:
-                part = measured(name, elements, nudged.get(name), call.tolerance, call.at_extremes)
+                part = measured(name, elements, nudged.get(name), call.tolerance)
+            if call.extremes and name not in random:
+                part = at_extremes(part, elements, elements.shape in first.shapes, call.extremes)
             is_undeclared = name in first.overwritten
             parts.append(
                 part._replace(aliases=first.aliases.get(name), is_undeclared=is_undeclared)
@@ -90,6 +93,7 @@ class Summarising(NamedTuple):
             toolkit.without_tf32()
         scope = arguments_of(call.side)
         tensors = dict(_parts({name: scope[variable] for name, variable in call.tensors.items()}))
+        shapes = [list(it.shape) for it in tensors.values() if _is_dense(it)]
         if nudge:
             for tensor in tensors.values():
                 _nudge(tensor, nudge)
@@ -109,7 +113,8 @@ class Summarising(NamedTuple):
             if name in before and not are_equal(before[name], after)
         }
         aliases = _aliases(dict(_parts(returned, "result")), kept)
-        return _Returned({**elements, **overwritten}, aliases, list(overwritten), drew_numbers)
+        elements.update(overwritten)
+        return _Returned(elements, aliases, list(overwritten), drew_numbers, shapes)
 
 
 def _unsteady(call: LoneCall, first: _Returned, again: dict[str, Elements]) -> Iterator[str]:
@@ -119,7 +124,7 @@ def _unsteady(call: LoneCall, first: _Returned, again: dict[str, Elements]) -> I
         if other is None or (one.kind, one.shape) != (other.kind, other.shape):
             yield name
         elif not are_equal(one, other):
-            old, new = (measured(name, it, None, call.tolerance, False) for it in (one, other))
+            old, new = (measured(name, it, None, call.tolerance) for it in (one, other))
             if other_numbers(old, new):
                 yield name
 

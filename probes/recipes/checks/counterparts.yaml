@@ -75,6 +75,9 @@
 # These round their float input to 8 bits or their weight to 16, which the reference does not.
 - ops: [quantized::*_dynamic, quantized::linear_with_input_q_dq_*]
   checks: {tolerance: 0.1}
+# So do these, and without VNNI the sum of two 8-bit products saturates.
+- ops: [fbgemm_linear_int8_weight*, quantized_*_cell, quantized_lstm, quantized_gru]
+  checks: {tolerance: 0.1}
 - ops: quantized::linear*_fp16*
   checks: {tolerance: 0.005}
 

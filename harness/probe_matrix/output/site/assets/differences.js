@@ -258,8 +258,10 @@ function causeOf({ op, kind, why, check, drift, old, now }, build) {
     if (!failsInItself(now)) return `refused in ${now.failed_op}`;
     return now.message ? `refused: ${firstLine(now.message)}` : `${now.op} is refused`;
   }
-  if (now.status === "inconclusive" && !now.fault && !now.signal)
-    return `${op.base} raises ${now.exception}`;
+  if (now.status === "inconclusive" && !now.fault && !now.signal) {
+    const isFull = MACHINE.out_of_host_memory.test(`${now.exception}: ${now.message}`);
+    return isFull ? `${op.base} runs out of memory` : `${op.base} raises ${now.exception}`;
+  }
   if (now.status === "timeout" || now.fault === "hang") return `${op.base} hangs`;
   if (now.fault === "memory") return `${op.base} runs out of memory`;
   if (now.fault === "exit") return `${op.base} ends its process`;
