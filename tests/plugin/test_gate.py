@@ -23,6 +23,7 @@ FAULTS = {
     "crashes_when_negative": ("crashes on negatives and zeros", DTYPES),
     "turns_random": ("gives a random result", DTYPES),
     "turns_random_without_torch": (" result", DTYPES),
+    "leaves_its_result_unset": (" result", DTYPES),
     "triples": ("gives another result than before", DTYPES),
     "triples_without_a_reference": ("gives another result than before", ["float32"]),
     "triples_a_tiny_result": ("gives another result than before", FLOATS),
@@ -65,6 +66,12 @@ def test_a_broken_kernel_is_a_regression_in_every_dtype_that_shows_it(edited, na
     assert {it["dtype"] for it in own if cause in it["cause"]} >= set(dtypes), own
     assert run.code == 1
     assert f"::broken::{name}[CPU-float32]" in run.output.partition("short test summary")[2]
+
+
+def test_no_check_passes_by_what_unset_memory_happens_to_hold(edited):
+    for dtype in DTYPES:
+        checks = edited[0].cell("broken::leaves_its_result_unset", dtype=dtype)["checks"]
+        assert {name for name, it in checks.items() if it["outcome"] == "passed"} <= {"empty"}
 
 
 def test_other_rounding_is_no_regression(edited):

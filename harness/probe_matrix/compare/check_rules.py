@@ -12,6 +12,7 @@ from probe_matrix.compare import processors
 from probe_matrix.compare.ruling import Impact, Ruling
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import (
+    AGREED_BY_CHANCE,
     CALL_RAISED,
     IS_RANDOM,
     REFERENCE_RAISED,
@@ -112,6 +113,8 @@ def _new_crash(old: Cell, new: Cell, result: CheckResult) -> Drift | None:
 
 def _why_no_longer_passes(cell: Cell, result: CheckResult) -> Drift | None:
     """The kernel's part in the skipping of a check that passed in a run without summaries."""
+    if result.message == AGREED_BY_CHANCE:
+        return None  # So it may have then, when nothing looked for that.
     summaries = [it for it in summaries_of(cell) if it.check is result.check]
     if not summaries:
         return _kernel_in_reason(cell, result)

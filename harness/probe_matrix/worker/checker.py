@@ -16,6 +16,7 @@ from probe_matrix.calls.trials import Special, Trial, kit
 from probe_matrix.core import dtypes
 from probe_matrix.core.cell import Cell, Target
 from probe_matrix.core.checks import (
+    AGREED_BY_CHANCE,
     CALL_RAISED,
     IS_RANDOM,
     REFERENCE_RAISED,
@@ -27,7 +28,7 @@ from probe_matrix.core.checks import (
 from probe_matrix.core.keys import HOST, NEED_NO_HARDWARE
 from probe_matrix.core.opnames import split_op
 from probe_matrix.core.status import Fault
-from probe_matrix.core.summaries import pack
+from probe_matrix.core.summaries import TrialSummary, pack
 from probe_matrix.core.verdict import MissingKernel, Observation, Trouble
 from probe_matrix.errors.blame import (
     blames_values,
@@ -113,10 +114,11 @@ class Checker:
                     else it
                     for it in results
                 ]
-            summaries = None
-            if not self.why_unreadable(target):
-                summaries = pack(self._summariser.summarise(plans, target, results))
-            return cell._replace(checks=tuple(results), summaries=summaries)
+            if self.why_unreadable(target):
+                return cell._replace(checks=tuple(results))
+            summaries = self._summariser.summarise(plans, target, results)
+            earned = tuple(_unless_by_chance(result, summaries) for result in results)
+            return cell._replace(checks=earned, summaries=pack(summaries))
         finally:
             self._isolator.finish_probe()
 
@@ -442,6 +444,15 @@ class _OneCheck:
 
     def _skipped(self, reason: str) -> CheckResult:
         return CheckResult(self._check, Outcome.SKIPPED, reason)
+
+
+def _unless_by_chance(result: CheckResult, summaries: Sequence[TrialSummary]) -> CheckResult:
+    """Memory that a kernel leaves unset may still hold the right numbers, from its reference."""
+    parts = (part for it in summaries if it.check is result.check for part in it.parts)
+    is_unsteady = any(part.is_random and 0 not in part.shape for part in parts)
+    if result.outcome is Outcome.PASSED and is_unsteady:
+        return CheckResult(result.check, Outcome.SKIPPED, AGREED_BY_CHANCE)
+    return result
 
 
 def _lane(target: Target) -> str:

@@ -82,9 +82,9 @@ def _with_randomness_shared(summaries: list[TrialSummary]) -> list[TrialSummary]
     if not random:
         return summaries
 
-    def shared(part: ResultPart, check: Check) -> ResultPart:
-        if part.name not in random and check is not Check.BACKWARD:
+    def shared(part: ResultPart) -> ResultPart:
+        if part.name not in random:
             return part
         return ResultPart(part.name, part.kind, part.shape, is_random=True)
 
-    return [it._replace(parts=[shared(part, it.check) for part in it.parts]) for it in summaries]
+    return [it._replace(parts=[shared(part) for part in it.parts]) for it in summaries]

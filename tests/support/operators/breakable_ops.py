@@ -91,6 +91,11 @@ def turns_random_without_torch(x):
     return x * 2 + random.SystemRandom().randrange(1000)
 
 
+@operator("broken", before=torch.zeros_like)
+def leaves_its_result_unset(x):
+    return torch.empty_like(x)
+
+
 @operator("broken")
 def triples(x):
     return x * 3
