@@ -52,7 +52,7 @@ class Archive:
 
     def __init__(self, start: Results, progress: Progress) -> None:
         """`start` is the run without its cells."""
-        self.progress = progress
+        self.start, self.progress = start, progress
         self.cells: dict[Part, dict[CellId, Cell]] = {part: {} for part in Part}
         self._members: dict[str, bytes] = {}
         self._open: dict[Part, tuple[str, io.StringIO]] = {}
