@@ -6,6 +6,7 @@ from probe_matrix.compare.baseline import updated
 from probe_matrix.compare.comparison import compare
 from probe_matrix.core.checks import Check
 from probe_matrix.core.summaries import ResultPart, TrialSummary, pack, unpack
+from probe_matrix.store.files import read_results, write_results
 from probe_matrix.store.merge import merge
 from probe_matrix.store.results import Device
 from support.results import cell, checks, results, side_by_side
@@ -267,3 +268,27 @@ def test_a_check_during_which_the_machine_failed_keeps_its_answer(error, is_kept
     failed = baseline.cells[0]._replace(checks=checks(values="skipped"), summaries=summaries)
     run = replace(baseline, cells=[failed])
     assert updated(baseline, run) == (baseline if is_kept else run)
+
+
+@pytest.mark.parametrize(
+    "machines",
+    [
+        ({"devices": (Device("cuda", "A100"),)}, {"devices": (Device("cuda", "T4"),)}),
+        ({"cpu_capability": "AVX2"}, {"cpu_capability": "AVX512"}),
+    ],
+)
+def test_each_machine_is_compared_with_its_own_cells_whoever_updated_last(machines):
+    def run(machine, status):
+        return results("2.6.0", cell(status=status, key=key), **machine)
+
+    first, second = machines
+    key = "CUDA" if "devices" in first else "CPU"
+    merged = updated(run(first, "ok"), run(second, "refused"))
+    assert regressions(merged, run(first, "refused")) == ["aten::add.Tensor"]
+    assert regressions(merged, run(second, "refused")) == []
+
+
+def test_a_baseline_in_the_form_of_a_record_file_keeps_its_summaries(tmp_path):
+    baseline = summarised(values=2.0)
+    write_results(baseline, tmp_path / "base.jsonl.xz")
+    assert read_results(tmp_path / "base.jsonl.xz").cells == baseline.cells

@@ -125,11 +125,24 @@ def _most_alike_first(earlier: Collection[Environment], new: Environment) -> lis
 
     def distance(old: Environment) -> tuple[Any, ...]:
         later = versions.index(version_of(old.release)) - versions.index(version_of(new.release))
-        devices = [{device.type for device in each.devices} for each in (old, new)]
-        build = old.platform != new.platform, devices[0] != devices[1], old.torch != new.torch
-        return later > 0, abs(later), old.id != new.id, *build, old.id
+        differences = [was != now for was, now in zip(_traits(old), _traits(new), strict=True)]
+        return later > 0, abs(later), *differences, old.id
 
     return sorted(earlier, key=distance)
+
+
+def _traits(environment: Environment) -> tuple[object, ...]:
+    """The weightiest first. The id is last, since a baseline gives it to whoever updated last."""
+    return (
+        environment.interpreter,
+        environment.platform,
+        {device.type for device in environment.devices},
+        {device.name for device in environment.devices},
+        environment.torch,
+        environment.cpu_capability,
+        environment.imports,
+        environment.id,
+    )
 
 
 class Pairing:

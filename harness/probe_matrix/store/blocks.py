@@ -28,8 +28,8 @@ _STORED_PLACES = [FIELDS.index(name) for name in STORED_FIELDS]
 _NO_CELL, _ZERO = ".", ord("0")  # A row is a text with a character for each target.
 _IN_TABLE = frozenset({"kernel_keys", "stderr", "warnings", "reaches"})
 _SAME_AS_CELL = True  # For `failed_op` and `failed_key`.
-_FAILED_OP, _FAILED_KEY, _MESSAGE, _RECIPE, _SUMMARIES = map(
-    FIELDS.index, ("failed_op", "failed_key", "message", "recipe", "summaries")
+_FAILED_OP, _FAILED_KEY, _MESSAGE, _RECIPE = map(
+    FIELDS.index, ("failed_op", "failed_key", "message", "recipe")
 )
 _LIST = re.compile(r"(?<=\[)[A-Z][^\[\]]{30,}(?=\])")
 _DEFAULTS = [Cell._field_defaults.get(name) for name in FIELDS]
@@ -108,7 +108,7 @@ class _Operator:
 def _outcome(cell: Cell) -> tuple[Any, ...]:
     """The cell's fields, without what names its operator, so that other operators can share it."""
     values: list[Any] = list(cell[-len(FIELDS) :])
-    values[_RECIPE] = values[_SUMMARIES] = None  # A record would be many times as large.
+    values[_RECIPE] = None
     if cell.message is not None:
         values[_MESSAGE] = _pieces(
             cell.message, cell.failed_op or cell.op, cell.failed_key or cell.key

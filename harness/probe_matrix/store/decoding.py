@@ -10,8 +10,10 @@ from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome
 from probe_matrix.core.dtypes import normalise_dtype
 from probe_matrix.core.keys import key_named, normalise_key
+from probe_matrix.core.own_version import VERSION
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status
 from probe_matrix.core.usage_error import InputError, unknown
+from probe_matrix.core.versions import version_of
 from probe_matrix.store.jsonstream import JsonStream
 from probe_matrix.store.results import FORMAT, Device, Environment, Results
 
@@ -39,10 +41,11 @@ def decode_results(stream: JsonStream) -> Results:
             head[name] = stream.value()
         else:
             stream.value()
-        if name == "format":
-            check_format(head[name], FORMAT)
+        if name in ("format", "environments") and {"format", "environments"} <= head.keys():
+            check_format(head["format"], FORMAT, head["environments"])
     if "format" not in head:
         raise InputError('not a results file: it has no "format" field')
+    check_format(head["format"], FORMAT)
     stream.finish()
     if cells is None:
         raise InputError('not a results file: it has no list of "cells"')
@@ -59,13 +62,19 @@ def decode_results(stream: JsonStream) -> Results:
     )
 
 
-def check_format(found: object, newest: int) -> None:
+def check_format(found: object, newest: int, environments: object = None) -> None:
+    """`environments` is what the file has under that name, in whatever form."""
     if type(found) is not int or found < 1:
         raise InputError(f"not a results file: its format is {found!r:.40}, not a version number")
     if found > newest:
+        listed = environments if isinstance(environments, list) else []
+        stated = (it.get("probe_matrix") for it in listed if isinstance(it, dict))
+        versions = [name for text in stated if isinstance(text, str) for name in text.split(", ")]
+        writer = max(map(version_of, versions), default=version_of(VERSION))
+        wanted = f"{writer} or later" if writer > version_of(VERSION) else "a later version"
         raise InputError(
-            f"it is in format {found}, newer than format {newest}, which this version reads; "
-            "upgrade pytest-probe-matrix"
+            f"it is in format {found}, newer than format {newest}, which version {VERSION} reads; "
+            f"upgrade pytest-probe-matrix to {wanted}"
         )
 
 
@@ -97,6 +106,7 @@ def _environment(entry: object) -> Environment:
         "default_engine",
         "cpu_capability",
         "torchao",
+        "probe_matrix",
     ):
         _text(name, data.get(name, ""))
     data["devices"] = [_device(device) for device in devices]

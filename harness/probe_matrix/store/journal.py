@@ -119,7 +119,7 @@ def _heading(line: bytes) -> Results | None:
     if not isinstance(head, dict) or SIGNATURE not in head:
         return None
     if type(head.get("format")) is int:
-        check_format(head["format"], FORMAT)  # A newer format is no damage.
+        check_format(head["format"], FORMAT, head.get("environments"))  # Newer is no damage.
     try:
         return _decoded(json.dumps({**head, "cells": []}).encode())
     except InputError:

@@ -93,7 +93,7 @@ class RecordFile:
                 self._version, size = _version_of(file), os.fstat(file.fileno()).st_size
                 line, end = _inflate(file)
             header = json.loads(line)
-            check_format(header[SIGNATURE], RECORD_FORMAT)
+            check_format(header[SIGNATURE], RECORD_FORMAT, header.get("environments"))
             self._has_shared_table = header[SIGNATURE] > 1
             self.environments = decode_environments(header["environments"])
             self.partial = bool(header["partial"])
