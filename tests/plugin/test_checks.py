@@ -70,7 +70,7 @@ def test_a_mistake_is_a_usage_error(project, option, cause):
     assert (run.code, cause in run.output) == (4, True), run.output
 
 
-def test_resuming_needs_the_same_checks_unless_the_run_is_older_than_checks(project):
+def test_resuming_needs_the_same_checks_unless_the_run_is_of_an_earlier_version(project):
     cells = ("--probe-op=abs,q_scale", "--probe-key=CPU")
     path = project.folder / "probe-report/results.json"
     old = project.probe(*cells, "--probe-checks=none").results
@@ -78,9 +78,8 @@ def test_resuming_needs_the_same_checks_unless_the_run_is_older_than_checks(proj
     assert code == 4
     assert "probed with --probe-checks=none, and this run has --probe-checks=all" in output
 
-    del old["fingerprint"]["checks"]
+    old["fingerprint"] = {name: old["fingerprint"][name] for name in ("matrix", "recipes")}
     path.write_text(json.dumps(old))
-    assert "Kept 2 cells" in resume(project, *cells, "--probe-checks=none")[1]
     code, output = resume(project, *cells, "--probe-checks=values")
-    assert (code, "Kept 1 cell " in output) == (0, True), output
+    assert (code, "are probed again" in output) == (0, True), output
     assert json.loads(path.read_text())["cells"][0]["checks"]["values"]["outcome"] == "passed"

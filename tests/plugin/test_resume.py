@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from probe_matrix.store.files import read_results
+from probe_matrix.store.layers import layers_in
 from support.runs import Run, wait_for
 
 SWEEP = ("--probe-import=counted_ops", "--probe-op=counted::*", "--probe-key=CPU,SparseCPU")
@@ -37,7 +38,7 @@ def held_at(project, name, *args):
 
 def on_disk(project):
     folder = project.folder / "probe-report"
-    return {cell.op[-1] for cell in read_results(folder).cells} if folder.exists() else set()
+    return {cell.op[-1] for cell in read_results(folder).cells} if layers_in(folder) else set()
 
 
 def stop(project, name, number, *args):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from probe_matrix.core.text import count, one_line
 from probe_matrix.core.usage_error import InputError
-from probe_matrix.output.folder import announces_regression, claimed
-from probe_matrix.output.site.publish import INDEX, Folder, publish
+from probe_matrix.output.folder import announces_regression
+from probe_matrix.output.site.publish import INDEX, publish
 from probe_matrix.output.site.sources import releases_named
 from probe_matrix.run.recipes import load_recipes
 from probe_matrix.store.record import Record
@@ -42,17 +42,14 @@ def run(args: argparse.Namespace) -> int:
     if not args.out.strip():
         raise InputError("the name of the folder is empty")
     out, url, updated = Path(os.path.expanduser(args.out)), _base_url(args.url), _now()
+    if announces_regression(out):
+        raise InputError(
+            f"{out / INDEX} reports the regressions of a run, and the site would replace it; "
+            "choose another folder"
+        )
     record = Record()
     releases = releases_named(args.results or map(record.path, record.releases()), _warn)
-    recipes = load_recipes(args.recipes)
-    Folder(out).check()
-    with claimed(out, "-o"):
-        if announces_regression(out):
-            raise InputError(
-                f"{out / INDEX} reports the regressions of a run, and the site would replace it; "
-                "choose another folder"
-            )
-        builds = publish(releases, out, recipes, url, updated)
+    builds = publish(releases, out, load_recipes(args.recipes), url, updated)
     if not builds:
         empty = "the results hold no cell"
         _warn(empty if args.results else f"no release is recorded in {record.folder}")

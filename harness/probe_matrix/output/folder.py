@@ -134,7 +134,10 @@ def write_report(
         return Report([folder / layers.BASE, *pages], results, set_aside)
 
     earlier = _readable(_finished_writing(folder))
-    if any(run.partial and not _finishes(results, run) for run in earlier.values()):
+    unfinished = [run for run in earlier.values() if run.partial]
+    displaced = _readable(layers.numbered(folder, layers.SET_ASIDE)).values()
+    unfinished += [run for run in displaced if _agree_on("matrix", results, run)]
+    if not all(_finishes(results, run) for run in unfinished):
         results = replace(results, partial=True)
     kept = _add_layer(results, folder, earlier)
     if not kept:
@@ -147,7 +150,7 @@ def write_report(
     alert = alerting(story)
     # The pages of a large matrix take far longer than the few cells that were asked for.
     is_shown = len(_own(folder, _PAGES)) == len(_PAGES) and not alert
-    if not is_shown or story != layers.overlay(list(earlier.values())):
+    if not is_shown or set(story.cells) != set(layers.overlay(list(earlier.values())).cells):
         written += _write_pages(story, folder, _PAGES, book, alert)
     return Report(written, story, [])
 
@@ -201,9 +204,12 @@ def _clear_set_aside(results: Results, folder: Path) -> None:
 
 def _finishes(results: Results, stopped: Results) -> bool:
     """Whether a selection is the very one that was stopped before, and has all of its cells."""
-    now, then = results.fingerprint, stopped.fingerprint
-    is_same = all(now.get(part) == then.get(part) for part in ("matrix", "selection"))
+    is_same = _agree_on("matrix", results, stopped) and _agree_on("selection", results, stopped)
     return not stopped.cells or (is_same and layers.supersedes(results, stopped))
+
+
+def _agree_on(part: str, one: Results, other: Results) -> bool:
+    return one.fingerprint.get(part) == other.fingerprint.get(part)
 
 
 def _write_pages(

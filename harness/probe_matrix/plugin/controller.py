@@ -111,10 +111,10 @@ class Controller:
         self._warnings += filter(None, [moved_rootdir_warning(self._config)])
         try:
             self._settings = read_settings(self._config)
-            if self._settings.deadline:
-                self._stopper.set_deadline(self._settings.deadline, self._seconds_to_end)
             self._open_baseline()
             self._claim_folder()
+            if self._settings.deadline:
+                self._stopper.set_deadline(self._settings.deadline, self._seconds_to_end)
             plan = self._plan()
             self._require_devices()
             self._probing.plan = self._remaining(plan)

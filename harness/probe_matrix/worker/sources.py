@@ -93,7 +93,21 @@ def _imported(imports: Sequence[str]) -> set[str]:
     # A module that was loaded from a path may be in no list of modules, or outside its package.
     scripts = (path for path in map(_source_of, _opened) if not _is_of_the_machine(path))
     found.update(data, mapped, loaded, (it for it in scripts if _is_own_script(it)))
-    return {os.path.realpath(path) for path in found}
+    places = {os.path.realpath(path) for path in found}
+    in_packages = {
+        path
+        for path in places
+        if path.endswith(CODE_SUFFIXES) and not places.isdisjoint(_packages_around(path))
+    }
+    return places - in_packages
+
+
+def _packages_around(path: str) -> Iterator[str]:
+    """The folders from which `code_in` would reach the file."""
+    for folder in Path(path).parents:
+        yield str(folder)
+        if not folder.name.isidentifier():
+            return
 
 
 def _reached_from(names: Iterable[str]) -> set[str]:
