@@ -56,7 +56,7 @@ def _tensor_elements(tensor: Any) -> Elements:
     if dense.device.type == "meta":
         return Elements(kind, shape, None)
     if dense.is_complex():
-        dense = torch.stack([dense.real, dense.imag], -1)
+        dense = _as_pairs(dense)
     flat, tolerance = dense.reshape(-1), 0.0
     if flat.is_floating_point():
         tolerance = toolkit.TOLERANCES.get(_short(flat.dtype), _COARSEST)
@@ -65,6 +65,13 @@ def _tensor_elements(tensor: Any) -> Elements:
     if flat.numel() > KEPT_WHOLE:
         flat, rest = flat[:KEPT_FIRST], flat[KEPT_FIRST:].clone()
     return Elements(kind, shape, flat.tolist(), rest, tolerance, _step(tensor))
+
+
+def _as_pairs(tensor: Any) -> Any:
+    """If one half of a complex number is not finite, the other depends on the processor."""
+    pairs = torch.stack([tensor.real, tensor.imag], -1)
+    is_finite = (pairs.double().abs() < math.inf).all(-1, keepdim=True)
+    return pairs.masked_fill(~is_finite, math.nan)
 
 
 def _kind(tensor: Any) -> str:
