@@ -43,11 +43,12 @@ def test_the_rule(old, new, kind):
     assert found(compare(run(empty=old), run(empty=new))) == ([(kind, "empty")] if kind else [])
 
 
-def test_a_check_that_only_one_side_made_is_not_compared():
+def test_a_check_that_only_one_side_made_is_not_compared_and_that_is_said():
     both = run(values="passed", empty="crash")
     for other in (run(), run(values="passed"), run(backward="wrong")):
         for comparison in (compare(other, both), compare(both, other)):
-            assert (found(comparison), comparison.notes) == ([], [])
+            assert found(comparison) == []
+            assert any("were not made in" in it for it in comparison.gaps)
 
 
 def test_a_call_that_stops_running_is_one_regression_whatever_it_passed():

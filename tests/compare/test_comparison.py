@@ -54,7 +54,8 @@ def test_an_operator_that_was_left_out_was_only_not_run(new):
     found = compare(results("2.13.0", STAYS, cell("aten::qr"), patterns=ALL), new)
     assert not found.regressions
     assert brief(found.changes) == [("aten::qr", "ok", None)]
-    assert bool(found.notes) == new.partial
+    assert any("partial run" in it for it in found.gaps) == new.partial
+    assert any(it.startswith("Only in torch 2.13.0") for it in found.gaps)
 
 
 def test_an_operator_vanishes_only_on_keys_that_the_run_could_probe():

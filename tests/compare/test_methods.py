@@ -105,12 +105,12 @@ def test_every_output_says_that_it_was_a_dry_run(new, cause):
 
 def test_a_gate_that_cannot_see_a_rejected_call_says_so():
     for new in ("own", "not-built"):
-        [note] = comparison("dry-own", new).notes
+        [note] = comparison("dry-own", new).gaps
         assert "dry run in torch 2.13.0, but only derived in torch 2.14.1: 1 cell" in note
-    [note] = comparison("own", "dry-own").notes
+    [note] = comparison("own", "dry-own").gaps
     assert "dry run in torch 2.14.1, but only derived in torch 2.13.0" in note
     for pair in (("dry-own", "dry-own"), ("dry-own", "absent"), ("dry-own", "ok"), ("own", "own")):
-        assert comparison(*pair).notes == []
+        assert comparison(*pair).gaps == []
 
 
 def after_update(old, new):

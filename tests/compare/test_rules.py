@@ -95,12 +95,43 @@ def test_a_missing_cuda_kernel_counts_where_there_is_a_gpu():
         ("signal", "r1", "regression"),
         ("hang", "r1", "regression"),
         ("signal", "r2", "change"),
-        ("memory", "r1", "change"),
+        ("memory", "r1", "regression"),
+        ("exit", "r1", "regression"),
     ],
 )
 def test_dying_needs_no_control_if_the_recipe_is_the_same(fault, recipe, expected):
     new = cell(status="inconclusive", fault=fault, recipe=recipe)
     assert kind(cell(recipe="r1"), new) == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "error", "expected"),
+    [
+        ("CPU", "ValueError: expected 3 dimensions", "regression"),
+        ("CPU", "MemoryError: ", "regression"),
+        ("CPU", "RuntimeError: std::bad_alloc", "regression"),
+        ("CPU", "RuntimeError: can't allocate memory: you tried to allocate 16 bytes", "change"),
+        ("CPU", "RuntimeError: Found no NVIDIA driver on your system", "change"),
+        ("CPU", "RuntimeError: CUDA error: out of memory", "change"),
+        ("CPU", "RuntimeError: bf16 path needs the cpu support avx512bw", "change"),
+        ("CUDA", "OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 MiB", "change"),
+        ("CUDA", "OutOfMemoryError: CUDA out of memory. Tried to allocate 900 GiB", "regression"),
+        ("CUDA", "RuntimeError: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate", "change"),
+        ("CUDA", "RuntimeError: CUDA error: uncorrectable ECC error encountered", "change"),
+        ("CUDA", "RuntimeError: CUDA error: invalid configuration argument", "regression"),
+    ],
+)
+def test_a_call_that_raises_now_is_at_fault_unless_the_machine_is(key, error, expected):
+    exception, _, message = error.partition(": ")
+    new = cell(status="inconclusive", key=key, exception=exception, message=message, recipe="r1")
+    assert kind(cell(key=key, recipe="r1"), new) == expected
+    assert kind(cell(key=key, recipe="r0"), new) == "change"
+
+
+def test_a_call_that_only_runs_with_its_recipes_second_choice_has_regressed():
+    assert kind(cell(recipe="r1"), cell(recipe="r1", variant=1)) == "regression"
+    assert kind(cell(recipe="r1"), cell(recipe="r2", variant=1)) is None
+    assert kind(cell(recipe="r1", variant=1), cell(recipe="r1")) is None
 
 
 def test_another_inner_operator_is_a_change_and_another_wording_is_nothing():

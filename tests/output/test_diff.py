@@ -96,7 +96,7 @@ def test_a_flood_fits_the_limits_of_github_and_says_what_was_cut():
 def test_many_removals_take_a_line_each_and_keep_their_successors():
     old = results("2.6.0", cell(), *(cell(f"aten::{name}") for name in "abcdef"), patterns=["*::*"])
     found = compare(old, results("2.7.1", cell(), cell("aten::linalg_f"), patterns=["*::*"]))
-    assert terminal_lines(found)[5:8] == [
+    assert terminal_lines(found)[7:10] == [
         "  aten::e was removed",
         "  aten::f was removed",
         "    aten::f (successor: aten::linalg_f)",
@@ -109,11 +109,12 @@ def test_the_terminal_joins_cells_that_changed_alike():
     old = results("2.13.0", *(cell("aten::qr", "ok", *place) for place in places))
     new = [cell("aten::qr", "absent", *place) for place in places]
     assert terminal_lines(compare(old, results("2.14.1", *new, cell("aten::linalg_qr")))) == [
+        "Only in torch 2.14.1, so not compared: 1 cell, aten::linalg_qr on CPU with float32.",
+        "",
         "Regressions",
         "  aten::qr was removed (1 overload, 4 cells)",
         "    aten::qr [CPU, SparseCPU: float32, int64] ok -> absent (successor: aten::linalg_qr)",
         "",
-        "Only in torch 2.14.1, so not compared: 1 cell.",
         "torch 2.13.0 -> torch 2.14.1: 4 regressions from 1 cause, 0 gains, 0 changes "
-        "(4 cells compared)",
+        "(4 cells compared, 1 not)",
     ]

@@ -67,7 +67,7 @@ def unpack(packed: str | None) -> list[TrialSummary]:
     if not packed:
         return []
     try:
-        text = zlib.decompressobj().decompress(base64.b64decode(packed), _MAX_BYTES)
+        text = zlib.decompressobj().decompress(base64.b64decode(packed, validate=True), _MAX_BYTES)
         return [_summary(row) for row in json.loads(text)]
     except (ValueError, TypeError, KeyError, AttributeError, zlib.error):
         raise InputError('its "summaries" are damaged') from None

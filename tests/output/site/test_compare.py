@@ -7,6 +7,7 @@ import pytest
 
 from probe_matrix.compare.causes import group_by_cause
 from probe_matrix.compare.comparison import compare
+from probe_matrix.core.checks import CALL_RAISED, IS_RANDOM, REFERENCE_RAISED
 from probe_matrix.core.status import Status
 from probe_matrix.output.diff import document, extent
 from support.methods import WAYS
@@ -40,6 +41,15 @@ OUTCOMES = [
     {"status": "inconclusive", "fault": "hang"},
     {"status": "inconclusive", "fault": "memory"},
     {"status": "inconclusive", "fault": "signal", "recipe": "other"},
+    {"status": "inconclusive", "fault": "exit"},
+    {"status": "inconclusive", "exception": "MemoryError", "message": "the machine failed: "},
+    {
+        "status": "inconclusive",
+        "exception": "E",
+        "message": "out of memory. Tried to allocate 2 MiB",
+    },
+    {"status": "inconclusive", "exception": "E", "message": "tried to allocate 9999999999 bytes"},
+    {"status": "ok", "variant": 1},
     {"status": "absent", "message": "this release has no dtype float32"},
     *(way for name, way in WAYS.items() if name.startswith(("dry", "listed"))),
 ]
@@ -86,6 +96,11 @@ def test_every_pair_of_outcomes_is_judged_as_on_the_command_line(visitor, tmp_pa
 def test_every_pair_of_checks_is_judged_as_on_the_command_line(visitor, tmp_path):
     made = ["passed", "wrong", "fails", "crash", "skipped", ("skipped", "random\nmore")]
     made += [("fails", "RuntimeError: no"), ("fails", "needs AVX-512"), ("crash", "SIGILL")]
+    made += [("skipped", IS_RANDOM), ("skipped", f"{REFERENCE_RAISED}: ValueError: no")]
+    made += [
+        ("skipped", f"{CALL_RAISED}: out of range"),
+        ("skipped", f"{CALL_RAISED}: GPU is lost"),
+    ]
     cases = [(), *(checks(values=it, backward=it, empty=it) for it in made)]
     cases += [checks(values="passed", backward=it, empty=it) for it in made[1:]]
     cases += [checks(values="wrong", empty="passed")]
