@@ -60,6 +60,8 @@ reached_by:
   aten::_local_scalar_dense: [x.item(), float(x), 'if x:']
 
 notes:
+  - when: {clues: guessed-name}
+    text: The name $operator was joined from two lines. If the second is no part of it, remove that line.
   - when: {key: QuantizedCPU}
     text: 'To list what does run: probe-matrix show --key QuantizedCPU --status ok'
   - when:

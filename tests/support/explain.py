@@ -36,9 +36,46 @@ INTACT = [
     for case in CASES[: list(TEXTS).index("C++")]
     if case["errors"] and "\n  File" not in case["text"]
 ]
-# Nothing tells a wrap from a line's end where a name without quotes begins or ends the sentence.
+# Where a name without quotes begins or ends the sentence, it takes the record to tell a wrap.
 _OPEN_ENDED = re.compile(r"Error: mylib::|(operator|operation|op:) \w+::\w+\.?$", re.MULTILINE)
 WRAPPABLE = [case for case in INTACT if not _OPEN_ENDED.search(case["text"])]
+
+# Texts with the operator or function that they name. In these a line break cuts it.
+CUT_NAMES = [
+    ("RuntimeError: No such operator aten::_scaled_\nmm", "aten::_scaled_mm"),
+    ("RuntimeError: No such operator aten::add\nmm while loading", "aten::addmm"),
+    ("RuntimeError: No such operator aten::log\n10", "aten::log10"),
+    ("RuntimeError: No such operator aten::\nrms_norm", "aten::rms_norm"),
+    ("RuntimeError: No such operator aten::add.\nTensor", "aten::add.Tensor"),
+    ("RuntimeError: No such operator torchvision::n\nms\nexit 1", "torchvision::nms"),
+    ("RuntimeError: No such operator mylib::fused\n_add in step 3", "mylib::fused_add"),
+    (
+        "Unknown builtin op: aten::_scaled_dot_pro\nduct_attention.\nHere are",
+        "aten::_scaled_dot_product_attention",
+    ),
+    ("NotImplementedError: aten.cum\nsum.default", "aten::cumsum"),
+    ("NotImplementedError: aten.cumsum.def\nault", "aten::cumsum"),
+    (
+        "UserWarning: cum\nsum is not implemented in __torch_dispatch__ for MaskedTensor.",
+        "aten::cumsum",
+    ),
+    (
+        "NotImplementedError: my\nlib::f: attempted to run this operator with Meta tensors",
+        "mylib::f",
+    ),
+    ("RuntimeError: Batching rule not implemented for aten::equa\nl. We could not", "aten::equal"),
+    ("RuntimeError: log\nsumexp(): not supported for NestedTensor on dim=1", "logsumexp"),
+]
+# In these the next line is something else.
+WHOLE_NAMES = [
+    ("RuntimeError: No such operator torchvision::nms\n" + line, "torchvision::nms")
+    for line in ("done", "Killed", "1", "exit code 1", "During handling of it", "make: Error 1")
+] + [
+    ("RuntimeError: No such operator aten::add_\nshutting down", "aten::add_"),
+    ("RuntimeError: No such operator aten::rms_norm\nbye", "aten::rms_norm"),
+    ("Unknown builtin op: aten::rms_norm.\nHere are some suggestions", "aten::rms_norm"),
+    ("step\nmylib::f: attempted to run this operator with Meta tensors", "mylib::f"),
+]
 
 
 def hard_wrap(text, width, prefix=""):

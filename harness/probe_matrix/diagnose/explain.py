@@ -6,6 +6,7 @@ import re
 import traceback
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from typing import Any
 
 from probe_matrix.core.opnames import base_name
@@ -29,6 +30,7 @@ from probe_matrix.store.results import gc_paused
 
 # Each look-up reads from every recorded release, and a log of a test suite can name hundreds.
 MAX_LOOK_UPS = 25
+_NOT_LOOKED_UP = f"Unknown: only the first {MAX_LOOK_UPS} errors are looked up. Explain it alone."
 _INSTALLED = re.compile(r"(?:site|dist)-packages[\\/]+(\w+)")
 
 
@@ -59,6 +61,7 @@ class Diagnosis:
     command: str | None = None
     feature: str | None = None
     function: str | None = None
+    device_assumed: bool = False
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
@@ -93,10 +96,16 @@ def explain(
 def explain_log(
     chunks: Iterable[str], *, release: str | None = None, record: Record | None = None
 ) -> list[Diagnosis]:
-    record = record or Record()
+    known = record or Record()
+
+    @cache
+    def names() -> set[str]:
+        return {*known.operators(), *map(base_name, known.operators())}
+
+    sightings = find_errors(chunks, lambda name: name in names())
     return [
-        _diagnose(sighting, _symptom(sighting, release), record if number < MAX_LOOK_UPS else None)
-        for number, sighting in enumerate(find_errors(chunks))
+        _diagnose(sighting, _symptom(sighting, release), known if number < MAX_LOOK_UPS else None)
+        for number, sighting in enumerate(sightings)
     ]
 
 
@@ -147,8 +156,11 @@ def _diagnose(sighting: LoggedError, symptom: Symptom, record: Record | None) ->
         _reached_by(symptom, advice),
         feature=symptom.feature,
         function=symptom.function,
+        device_assumed=sighting.error.device_is_assumed,
     )
-    return _with_record(diagnosis, symptom, recorded, record) if record else diagnosis
+    if record is None:
+        return replace(diagnosis, upgrade=_NOT_LOOKED_UP)
+    return _with_record(diagnosis, symptom, recorded, record)
 
 
 def _reached_by(symptom: Symptom, advice: Advice) -> tuple[str, ...]:
@@ -162,10 +174,13 @@ def _with_record(
 ) -> Diagnosis:
     is_inner = symptom.op and not symptom.check
     release, leading = callers(symptom, recorded, record) if recorded and is_inner else ("", [])
+    is_assumed = diagnosis.device_assumed or bool(recorded and recorded.key and not symptom.key)
     if upgrade := diagnosis.causes[0].upgrade:
         helps = diagnosis.causes[0].upgrade_helps
     else:
         helps, upgrade = upgrade_advice(symptom, recorded, leading, record)
+        if recorded and is_assumed:
+            upgrade += f" The error names no device, so this answer is for {recorded.key}."
     if recorded is None:
         is_extension = facts_of(symptom)["origin"] == "extension"
         command = probe_command(symptom, is_extension) if symptom.is_recorded else None
@@ -179,4 +194,5 @@ def _with_record(
         runs_on=runs_on_text(symptom, recorded),
         upgrade_helps=helps,
         upgrade=upgrade,
+        device_assumed=is_assumed,
     )

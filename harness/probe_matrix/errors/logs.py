@@ -9,8 +9,9 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Iterable, Iterator
 
-from probe_matrix.errors.parser import TAIL, Hit, find_hits, read_error, tail_of
+from probe_matrix.errors.parser import TAIL, Hit, IsOperator, find_hits, read_error, tail_of
 from probe_matrix.errors.wordings import ErrorKind, Frame, LoggedError, clean, grammar, regex
+from probe_matrix.errors.wraps import NAMES
 
 BLOCK = 1 << 16
 MAX_DISTINCT = 1000
@@ -26,12 +27,14 @@ def decode(chunks: Iterable[bytes]) -> Iterator[str]:
     return codecs.iterdecode(chain([head], rest), json.detect_encoding(head[:3]), "replace")
 
 
-def find_errors(text: str | Iterable[str]) -> list[LoggedError]:
+def find_errors(
+    text: str | Iterable[str], is_operator: IsOperator = lambda name: False
+) -> list[LoggedError]:
     """Each distinct error once, in the order of first appearance; at most `MAX_DISTINCT`.
 
-    `text` may come in chunks that are cut anywhere.
+    `text` may come in chunks that are cut anywhere. `is_operator` tells where a wrapped name ends.
     """
-    tally = _Tally()
+    tally = _Tally(is_operator)
     before, block = "", ""
     for after in map(clean, _blocks([text] if isinstance(text, str) else text)):
         if block:
@@ -56,10 +59,11 @@ def _blocks(chunks: Iterable[str]) -> Iterator[str]:
 
 
 class _Tally:
-    def __init__(self) -> None:
+    def __init__(self, is_operator: IsOperator) -> None:
+        self._is_operator = is_operator
         self._first: dict[tuple[object, ...], LoggedError] = {}
         self._counts: dict[tuple[object, ...], int] = {}
-        self._identities: dict[str, tuple[object, ...]] = {}
+        self._identities: dict[tuple[object, ...], tuple[object, ...]] = {}
         self._release: str | None = None
 
     def read(self, before: str, block: str, after: str) -> None:
@@ -68,7 +72,7 @@ class _Tally:
             self._note_release(block)
         lead = before[-_LEAD:]
         text = lead + block + after[:TAIL]
-        hits = find_hits(text)
+        hits = find_hits(text, self._is_operator)
         for index, hit in enumerate(hits):
             if len(lead) <= hit.start < len(lead) + len(block):
                 self._add(text, hits, index)
@@ -101,13 +105,15 @@ class _Tally:
         start = max(hits[index - 1].end if index else 0, hit.start - _LEAD)
         lead, tail = text[start : hit.start], tail_of(text, hits, index)
         self._note_release(lead + tail)
-        sighting = LoggedError(
-            read_error(hit, tail), 1, _clues(lead, hit.sentence + tail), _frame(lead)
-        )
+        clues = _clues(lead, hit.sentence + tail)
+        if "is_guessed" in hit.parts:
+            clues |= {"guessed-name"}
+        sighting = LoggedError(read_error(hit, tail), 1, clues, _frame(lead))
         self._first[identity] = _joined(first, sighting) if first else sighting
 
     def _identify(self, hit: Hit) -> tuple[object, ...]:
-        sentence = hit.sentence
+        # The start of a wrapped name lies before the sentence.
+        sentence = hit.sentence, *map(hit.parts.get, NAMES)
         if sentence not in self._identities:
             if len(self._identities) > 4 * MAX_DISTINCT:
                 self._identities.clear()

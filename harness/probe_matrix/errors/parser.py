@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from functools import lru_cache
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Callable, Iterator, Match, NamedTuple
 
 from probe_matrix.core.dtypes import normalise_dtype
 from probe_matrix.core.keys import normalise_key
@@ -19,6 +19,7 @@ from probe_matrix.errors.wordings import (
     grammar,
     regex,
 )
+from probe_matrix.errors.wraps import unwrapped, with_whole_operators
 
 # A fast path: most probes end in exactly this error, tens of thousands for each release.
 _UNDAMAGED = re.compile(r"Could not run '(\w+::[\w.]+)' with arguments from the '(\w+)' backend")
@@ -33,6 +34,8 @@ _LIST_FOLLOWS = re.compile(r"::[\w.]{1,160}' is only available")
 LIST_WITHIN = 900
 TAIL = 8000
 UNNAMED_KEY = "UNKNOWN_TENSOR_TYPE_ID"
+
+IsOperator = Callable[[str], bool]  # Whether any release has an operator or overload of this name.
 
 
 class Hit(NamedTuple):
@@ -57,11 +60,11 @@ def parse_error(text: str) -> TorchError | None:
         )
     text = clean(text)
     folded = fold(text)
-    hits = _exact_hits(text, folded, _candidates(_letters(folded)))
+    hits = _exact_hits(text, folded, _candidates(_letters(folded)), None)
     return read_error(hits[0], tail_of(text, hits, 0)) if hits else None
 
 
-def find_hits(text: str) -> list[Hit]:
+def find_hits(text: str, is_operator: IsOperator) -> list[Hit]:
     """Matches in cleaned text, in order. Exact wordings win, then refusals, then loose wordings.
 
     A loose one counts where its line reads as a failure (`checked`), anywhere (`always`), or only
@@ -70,9 +73,9 @@ def find_hits(text: str) -> list[Hit]:
     folded = fold(text)
     letters = _letters(folded)
     wordings = _candidates(letters)
-    hits = _exact_hits(text, folded, wordings)
+    hits = _exact_hits(text, folded, wordings, is_operator)
     if len(text) <= refusals.SHORT_TEXT or any(it in letters for it in refusals.ANCHORS):
-        hits = _without_overlaps([*hits, *_refusals(text, folded, hits)])
+        hits = _without_overlaps([*hits, *_refusals(text, folded, hits, is_operator)])
     for strength in ("checked", "always", "alone"):
         loose = [wording for wording in wordings if wording.get("loose") == strength]
         if not loose or (hits and strength == "alone"):
@@ -81,7 +84,7 @@ def find_hits(text: str) -> list[Hit]:
             hit
             for start, end in _stretches(text, hits, strength == "checked")
             for wording in loose
-            for hit in _search(text, folded, wording, start, end)
+            for hit in _search(text, folded, wording, (start, end), is_operator)
             if strength != "checked" or _reads_as_failure(text, hit)
         ]
         hits = _without_overlaps(hits + found)
@@ -110,7 +113,14 @@ def read_error(hit: Hit, tail: str) -> TorchError:
         parts.get("feature"),
         parts.get("function"),
         parts.get("wants"),
+        _assumes_cpu(parts.get("key", ""), hit.sentence),
     )
+
+
+def _assumes_cpu(key: str, sentence: str) -> bool:
+    """Whether a rule supplied this key, for a sentence that a GPU would print too."""
+    is_on_cpu = key.endswith("CPU") and key != "MkldnnCPU"
+    return is_on_cpu and not regex(grammar()["names_cpu"]).search(sentence.replace("\n", ""))
 
 
 def _letters(folded: str) -> str:
@@ -126,27 +136,48 @@ def _candidates(letters: str) -> list[dict[str, Any]]:
     return [it for it in grammar()["wordings"] if any(sign in letters for sign in it["anchors"])]
 
 
-def _exact_hits(text: str, folded: str, wordings: list[dict[str, Any]]) -> list[Hit]:
+def _exact_hits(
+    text: str, folded: str, wordings: list[dict[str, Any]], is_operator: IsOperator | None
+) -> list[Hit]:
     exact = [wording for wording in wordings if "loose" not in wording]
     if len(text) > refusals.SHORT_TEXT:
         # A pattern that starts with a name is slow to search for, and its plain words are not.
         exact = [it for it in exact if all(folded_regex(run).search(folded) for run in it["runs"])]
-    found = [hit for wording in exact for hit in _search(text, folded, wording, 0, len(text))]
+    found = [hit for it in exact for hit in _search(text, folded, it, (0, len(text)), is_operator)]
     return _without_overlaps(found)
 
 
-def _search(text: str, folded: str, wording: dict[str, Any], start: int, end: int) -> Iterator[Hit]:
-    for match in folded_regex(wording["pattern"]).finditer(folded, start, end):
+def _search(
+    text: str,
+    folded: str,
+    wording: dict[str, Any],
+    span: tuple[int, int],
+    is_operator: IsOperator | None,
+) -> Iterator[Hit]:
+    """`is_operator` is None for a message that comes straight from PyTorch, and is not wrapped."""
+    for match in folded_regex(wording["pattern"]).finditer(folded, *span):
         around = max(0, match.start() - _NEAR), match.end() + _NEAR
         if "unless" in wording and folded_regex(wording["unless"]).search(folded, *around):
             continue
         if "near" not in wording or folded_regex(wording["near"]).search(folded, *around):
             spans = {name: match.span(name) for name, found in match.groupdict().items() if found}
             named = {name: text[slice(*span)].replace("\n", "") for name, span in spans.items()}
-            yield Hit(*match.span(), text[slice(*match.span())], {**wording, **named})
+            hit = Hit(*match.span(), text[slice(*match.span())], {**wording, **named})
+            yield _with_whole_names(hit, text, match, is_operator) if is_operator else hit
 
 
-def _refusals(text: str, folded: str, hits: list[Hit]) -> Iterator[Hit]:
+def _with_whole_names(hit: Hit, text: str, match: Match[str], is_operator: IsOperator) -> Hit:
+    def is_spelled_operator(name: str) -> bool:
+        return is_operator(_operator({**hit.parts, "op": name}, hit.sentence))
+
+    names = {name: hit.parts[name] for name, found in match.groupdict().items() if found}
+    end, whole = unwrapped(text, match, names, is_spelled_operator)
+    if whole == names:
+        return hit
+    return Hit(hit.start, end, text[hit.start : end], {**hit.parts, **whole})
+
+
+def _refusals(text: str, folded: str, hits: list[Hit], is_operator: IsOperator) -> Iterator[Hit]:
     """The refusals in the messages that hold none of `hits`."""
     ends = [hit.end for hit in hits]
     for start, end, speaker, raised_in in refusals.messages(text, folded):
@@ -154,6 +185,8 @@ def _refusals(text: str, folded: str, hits: list[Hit]) -> Iterator[Hit]:
         if following == len(hits) or hits[following].start >= end:
             parts = refusals.read(text[start:end], speaker, raised_in)
             if parts:
+                mended = with_whole_operators(text[start:end], is_operator)
+                parts = refusals.read(mended, speaker, raised_in) or parts
                 yield Hit(start, end, text[start:end], parts)
 
 

@@ -60,6 +60,7 @@ class TorchError:
     feature: str | None = None  # What is not supported, such as `per-channel` or `backward`.
     function: str | None = None  # A function's name, where the text gives no operator.
     wants: str | None = None  # The dtype or layout that the text asks for instead.
+    device_is_assumed: bool = False  # The text names no device, and `key` is that of the CPU.
 
     @property
     def says_unsupported(self) -> bool:

@@ -37,6 +37,8 @@ def render(diagnoses: Sequence[Diagnosis], width: int = WIDTH, in_full: bool = F
 
 def headline(diagnosis: Diagnosis) -> str:
     op, key = diagnosis.op, diagnosis.key
+    if key and diagnosis.device_assumed:
+        key += " (the error names no device, so the CPU is assumed)"
     operator = op or diagnosis.function or "An operator"
     on_key = f" on {key}" if key else ""
     kernel = f"The kernel {diagnosis.kernel}" if diagnosis.kernel else operator

@@ -1,7 +1,8 @@
 // Causes and remedies, which explain.js chooses from an error and from the recorded results.
 
 const explainerData = remembering(() => embedded("explainer"));
-const explainer = remembering(() => createExplainer(explainerData()));
+const operatorNames = remembering(() => new Set(OPERATORS.flatMap(({ name }) => [name, name.split(".")[0]])));
+const explainer = remembering(() => createExplainer(explainerData(), (name) => operatorNames().has(name)));
 
 const isOfKind = (error, group) => explainerData().kinds[group].includes(error.kind);
 

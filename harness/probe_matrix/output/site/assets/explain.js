@@ -1,8 +1,10 @@
 // The parser and the choice of cause, for a web page. The patterns and rules come from
 // `browser_data` in page.py. tests/output/site/test_explainer.py checks that Python agrees.
 
-function createExplainer(data) {
+/** `isOperator` says whether any release has an operator or overload of a name. */
+function createExplainer(data, isOperator) {
   "use strict";
+  isOperator ??= () => false;
   const { grammar, refusals, rules } = data;
   const TAIL = 8000;
   const LEAD = 4000;
@@ -15,6 +17,8 @@ function createExplainer(data) {
   const LONGEST_LABEL = 80;
   const LONGEST_FRAME = 500;
   const LABEL_WORD = 10;
+  const NAMES = ["op", "function", "kernel", "subclass"];
+  const LONGEST_START = 200;
 
   const compiled = new Map();
   function regex(source, flags = "i") {
@@ -33,12 +37,53 @@ function createExplainer(data) {
     );
   }
 
+  // These two functions are wraps.py.
+  function withWholeOperators(message) {
+    return message.replace(regex(grammar.wraps.in_sentence, "gi"), (wrap) => {
+      const joined = wrap.replace("\n", "");
+      const name = joined.replace(/^torch\.(?:ops\.)?|\.default$/g, "");
+      const spellings = [name, name.replace(".", "::"), `aten::${name.toLowerCase().replaceAll(".", "_")}`];
+      return spellings.some((it) => isOperator(it)) ? joined : wrap;
+    });
+  }
+
+  // `spans` are those of the hit's fields, in `text`.
+  function withWholeNames(hit, text, spans) {
+    const parts = { ...hit.parts };
+    const isKnown = (field, op) => field === "op" && isOperator(operatorOf({ ...parts, op }, hit.sentence));
+    const at = (sign, index) => {
+      const pattern = regex(grammar.wraps[sign], "y");
+      pattern.lastIndex = index;
+      return pattern.exec(text)?.[0];
+    };
+    let last = hit.end;
+    for (const field of NAMES.filter((name) => name in spans)) {
+      const [start, end] = spans[field];
+      if (start === hit.start) {
+        const before = regex(grammar.wraps.start, "").exec(text.slice(Math.max(0, start - LONGEST_START), start));
+        if (before) parts[field] = before.groups.start + parts[field];
+      }
+      const rest = at("rest", end);
+      if (!rest) continue;
+      const joined = parts[field] + rest.replace("\n", "");
+      if (!isKnown(field, joined)) {
+        if (end !== hit.end || !at("likely_rest", end) || isKnown(field, parts[field])) continue;
+        parts.is_guessed = true;
+      }
+      parts[field] = joined;
+      last = Math.max(last, end + rest.length);
+    }
+    return { start: hit.start, end: last, sentence: text.slice(hit.start, last), parts };
+  }
+
   function search(text, wording, from = 0, to = text.length) {
-    const hits = [...text.slice(from, to).matchAll(regex(wording.pattern, "gi"))].map((match) => {
+    const hits = [...text.slice(from, to).matchAll(regex(wording.pattern, "dgi"))].map((match) => {
       const start = from + match.index;
       const named = given(match.groups).map(([name, it]) => [name, it.replaceAll("\n", "")]);
       const parts = { ...wording, ...Object.fromEntries(named) };
-      return { start, end: start + match[0].length, sentence: match[0], parts };
+      const spans = named.map(([name]) => [name, match.indices.groups[name].map((at) => from + at)]);
+      const hit = { start, end: start + match[0].length, sentence: match[0], parts };
+      return withWholeNames(hit, text, Object.fromEntries(spans));
     });
     const { near, unless } = wording;
     const has = (sign, { start, end }) => regex(sign).test(text.slice(Math.max(0, start - NEAR), end + NEAR));
@@ -119,7 +164,9 @@ function createExplainer(data) {
       .filter(([start, end]) => !hits.some((hit) => hit.end >= start && hit.start < end))
       .map(([start, end, speaker, raisedIn]) => {
         const sentence = text.slice(start, end);
-        return { start, end, sentence, parts: readRefusal(sentence, speaker, raisedIn) };
+        const parts = readRefusal(sentence, speaker, raisedIn);
+        const mended = parts && readRefusal(withWholeOperators(sentence), speaker, raisedIn);
+        return { start, end, sentence, parts: mended ?? parts };
       })
       .filter((hit) => hit.parts);
   }
@@ -197,7 +244,13 @@ function createExplainer(data) {
       feature: parts.feature ?? null,
       function: parts.function ?? null,
       wants: parts.wants ?? null,
+      device_assumed: assumesCpu(parts.key ?? "", sentence),
     };
+  }
+
+  function assumesCpu(key, sentence) {
+    const isOnCpu = key.endsWith("CPU") && key !== "MkldnnCPU";
+    return isOnCpu && !regex(grammar.names_cpu).test(sentence.replaceAll("\n", ""));
   }
 
   function cluesOf(lead, rest) {
@@ -232,7 +285,8 @@ function createExplainer(data) {
       const identity = IDENTITY.map((name) => error[name]).join(" ");
       const first = found.get(identity) ?? { ...error, count: 0, clues: [], frame: null, release };
       first.count += 1;
-      first.clues = [...new Set([...first.clues, ...cluesOf(lead, hit.sentence + tail)])];
+      const guessed = hit.parts.is_guessed ? ["guessed-name"] : [];
+      first.clues = [...new Set([...first.clues, ...cluesOf(lead, hit.sentence + tail), ...guessed])];
       first.frame ??= frameOf(lead);
       if (!first.kernel_keys.length) first.kernel_keys = error.kernel_keys;
       found.set(identity, first);

@@ -94,7 +94,10 @@ async function adviceOnPasted(pasted) {
   // Suggest an upgrade only if the user's release is older than the one with the fix.
   if (isAllocation(cell.op) || (error.release && !isBefore(error.release, facts.runs_from)))
     facts.runs_from = "";
-  return adviceOn(error, facts, upgradeAdvice(error, cell.op, cell.place.column, facts));
+  const { column } = cell.place;
+  const isAssumed = error.device_assumed || (!error.key && error.kind !== "no-operator");
+  const scope = isAssumed ? ` The error names no device, so this answer is for ${column.key}.` : "";
+  return adviceOn(error, facts, upgradeAdvice(error, cell.op, column, facts) + scope);
 }
 
 function isBefore(release, other) {
@@ -109,6 +112,7 @@ function pastedCard(error, open) {
   const title = [
     subject ? code(subject) : "An unnamed operator",
     error.key && [" on ", code(error.key)],
+    error.device_assumed && " (the error names no device, so the CPU is assumed)",
     error.dtype && [" with ", code(error.dtype)],
     error.count > 1 && `, ${error.count} times`,
   ];
