@@ -140,3 +140,10 @@ def test_one_release_is_spelt_alike_for_every_command(text):
 def test_several_releases_are_refused_where_one_is_needed(text):
     with pytest.raises(InputError, match="name one torch release"):
         pick_release(text, ["2.6.0", "2.7.1"])
+
+
+@pytest.mark.parametrize("text", ["2.*", "==2.*", "2.x"])
+def test_a_wildcard_for_the_minor_number_is_every_such_release(matched, text):
+    known = ["1.13.1", "2.0.1", "2.14.1", "3.0.0"]
+    assert pick_releases([text], known) == matched(json.dumps(text), known) == known[1:3]
+    assert parse_version(text).form is VersionForm.RANGE

@@ -10,6 +10,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from probe_matrix.core.ranges import parse_range
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.cache import EnvFolder, cache_root, env_folders, folder_size
 from probe_matrix.envs.requests import VersionForm, parse_version, split_versions
@@ -54,10 +55,7 @@ def _select(texts: list[str]) -> list[EnvFolder]:
 
 
 def _means(version: str, env: EnvFolder) -> bool:
-    wanted, build = parse_version(version), Version(env.build)
-    if wanted.form is VersionForm.NIGHTLY:
-        return build.is_devrelease
-    return wanted.specifier.contains(build, prereleases=True)
+    return parse_range(version).covers(Version(env.build))
 
 
 def _describe(env: EnvFolder) -> dict[str, Any]:

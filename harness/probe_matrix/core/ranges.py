@@ -111,6 +111,8 @@ def _range(words: list[str]) -> ReleaseRange:
         raise _malformed(text) from None
     if len(names) > 1 or bounds[0].operator != "==":
         return ReleaseRange(text, VersionForm.RANGE, bounds)
+    if bounds[0].is_series and len(bounds[0].version.release) == 1 and names[0][-1] in "*x":
+        return ReleaseRange(text, VersionForm.RANGE, bounds)  # `2.*` spans the minor releases.
     form = VersionForm.SERIES if bounds[0].is_series else VersionForm.EXACT
     return ReleaseRange(text, form, bounds)
 
