@@ -100,15 +100,6 @@ def test_module_paths_start_at_the_checked_model():
     assert [failure.module for failure in Trainer().validate().failures] == ["1"]
 
 
-def test_checks_a_compiled_model_eagerly():
-    graphs = []
-    model = torch.compile(nn.Sequential(nn.SiLU()), backend=lambda graph, _: graphs.append(graph))
-    report = check_model(model, quantized(X))
-    assert ([failure.op for failure in report.failures], report.error) == (["aten::silu"], None)
-    assert check_model(model, X).ok
-    assert graphs == []
-
-
 class Meddling(nn.Module):
     def __init__(self):
         super().__init__()

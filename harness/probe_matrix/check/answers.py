@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from probe_matrix.check.tracer.events import CallSite
+from probe_matrix.check.tracer.events import CallSite, Phase
 from probe_matrix.core.checks import Check, Outcome
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status, Word
 
@@ -40,6 +40,20 @@ class Answer:
     exception: str | None = None
     message: str | None = None
     cpu_only: bool = False  # It is a part of the CPU's path, and the device has a path of its own.
+    phase: Phase = Phase.RUNNING
+
+    @property
+    def loading(self) -> bool:
+        """Whether it is needed only to construct, load or convert the model."""
+        return self.phase is not Phase.RUNNING
+
+    @property
+    def is_left_to_loader(self) -> bool:
+        """Whether it is unknown, and a library's or PyTorch's way to load the model needs it.
+
+        That is no part of the model, and the loader for another release may do it otherwise.
+        """
+        return self.verdict is Verdict.UNKNOWN and self.phase in (Phase.LOADING, Phase.SETTING_UP)
 
     @property
     def is_accepted(self) -> bool:
@@ -54,8 +68,21 @@ class Answer:
 
     def to_json(self) -> dict[str, Any]:
         values = asdict(self)
-        del values["place"]
-        return values | {"reaches": list(self.reaches)} | asdict(self.place)
+        del values["place"], values["phase"]
+        values |= {"reaches": list(self.reaches), "loading": self.loading}
+        return values | asdict(self.place)
+
+
+@dataclass(frozen=True)
+class Deprecation:
+    """A warning that a release gives for some of the model's operators."""
+
+    message: str
+    ops: tuple[str, ...]
+    place: CallSite  # Where the first of them was called.
+
+    def to_json(self) -> dict[str, Any]:
+        return {"message": self.message, "ops": list(self.ops)} | asdict(self.place)
 
 
 @dataclass(frozen=True)
@@ -75,6 +102,7 @@ class Forecast:
     warnings: tuple[str, ...]  # Why the model may fail even if all of these operators run.
     dry_run: DryRun | None = None  # None where the answers come from the record alone.
     notes: tuple[str, ...] = ()  # How the answers were found. They do not change the verdict.
+    deprecations: tuple[Deprecation, ...] = ()  # Nor do these.
 
     @property
     def accepted(self) -> bool:
@@ -94,21 +122,32 @@ class Forecast:
 
     @property
     def verdict(self) -> Verdict:
-        verdicts = {answer.verdict for answer in self.operators}
+        counted = [answer for answer in self.operators if not answer.is_left_to_loader]
+        # A script that only loads a model has nothing else to be judged by.
+        runs_a_model = any(not answer.loading for answer in counted)
+        verdicts = {answer.verdict for answer in (counted if runs_a_model else self.operators)}
         if Verdict.FAILS in verdicts:
             return Verdict.FAILS
         sure = verdicts == {Verdict.RUNS} and not self.warnings
         return Verdict.RUNS if sure else Verdict.UNKNOWN
+
+    @property
+    def loading(self) -> Verdict | None:
+        """The worst verdict of the operators that load the model. None if there are none."""
+        verdicts = [answer.verdict for answer in self.operators if answer.loading]
+        return min(verdicts, key=list(Verdict).index, default=None)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "device": self.device,
             "torch": self.torch,
             "verdict": self.verdict,
+            "loading": self.loading,
             "accepted": self.accepted,
             "tested": self.tested,
             "dry_run": asdict(self.dry_run) if self.dry_run else None,
             "warnings": list(self.warnings),
             "notes": list(self.notes),
+            "deprecations": [each.to_json() for each in self.deprecations],
             "operators": [answer.to_json() for answer in self.operators],
         }

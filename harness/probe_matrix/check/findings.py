@@ -78,6 +78,8 @@ class Findings:
     warned: tuple[Failure, ...] = ()  # Calls that ran with a warning, as of a CPU fallback.
     uncalibrated: tuple[str, ...] = ()  # The paths of quantized layers that have no real scale.
     kept: KeptCalls = field(default_factory=KeptCalls, compare=False)
+    set_up: tuple[Used, ...] = ()  # What PyTorch itself needs to build, load or convert the model.
+    names: tuple[events.Named, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -107,6 +109,7 @@ class Findings:
             "failures": [failure.to_json() for failure in self.failures],
             "error": self.error,
             "warnings": list(filter(None, warnings)),
+            "gaps": list(self.gaps),
             "warned": [call.to_json() for call in self.warned],
             "uncalibrated": list(self.uncalibrated),
         }
@@ -126,6 +129,7 @@ class EventCollector:
         self._counts: Counter[Failed] = Counter()
         self._first: dict[Failed, Failed] = {}
         self._used: dict[events.Used, None] = {}
+        self._names: dict[events.Named, None] = {}
         self._gaps: dict[str, None] = {}
         self._warned: Counter[events.Warned] = Counter()
         self._uncalibrated: list[events.Uncalibrated] = []
@@ -148,6 +152,8 @@ class EventCollector:
                 self._uncalibrated.append(event)
             case events.Used():
                 self._used[event] = None
+            case events.Named():
+                self._names[event] = None
             case events.ScriptPython():
                 self._kept.interpreter = event
             case events.Called():
@@ -189,11 +195,18 @@ class EventCollector:
             tuple(diagnosed(event, self._counts[key]) for key, event in self._first.items()),
             "\n".join(filter(None, [*self.errors, ending])) or None,
             tuple(self._gaps),
-            tuple(self._used),
+            tuple(need for need in self._used if not _is_set_up(need)),
             tuple(diagnosed(failure_in_warning(each), n) for each, n in self._warned.items()),
             tuple(dict.fromkeys(layers)),
             self._kept,
+            tuple(filter(_is_set_up, self._used)),
+            tuple(self._names),
         )
+
+
+def _is_set_up(need: Used) -> bool:
+    """Packing ties the weights to an engine, so it is part of what the model needs."""
+    return need.phase is events.Phase.SETTING_UP and "prepack" not in need.op
 
 
 def _failure(event: Failed, times: int, advice: Advice) -> Failure:

@@ -11,10 +11,13 @@ from dataclasses import replace
 
 from probe_matrix.check import tried
 from probe_matrix.check.answers import Answer, Forecast, Verdict
+from probe_matrix.check.deprecations import deprecations
 from probe_matrix.check.dryrun import NoDryRun, Tried, dry_run
 from probe_matrix.check.findings import Findings
+from probe_matrix.check.lacking import lacking_names, unless_guarded
+from probe_matrix.check.pythonapi import read_python_api
 from probe_matrix.check.recorded import RecordedRelease, moves, recorded_answer, value_warnings
-from probe_matrix.check.tracer.events import Branch, CallSite, Used
+from probe_matrix.check.tracer.events import Branch, CallSite, Phase, Used
 from probe_matrix.core.keys import DEVICES, key_named
 from probe_matrix.core.status import Evidence
 from probe_matrix.core.usage_error import InputError, unknown
@@ -57,12 +60,14 @@ def look_ahead(
     target = release or home or record.find("latest")
     same_release = (release or own) == own
     needs = [need for need in report.operators if _counts(need, device)]
+    needs += [need for need in report.set_up if not moves(need, device)]
     here, there = RecordedRelease(record, home, needs), RecordedRelease(record, target, needs)
     answers = [recorded_answer(need, device, here, there, same_release) for need in needs]
     unlisted = _unlisted_failures(report, device)
     warnings = [*_packing_warnings(report, device), *report.gaps]
     warnings += value_warnings(needs, device, there)
     warnings += _script_warnings(report, needs, device, same_release)
+    deprecated = tuple(deprecations(needs, record, there))
 
     notes = []
     if device == "cuda" and try_calls and report.kept.calls:
@@ -76,15 +81,26 @@ def look_ahead(
             notes.append(f"the answers are from the record, since there was no dry run: {why}")
         else:
             # Another release's record says too little to hold against the model's own calls.
-            return _from_dry_run(own, calls, answers if home else [], unlisted, warnings)
+            forecast = _from_dry_run(own, calls, answers if home else [], unlisted, warnings)
+            return replace(forecast, deprecations=deprecated)
 
     if device not in (None, "cpu"):
         warnings += tried.left_behind_warnings(report.kept.calls)
     if own and not release and not home:
         instead = f", so this is the answer for {target}" if target else ""
         warnings.append(f"the record has no torch {own}{instead}")
+    if release and own and minor_of(own) != minor_of(release):
+        api = read_python_api(record.folder)
+        unlisted_releases = [each for each in map(minor_of, (own, release)) if each not in api]
+        if not api:
+            notes.append("this record lists no Python names, so only operators were looked up")
+        elif unlisted_releases:
+            warnings.append(f"the record does not list the Python names of {unlisted_releases[0]}")
+        else:
+            answers += lacking_names(report.names, api[minor_of(own)], api[minor_of(release)])
+    answers = [unless_guarded(answer, report.names) for answer in answers]
     operators = _distinct([*answers, *unlisted])
-    return Forecast(device, target, operators, tuple(warnings), notes=tuple(notes))
+    return Forecast(device, target, operators, tuple(warnings), None, tuple(notes), deprecated)
 
 
 def _from_dry_run(
@@ -187,11 +203,15 @@ def _moved(key: str, device: str | None) -> str:
 def _distinct(answers: Iterable[Answer]) -> tuple[Answer, ...]:
     """The worst answer for each operator, key and dtype, worst first.
 
-    A dry run judges each call by itself, so each line at which it rejects one has an answer.
+    A dry run judges each call by itself, so each line at which it rejects one has an answer. An
+    operator's answer for loading is left out if the running model has the same.
     """
     distinct: dict[object, Answer] = {}
     for answer in sorted(answers, key=_rank):
-        target = answer.op, answer.key, answer.dtype
+        running = distinct.get((answer.op, answer.key, answer.dtype, False))
+        if answer.loading and running and running.verdict is answer.verdict:
+            continue
+        target = answer.op, answer.key, answer.dtype, answer.loading
         first = distinct.setdefault(target, answer)
         is_rejected = answer.verdict is Verdict.FAILS and answer.evidence is Evidence.DRY_RUN
         if is_rejected and _line(answer.place) != _line(first.place):
@@ -199,9 +219,10 @@ def _distinct(answers: Iterable[Answer]) -> tuple[Answer, ...]:
     return tuple(distinct.values())
 
 
-def _rank(answer: Answer) -> tuple[int, bool, str, str]:
+def _rank(answer: Answer) -> tuple[int, bool, str, str, int]:
     is_promising = answer.is_accepted or answer.is_tested
-    return list(Verdict).index(answer.verdict), is_promising, answer.op, answer.key
+    worst_first, phase = list(Verdict).index(answer.verdict), list(Phase).index(answer.phase)
+    return worst_first, is_promising, answer.op, answer.key, phase
 
 
 def _line(place: CallSite) -> CallSite:

@@ -16,6 +16,7 @@ from probe_matrix.core.dtypes import DTYPES
 from probe_matrix.core.keys import DEVICES, key_named, key_order, keys_on
 from probe_matrix.core.opnames import split_op
 from probe_matrix.core.status import Status
+from probe_matrix.core.text import one_line
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.run.parsing import ENGINES, FORMAT
 from probe_matrix.store.atomic import write_atomically
@@ -48,7 +49,7 @@ def write_matrix(report: Findings, path: Path) -> None:
     if not needs:
         raise InputError(f"{path} was not written: no operator that can be probed was called")
     comments = [f"{_HEADER} The operators that one model used on torch {report.torch}."]
-    comments += [f"# Incomplete: {gap}." for gap in report.gaps]
+    comments += [f"# Incomplete: {one_line(gap)}." for gap in report.gaps]
     comments += sorted(
         {f"# Left out: {need.op}, {why}." for need in report.operators if (why := _obstacle(need))}
     )

@@ -11,7 +11,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.check.answers import Answer, Verdict
+from probe_matrix.check.lacking import lacking_argument
 from probe_matrix.check.tracer.events import Chooser, Used
 from probe_matrix.compare.causes import what_happens
 from probe_matrix.core.cell import Cell
@@ -78,7 +80,12 @@ class RecordedRelease:
         self._cells: dict[tuple[str, str], list[Cell]] = defaultdict(list)
         self._engines: set[str] = set()
         self._operators = set(record.operators(name)) if name else set()
+        self.schemas = SchemaIndex({})  # Of every overload of these operators.
         if name and needs:
+            bases = {base_name(need.op) for need in needs}
+            overloads = [op for op in self._operators if base_name(op) in bases]
+            listed = record.file(name).read(overloads, keys=()).schemas.values()
+            self.schemas = SchemaIndex({op: text for ops in listed for op, text in ops.items()})
             found = record.lookup({need.op for need in needs}, [name])
             self._engines.update(*(environment.engines for environment in found.environments))
             for cell in found.cells:
@@ -165,6 +172,7 @@ def recorded_answer(
 ) -> Answer:
     key = _key_on(need, device)
     answer = Answer(need.op, key, need.dtype, need.engine, Verdict.UNKNOWN, "", need.place)
+    answer = replace(answer, phase=need.phase)
     home = here.read(need, need.key)
     is_here = same_release and key == need.key
     # That the script's call returned does not show that its result was right.
@@ -173,10 +181,17 @@ def recorded_answer(
         verdict, did = (Verdict.RUNS, "ran") if need.ran else (Verdict.FAILS, "failed")
         reason = f"it {did} in this very run"
         return replace(answer, verdict=verdict, reason=reason, evidence=Evidence.EXECUTED)
+    schema = there.schemas.schemas.get(need.op)
+    is_changed = not same_release and schema != here.schemas.schemas.get(need.op, "")
+    lack = lacking_argument(need, there.schemas) if is_changed else None
+    if lack and lack.verdict is Verdict.FAILS:
+        return replace(answer, verdict=lack.verdict, reason=lack.reason, status=Status.ABSENT)
     if is_here:
         judgement = _read_check(wrong_here[0], need, home, home)
     else:
         judgement = _doubted(_on_inputs(there.read(need, key), need, home), need, device, home)
+    if lack and judgement.verdict is Verdict.RUNS:
+        judgement = _Judgement(lack.verdict, lack.reason)
     cell, result = judgement.cell, judgement.result
     cpu_only = moves(need, device) and _is_cpu_path(need)
     if cpu_only:
@@ -209,6 +224,11 @@ def _is_cpu_path(need: Used) -> bool:
 def _on_inputs(there: _Judgement, need: Used, home: _Judgement) -> _Judgement:
     """Refines the verdict on a test call by its checks on the script's kind of input."""
     judgements = [_read_check(it, need, there, home) for it in there.failed_checks(need)]
+    results = {check: there.result_of(check) for check in need.inputs}
+    untried = [check for check, it in results.items() if not it or it.outcome is Outcome.SKIPPED]
+    if untried and there.verdict is Verdict.RUNS:
+        reason = f"{there.reason}, but these checks were not made: {', '.join(untried)}"
+        there = replace(there, reason=reason)
     return min(judgements, key=lambda it: it.verdict is not Verdict.FAILS, default=there)
 
 

@@ -14,6 +14,7 @@ from probe_matrix.check.findings import Findings
 from probe_matrix.check.forecast import look_ahead, parse_device
 from probe_matrix.check.matrixfile import require_replaceable, write_matrix
 from probe_matrix.check.process import ScriptRun, check_script, termination_as_interrupt
+from probe_matrix.core.text import printable
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import pick_releases
 from probe_matrix.output.check import forecast_text, report_text
@@ -125,7 +126,7 @@ def _warn_of_late_options(command: list[str]) -> None:
 def _print(report: Findings, forecasts: list[Forecast], as_json: bool) -> None:
     if as_json:
         if report.error:
-            print(report.error, file=sys.stderr)
+            print(printable(report.error), file=sys.stderr)
         ahead = [forecast.to_json() for forecast in forecasts]
         print(json.dumps(report.to_json() | {"ahead": ahead}, indent=2))
     else:
@@ -145,4 +146,4 @@ def _emit(report: Findings, path: Path) -> None:
 
 
 def _say(text: str) -> None:
-    print(f"probe-matrix: {text}", file=sys.stderr)
+    print(f"probe-matrix: {printable(text)}", file=sys.stderr)

@@ -15,13 +15,14 @@ from probe_matrix.check.findings import MEANINGLESS, Failure, Findings
 from probe_matrix.check.tracer.events import CallSite
 from probe_matrix.check.tracer.installed import installed_path
 from probe_matrix.core.status import Status
-from probe_matrix.core.text import count
+from probe_matrix.core.text import count, printable
 from probe_matrix.diagnose.remedies import described
 from probe_matrix.output.explain import LABEL_WIDTH, WIDTH, labelled, remedy_lines
 
 Advised = tuple[tuple[str, str], ...]  # The text and the code of each remedy of a finding.
 
 _MODULES_SHOWN = 24
+_OPERATORS_SHOWN = 4
 _SUMMARIES = {
     Verdict.FAILS: "it would fail",
     Verdict.UNKNOWN: "unknown",
@@ -35,7 +36,7 @@ def report_text(report: Findings) -> str:
         blocks.append(_wrapped("Warning", report.calibration_warning))
     if report.error:
         heading = "The run did not reach its end, so later calls were not checked:"
-        blocks.append([heading, *(f"  {line}" for line in report.error.splitlines())])
+        blocks.append([heading, *(f"  {line}" for line in report.error.split("\n"))])
     closing = [f"Not checked: {gap}." for gap in report.gaps]
     closing += dict.fromkeys(note for failure in report.failures for note in failure.notes)
     if any(failure.stand_in for failure in report.failures):
@@ -51,29 +52,63 @@ def forecast_text(forecast: Forecast) -> str:
     for label, sentences in (("Warning", forecast.warnings), ("Note", _notes(forecast))):
         for sentence in sentences:
             lines += _wrapped(label, f"{sentence[0].upper()}{sentence[1:].rstrip('.')}.")
-    groups: dict[tuple[str, str], list[Answer]] = defaultdict(list)
-    for answer in forecast.operators:
+    for each in forecast.deprecations:
+        lines += _wrapped("Warning", f"Deprecated: {each.message}")
+        lines += _wrapped("", f"for {_some(each.ops)}")
+        lines += labelled("", _first_call(each.place))
+    lines += _answer_lines([each for each in forecast.operators if not each.loading], forecast)
+    if loading := [each for each in forecast.operators if each.loading]:
+        lines += [
+            "Only to construct, load or quantize the model:",
+            *_answer_lines(loading, forecast),
+        ]
+    return _join([lines])
+
+
+def _answer_lines(answers: Sequence[Answer], forecast: Forecast) -> list[str]:
+    lines = []
+    groups: dict[tuple[str, str, CallSite | None], list[Answer]] = defaultdict(list)
+    for answer in answers:
         if answer.verdict is Verdict.FAILS:
             lines += _wrapped("fails", f"{_target(answer)}: {_grounds(answer)}")
             lines += labelled("", _call_site(answer, forecast))
         else:
-            groups[_label(answer), _grounds(answer)].append(answer)
-    for (label, grounds), answers in groups.items():
+            place = answer.place if _label(answer) == Verdict.UNKNOWN else None
+            groups[_label(answer), _grounds(answer), place].append(answer)
+    for label, grounds in dict.fromkeys(key[:2] for key in groups):
         lines += _wrapped(label, f"{grounds}:")
-        lines += labelled("", [f"  {line}" for line in _operators_by_target(answers)])
-        if forecast.dry_run and label == Verdict.UNKNOWN:
-            lines += labelled("", _call_site(answers[0], forecast))
-    return _join([lines])
+        for key, group in groups.items():
+            if key[:2] == (label, grounds):
+                lines += labelled("", [f"  {line}" for line in _operators_by_target(group)])
+                places = _call_site(group[0], forecast) if key[2] else []
+                lines += labelled("", [f"    {line}" for line in places])
+    return lines
 
 
 def _summary(forecast: Forecast) -> str:
+    deprecated = ". Some of it is deprecated" if forecast.deprecations else ""
     if forecast.accepted and forecast.verdict is Verdict.UNKNOWN:
-        return "a dry run accepted every call. No kernel ran, so no result was checked"
+        return f"a dry run accepted every call. No kernel ran, so no result was checked{deprecated}"
     if forecast.tested:
-        return "PyTorch's own tests list every operator in its dtype. None was run here"
-    counts = Counter(map(_label, forecast.operators))
-    tally = ", ".join(f"{label} {number}" for label, number in counts.items())
-    return f"{_SUMMARIES[forecast.verdict]} (operators: {tally or 'none'})"
+        tested = "PyTorch's own tests list every operator in its dtype. None was run here"
+        return tested + deprecated
+    summary = _SUMMARIES[forecast.verdict]
+    if forecast.verdict is Verdict.RUNS and forecast.loading is Verdict.UNKNOWN:
+        summary = "every operator of the running model runs there, but not all of loading is known"
+    tally = f"operators: {_tally(each for each in forecast.operators if not each.loading)}"
+    if forecast.loading:
+        tally += f"; loading: {_tally(each for each in forecast.operators if each.loading)}"
+    return f"{summary} ({tally}){deprecated}"
+
+
+def _tally(answers: Iterable[Answer]) -> str:
+    counts = Counter(map(_label, answers))
+    return ", ".join(f"{label} {number}" for label, number in counts.items()) or "none"
+
+
+def _some(ops: Sequence[str]) -> str:
+    more = f" and {len(ops) - _OPERATORS_SHOWN} more" if len(ops) > _OPERATORS_SHOWN else ""
+    return ", ".join(ops[:_OPERATORS_SHOWN]) + more
 
 
 def _notes(forecast: Forecast) -> list[str]:
@@ -105,12 +140,17 @@ def _headline(report: Findings) -> str:
         return f"{count(calls, 'call')} cannot run{on}."
     if report.error:
         return f"The check is incomplete{on}."
+    if report.torch is None and report.gaps:
+        return "No call of PyTorch was seen, but part of the run was not watched."
     if report.torch is None:
         return "PyTorch was never called, so there was nothing to check."
-    ran = f"Every call that was watched ran{on}" if report.gaps else f"Every call ran{on}"
+    doubts = ["part of the run was not watched"] if report.gaps else []
     if report.uncalibrated:
-        return f"{ran}, but the model is not calibrated."
-    return f"{ran}, but PyTorch warned of missing support." if report.warned else f"{ran}."
+        doubts.append("the model is not calibrated")
+    elif report.warned:
+        doubts.append("PyTorch warned of missing support")
+    ran = f"Every call that was watched ran{on}" if report.gaps else f"Every call ran{on}"
+    return f"{ran}, but {', and '.join(doubts)}." if doubts else f"{ran}."
 
 
 def _finding_blocks(report: Findings) -> Iterator[list[str]]:
@@ -184,7 +224,7 @@ def _in_common(one: Advised, other: Advised) -> int:
 
 
 def _target(answer: Answer) -> str:
-    return f"{answer.op} on {answer.key} ({answer.dtype})"
+    return f"{answer.op} on {answer.key} ({answer.dtype})" if answer.key else answer.op
 
 
 def _grounds(answer: Answer) -> str:
@@ -196,7 +236,7 @@ def _grounds(answer: Answer) -> str:
 def _operators_by_target(answers: Iterable[Answer]) -> Iterator[str]:
     by_target: dict[str, list[str]] = defaultdict(list)
     for answer in answers:
-        by_target[f"{answer.key} {answer.dtype}"].append(answer.op)
+        by_target[f"{answer.key} {answer.dtype}" if answer.key else "Python"].append(answer.op)
     for target, ops in by_target.items():
         yield from _wrap(f"{target}: {', '.join(ops)}", WIDTH - LABEL_WIDTH - 2, "  ")
 
@@ -217,7 +257,11 @@ def _call_site(answer: Answer, forecast: Forecast) -> list[str]:
 def _first_call(place: CallSite) -> list[str]:
     at = _at(place.file, place.line, None)
     parts = [at and f"at {at}", place.module and f"in {place.module}"]
-    return [f"first called {' '.join(filter(None, parts))}"] if any(parts) else []
+    lines = [f"first called {' '.join(filter(None, parts))}"] if any(parts) else []
+    if place.library_file:
+        inner = _at(_in_library(place.library_file), place.library_line, None)
+        lines.append(f"by {inner}" if lines else f"first called by {inner}")
+    return lines
 
 
 def _at(file: str | None, line: int | None, source: str | None) -> str:
@@ -236,8 +280,13 @@ def _wrapped(label: str, text: str) -> list[str]:
 
 
 def _wrap(text: str, width: int, indent: str = "") -> list[str]:
+    # Or else the wrapping would turn some control characters into spaces.
     return textwrap.wrap(
-        text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        printable(text),
+        width,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
     )
 
 
@@ -247,4 +296,4 @@ def _join(blocks: Iterable[list[str]]) -> str:
 
 def _without_controls(line: str) -> str:
     """Escapes control characters, since names, source lines and messages come from the script."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line.expandtabs(4))
+    return printable(line.expandtabs(4)).replace("\n", "\\n")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from typing import Any, Iterable
 
 import torch
@@ -18,6 +19,32 @@ def copy_of(value: Any, sharing: Iterable[Any] = ()) -> Any:
         except Exception:
             _find_uncopyable(value, shared, set())
             return copy.deepcopy(value, shared)
+
+
+def compile_like(original: Any, copied: Any) -> None:
+    """Compiles the methods of a model's copy that are compiled in the original.
+
+    A copy forgets `module.compile()`, and a compiled `forward` stays bound to the original.
+    """
+    original, copied = (getattr(each, "__self__", each) for each in (original, copied))
+    if not isinstance(original, torch.nn.Module) or copied is original:
+        return
+    for module, twin in zip(original.modules(), copied.modules()):
+        for name, value in list(vars(module).items()):
+            wrappers = []
+            while inspect.isfunction(value) and hasattr(value, "__wrapped__"):
+                wrappers.append(value)
+                value = value.__wrapped__
+            compiler = next(filter(None, map(_compiler_of, wrappers)), None)
+            if compiler and getattr(value, "__self__", None) is module:
+                vars(twin)[name] = compiler(value.__func__.__get__(twin))
+
+
+def _compiler_of(wrapper: Any) -> Any:
+    """The object that `torch.compile` made the wrapper with, which has all of its options."""
+    cells = dict(zip(wrapper.__code__.co_freevars, wrapper.__closure__ or ()))
+    owner = cells["self"].cell_contents if "self" in cells else None
+    return owner if type(owner).__name__ == "OptimizeContext" else None
 
 
 def _find_uncopyable(value: Any, shared: dict[int, Any], seen: set[int]) -> None:

@@ -54,6 +54,36 @@ class Chooser(Word):
     AUTOGRAD = "autograd"  # It follows from the forward kernel, which may be CPU-specific.
 
 
+class Phase(Word):
+    """What the script was doing when it needed an operator."""
+
+    RUNNING = "running"
+    BUILDING = "building"  # In the constructor of one of the user's own modules.
+    LOADING = "loading"  # A library constructs a model, or reads its weights.
+    SETTING_UP = "setting-up"  # PyTorch does, or it initialises or converts one.
+
+
+class Certainty(Word):
+    """Whether the script would need one of torch's Python names in another release."""
+
+    RAN = "ran"
+    MAYBE = "maybe"  # It is not known that the line ran, or how it passed its arguments.
+    GUARDED = "guarded"  # The code asks what the release has, or catches the error.
+
+
+class ValueKind(Word):
+    """What an argument's value is, as far as that chooses an overload."""
+
+    NONE = "None"
+    TENSOR = "a tensor"
+    SCALAR_TENSOR = "a tensor without dimensions"
+    NUMBER = "a number"
+    STRING = "a string"
+    SHORT_LIST = "a list of one"  # Python passes a single number as one, too.
+    LIST = "a list"
+    OTHER = "such a value"
+
+
 class Obstacle(Word):
     """Why a call cannot be made again in another process."""
 
@@ -154,6 +184,31 @@ class Uncalibrated:
 
 
 @dataclass(frozen=True)
+class Given:
+    """An argument of an operator that was not left at its default."""
+
+    name: str
+    position: int | None  # None if it can only be passed by name.
+    kind: ValueKind
+    is_required: bool
+    is_keyword: bool  # The caller spelled out its name.
+    is_default: bool  # It was spelled out, with the value that it would have had anyway.
+
+
+@dataclass(frozen=True)
+class Named:
+    """A Python name of torch's that the script needs, such as `torch.nn.RMSNorm`."""
+
+    place: CallSite
+    name: str
+    certainty: Certainty
+    keywords: tuple[str, ...] = ()
+    positional: int = 0
+    is_whole: bool = False  # It is called, and these are all of its arguments.
+    is_unpacked: bool = False  # It is called with `*` or `**`.
+
+
+@dataclass(frozen=True)
 class Used:
     """An operator that the script needs. Sent once for each kind of input, at its first call."""
 
@@ -168,6 +223,9 @@ class Used:
     inputs: tuple[Check, ...] = ()  # The checks that are about this call's kind of input.
     subclass: str | None = None  # The class of an argument that implements operators itself.
     stays: bool = False  # The call is made on the CPU even if the model is moved.
+    phase: Phase = Phase.RUNNING
+    arguments: tuple[Given, ...] = ()
+    is_direct: bool = False  # No Python code of torch's stands between the caller and the operator.
 
 
 @dataclass(frozen=True)
@@ -235,6 +293,7 @@ Event = Union[
     Traceable,
     Uncalibrated,
     Used,
+    Named,
     ScriptPython,
     Called,
     Differentiated,
@@ -264,10 +323,18 @@ def decode(line: bytes) -> Event:
         values["obstacle"] = Obstacle(values["obstacle"])
     if "branch" in values:
         values["branch"] = Branch(values["branch"])
-    for name in {"classes", "returns"} & set(values):
+    for name in {"classes", "returns", "keywords"} & set(values):
         values[name] = tuple(values[name])
     if "chosen_by" in values:
         values["chosen_by"] = Chooser(values["chosen_by"])
+    if "phase" in values:
+        values["phase"] = Phase(values["phase"])
+    if "certainty" in values:
+        values["certainty"] = Certainty(values["certainty"])
+    if "arguments" in values:
+        values["arguments"] = tuple(
+            Given(**{**each, "kind": ValueKind(each["kind"])}) for each in values["arguments"]
+        )
     if "inputs" in values:
         values["inputs"] = tuple(map(Check, values["inputs"]))
     event: Event = _KINDS[kind](**values)

@@ -13,10 +13,9 @@ import operator
 import os
 import sys
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from types import FrameType, MethodType
 from typing import Any, Callable, Iterator
-from unittest.mock import patch
 from weakref import WeakSet
 
 import torch
@@ -25,6 +24,7 @@ from torch.ao.nn import quantized
 
 from probe_matrix.check.tracer.events import Failed, LayerFault, Sink, StandIn, Uncalibrated
 from probe_matrix.check.tracer.inputs import scale_of
+from probe_matrix.check.tracer.patches import replaced, shared_patch
 from probe_matrix.check.tracer.places import (
     current_place,
     is_repaired,
@@ -34,6 +34,7 @@ from probe_matrix.check.tracer.places import (
 )
 from probe_matrix.check.tracer.standins import message_of
 from probe_matrix.check.tracer.tensors import dtype_name, leaves, map_leaves
+from probe_matrix.check.tracer.watches import current_tracer
 from probe_matrix.core.dtypes import QUANTIZED
 
 _TRANSFORMER = nn.modules.transformer.__file__
@@ -47,24 +48,7 @@ class LayerWatch:
         self._sink = sink
         self._thread = threading.local()
         self._uncalibrated: WeakSet[Any] = WeakSet()
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        replacements: list[tuple[Any, str, Any]] = [
-            (layer, name, _WatchedMethod(vars(layer)[name], self))
-            for layer in set(filter(inspect.isclass, vars(quantized).values()))
-            for name in ("weight", "bias")
-            if inspect.isfunction(vars(layer).get(name))
-        ]
-        replacements += [
-            (quantized.MultiheadAttention, "__getattr__", self._attention_getattr()),
-            (nn.RNNBase, "__call__", self._rnn_call()),
-            (torch, "finfo", self._finfo()),
-        ]
-        with ExitStack() as stack:
-            for owner, name, replacement in replacements:
-                stack.enter_context(patch.object(owner, name, replacement))
-            yield
+        self._programs: set[int] = set()  # The TorchScript programs that were called, by `id`.
 
     def report(self, fault: LayerFault, op: str, dtype: Any, error: Exception) -> None:
         about = op, op, "QuantizedCPU", dtype_name(dtype), type(error).__name__, message_of(error)
@@ -91,55 +75,103 @@ class LayerWatch:
                 self._uncalibrated.add(layer)
                 self._sink(Uncalibrated(current_place(), isinstance(layer, quantized.Quantize)))
 
-    def _attention_getattr(self) -> Any:
-        def __getattr__(attention: Any, name: str) -> Any:
+    def is_new_quantized_program(self, program: Any) -> bool:
+        """A TorchScript program has no layers to judge, so its operators have to be seen once."""
+        if id(program) in self._programs:
+            return False
+        self._programs.add(id(program))
+        return "quantized::" in str(getattr(program, "inlined_graph", ""))
+
+    def note_scripted_calibration(self, op: str, result: Any) -> None:
+        has_scale = op.startswith("quantized::") and type(result) is torch.Tensor
+        if has_scale and scale_of(result) == 1 and result.q_zero_point() == 0:
+            self._sink(Uncalibrated(current_place(), is_stub=False))
+
+
+@shared_patch
+def hooking_layers() -> Iterator[None]:
+    replacements: list[tuple[Any, str, Any]] = [
+        (layer, name, _WatchedMethod(vars(layer)[name]))
+        for layer in set(filter(inspect.isclass, vars(quantized).values()))
+        for name in ("weight", "bias")
+        if inspect.isfunction(vars(layer).get(name))
+    ]
+    replacements += [
+        (quantized.MultiheadAttention, "__getattr__", _attention_getattr()),
+        (nn.RNNBase, "__call__", _rnn_call()),
+    ]
+    with ExitStack() as stack:
+        for owner, name, replacement in replacements:
+            stack.enter_context(replaced(owner, name, replacement))
+        yield
+
+
+@shared_patch
+def hooking_finfo() -> Iterator[None]:
+    """No other thread can compile `torch.finfo` meanwhile, so this waits for a quantized dtype."""
+    with replaced(torch, "finfo", _finfo()):
+        yield
+
+
+def _layer_watch() -> LayerWatch | None:
+    tracer = current_tracer()
+    return tracer.layers if tracer and not is_repaired() else None
+
+
+def _attention_getattr() -> Any:
+    def __getattr__(attention: Any, name: str) -> Any:
+        try:
+            return nn.Module.__getattr__(attention, name)
+        except AttributeError as error:
+            reader = sys._getframe(1)
+            in_fast_path = reader.f_code.co_filename == _TRANSFORMER
+            watch = _layer_watch()
+            if not (name.startswith("in_proj_") and in_fast_path and watch):
+                raise
+            watch.report_fast_path(reader, LayerFault.ATTENTION_WITHOUT_WEIGHTS, error)
+            return None
+
+    return __getattr__
+
+
+def _rnn_call() -> Any:
+    """A float LSTM, GRU or RNN uses its input's dtype in Python, on several lines."""
+
+    def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
+        given = next(filter(_is_quantized, leaves((args, kwargs))), None)
+        watch = None if given is None else _layer_watch()
+        if given is not None and watch:
             try:
-                return nn.Module.__getattr__(attention, name)
-            except AttributeError as error:
-                reader = sys._getframe(1)
-                in_fast_path = reader.f_code.co_filename == _TRANSFORMER
-                if not (name.startswith("in_proj_") and in_fast_path) or is_repaired():
+                with torch._C.DisableTorchFunction():
+                    return nn.Module.__call__(self, *args, **kwargs)
+            except (ValueError, RuntimeError) as error:
+                name = f"nn.{type(self).__name__}"
+                watch.report(LayerFault.WANTS_FLOAT, name, given.dtype, error)
+            args, kwargs = map_leaves(_dequantized, (args, kwargs))
+        return nn.Module.__call__(self, *args, **kwargs)
+
+    return __call__
+
+
+def _finfo() -> Any:
+    """Attention masks are filled with `torch.finfo(x.dtype).min`."""
+    real = torch.finfo
+
+    class Watched(type):
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, real)
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return real(*args, **kwargs)
+            except TypeError as error:
+                watch = _layer_watch()
+                if not (watch and args and dtype_name(args[0]) in QUANTIZED):
                     raise
-                self.report_fast_path(reader, LayerFault.ATTENTION_WITHOUT_WEIGHTS, error)
-                return None
+                watch.report(LayerFault.WANTS_FLOAT, "torch.finfo", args[0], error)
+                return real(torch.float32)
 
-        return __getattr__
-
-    def _rnn_call(self) -> Any:
-        """A float LSTM, GRU or RNN uses its input's dtype in Python, on several lines."""
-        report = self.report
-
-        def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
-            given = next(filter(_is_quantized, leaves((args, kwargs))), None)
-            if given is not None and not is_repaired():
-                try:
-                    with torch._C.DisableTorchFunction():
-                        return nn.Module.__call__(self, *args, **kwargs)
-                except (ValueError, RuntimeError) as error:
-                    report(LayerFault.WANTS_FLOAT, f"nn.{type(self).__name__}", given.dtype, error)
-                args, kwargs = map_leaves(_dequantized, (args, kwargs))
-            return nn.Module.__call__(self, *args, **kwargs)
-
-        return __call__
-
-    def _finfo(self) -> Any:
-        """Attention masks are filled with `torch.finfo(x.dtype).min`."""
-        real, report = torch.finfo, self.report
-
-        class Watched(type):
-            def __instancecheck__(cls, value: Any) -> bool:
-                return isinstance(value, real)
-
-            def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-                try:
-                    return real(*args, **kwargs)
-                except TypeError as error:
-                    if not args or dtype_name(args[0]) not in QUANTIZED or is_repaired():
-                        raise
-                    report(LayerFault.WANTS_FLOAT, "torch.finfo", args[0], error)
-                    return real(torch.float32)
-
-        return Watched("finfo", (), {"__module__": "torch"})
+    return Watched("finfo", (), {"__module__": "torch"})
 
 
 _STAND_INS = {
@@ -161,26 +193,24 @@ def _dequantized(value: Any) -> Any:
 class _WatchedMethod:
     """The `weight` or `bias` of a quantized layer's class."""
 
-    def __init__(self, function: Any, watch: LayerWatch) -> None:
+    def __init__(self, function: Any) -> None:
         self._function = function
-        self._watch = watch
 
     def __get__(self, layer: Any, owner: Any = None) -> Any:
         method, reader = self._function.__get__(layer, owner), sys._getframe(1)
-        if (
-            layer is None
-            or reader.f_code.co_filename.startswith(_KNOWS_THE_METHODS)
-            or is_repaired()
-        ):
+        if layer is None or reader.f_code.co_filename.startswith(_KNOWS_THE_METHODS):
+            return method
+        watch = _layer_watch()
+        if watch is None:
             return method
         if reader.f_code.co_filename != _TRANSFORMER:
-            return PackedWeight(method, self._watch)
+            return PackedWeight(method, watch)
         # Under any mode, the layer declines its fast path just before it would ask for the device.
         tests = (getattr(inner, "co_names", ()) for inner in reader.f_code.co_consts)
         try:
             return method.is_cuda if any("is_cuda" in names for names in tests) else method.device
         except AttributeError as error:
-            self._watch.report_fast_path(reader, LayerFault.FAST_PATH_METHOD, error)
+            watch.report_fast_path(reader, LayerFault.FAST_PATH_METHOD, error)
             return method
 
 
@@ -240,20 +270,20 @@ def _run(function: Any, args: Any, kwargs: Any) -> Any:
 def with_weights(function: Any, args: Any, kwargs: Any, run: Callable[[Any, Any, Any], Any]) -> Any:
     """Makes the call with methods, as the script would. If it fails, `run` makes it on tensors."""
 
-    def replaced(change: Callable[[Any], Any]) -> Any:
+    def changed(change: Callable[[Any], Any]) -> Any:
         return map_leaves(
             lambda each: change(each._method) if type(each) is PackedWeight else each,
             (tuple(args), kwargs),
         )
 
     try:
-        return _run(function, *replaced(lambda method: method))
+        return _run(function, *changed(lambda method: method))
     except (TypeError, AttributeError) as error:
         first = next(each for each in leaves((args, kwargs)) if type(each) is PackedWeight)
         layer, name = first._method.__self__, first._method.__name__
         op = f"{layer._get_name()}.{name}"
         first._watch.report(LayerFault.WEIGHT_IS_METHOD, op, layer.weight().dtype, error)
-    return run(function, *replaced(_unpacked))
+    return run(function, *changed(_unpacked))
 
 
 def _unpacked(method: Any) -> Any:

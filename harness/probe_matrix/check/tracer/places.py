@@ -28,7 +28,7 @@ RELAYS = ("overrides.py", "_ops.py", "_python_dispatch.py", "_compile.py", "eval
 _CONTAINERS = ("module.py", "container.py")
 
 # PyTorch's functions that build, convert, copy, save or print a model rather than run it.
-_SET_UP = re.compile(
+SET_UP = re.compile(
     r"__(init|deepcopy|getstate|setstate|repr)__|_apply|load|save|(load_)?state_dict"
     r"|(convert|prepare|prepare_qat)(_fx|_jit)?|from_float|fuse_modules(_qat)?|quantize_dynamic"
     r"|set_weight_bias|_weight_bias|_observer_forward(_pre)?_hook|calculate_qparams"
@@ -94,7 +94,7 @@ def is_set_up() -> bool:
     for frame in _frames():
         code = frame.f_code
         if owner_of(code.co_filename) is Owner.TORCH and (
-            _SET_UP.fullmatch(code.co_name) or code.co_filename.endswith(("observer.py", "init.py"))
+            SET_UP.fullmatch(code.co_name) or code.co_filename.endswith(("observer.py", "init.py"))
         ):
             return True
     return False
@@ -150,7 +150,8 @@ def _is_library(frame: FrameType, module: Any) -> bool:
     """
     filename = frame.f_code.co_filename
     if owner_of(filename) is not Owner.TORCH:
-        return owner_of(filename) is Owner.LIBRARY
+        is_decorator = filename.endswith("typing_extensions.py")  # Its `deprecated`.
+        return owner_of(filename) is Owner.LIBRARY and not is_decorator
     in_layer = os.path.realpath(filename).startswith(_LAYERS) and not filename.endswith(_CONTAINERS)
     return in_layer and module is not None and bool(module._modules)
 

@@ -16,7 +16,8 @@ from types import CodeType, FrameType
 
 import torch
 
-from probe_matrix.check.tracer.places import RELAYS, Owner, live_stack, owner_of
+from probe_matrix.check.tracer.events import Phase
+from probe_matrix.check.tracer.places import RELAYS, SET_UP, Owner, live_stack, owner_of
 from probe_matrix.check.tracer.tensors import leaves
 
 _LOADERS = os.path.join("torch", "utils", "data", "")
@@ -26,6 +27,8 @@ _ENGINE = tuple(os.path.join("torch", "autograd", name) for name in ("graph.py",
 _LOADS = re.compile(
     r"model_loading\.py:|:(from_pretrained|load_(file|model|state_dict|checkpoint))$"
 )
+# PyTorch's work that is no part of loading a model, or of running it.
+_INCIDENTAL = re.compile(r"__(getstate|repr)__|save|state_dict|_observer_\w+|calculate_qparams")
 _CHECK_MODEL = "probe_matrix.check.tracer.model"
 
 
@@ -55,6 +58,36 @@ def current_scope() -> Scope:
     return scope
 
 
+def current_phase() -> Phase | None:
+    """None inside an observer, or while PyTorch saves or prints a model.
+
+    Only the frames inside the innermost `forward` count, so a model that a loader calls is running.
+    """
+    phases = set()
+    is_in_library = False  # No line of the user's stands between the call and this frame.
+    is_users = False
+    for frame, _ in live_stack():
+        code, owner = frame.f_code, owner_of(frame.f_code.co_filename)
+        is_users = is_users or owner is Owner.USER
+        is_in_library = is_in_library or (owner is not Owner.MACHINERY and not is_users)
+        scope = _scopes.get(code)
+        if scope is None:
+            scope = _scopes[code] = _scope_of(frame)
+        if scope is Scope.CALIBRATION:
+            return None
+        if owner is Owner.TORCH:
+            if _INCIDENTAL.fullmatch(code.co_name):
+                return None
+            if SET_UP.fullmatch(code.co_name) or code.co_filename.endswith("init.py"):
+                phases.add(Phase.SETTING_UP)
+        elif scope is Scope.PREPARATION or (owner is Owner.LIBRARY and code.co_name == "quantize_"):
+            phases.add(Phase.LOADING if is_in_library else Phase.BUILDING)
+        if scope is Scope.MODEL:
+            break
+    in_order = (Phase.SETTING_UP, Phase.LOADING, Phase.BUILDING)
+    return next((phase for phase in in_order if phase in phases), Phase.RUNNING)
+
+
 def model_frames() -> list[FrameType]:
     """The frames from the current call out to the outermost one that runs the model."""
     frames = [frame for frame, _ in live_stack()]
@@ -65,7 +98,7 @@ def model_frames() -> list[FrameType]:
 
 def _scope_of(frame: FrameType) -> Scope:
     code = frame.f_code
-    if frame.f_globals.get("__name__") == _CHECK_MODEL:
+    if frame.f_globals.get("__name__") == _CHECK_MODEL and code.co_name == "_error_of":
         return Scope.MODEL
     if code.co_filename.endswith(_OBSERVERS):
         return Scope.CALIBRATION

@@ -8,39 +8,48 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
-import importlib.util
 import os
 import runpy
 import sys
 import threading
-import traceback
 import types
 import warnings
-from contextlib import ExitStack, suppress
-from pathlib import Path
-from typing import Any, Callable
+from contextlib import ExitStack, contextmanager
+from typing import Any, Callable, Iterator
 
 from probe_matrix.check.tracer import events
 from probe_matrix.check.tracer.events import Finished, Gap, NoModule, Raised, Sink, Unsupported
+from probe_matrix.check.tracer.patches import around_import
+from probe_matrix.check.tracer.programs import noticing_programs
+from probe_matrix.check.tracer.tracebacks import describe, is_tracer
 
 EVENTS_FILE = "events.jsonl"
 CRASH_FILE = "crash.txt"
 
-_OURS = str(Path(os.path.abspath(__file__)).parents[2]) + os.sep
-_SPAWNERS = ("popen_spawn_posix", "popen_spawn_win32", "popen_forkserver")
+_SPAWNERS = (
+    "multiprocessing.popen_spawn_posix",
+    "multiprocessing.popen_spawn_win32",
+    "multiprocessing.popen_forkserver",
+    "joblib.externals.loky.backend.popen_loky_posix",
+)
 
 
 def main() -> None:
     folder, wanted, form, *sys.argv[:] = sys.argv[1:]
     sink = _appender(os.path.join(folder, EVENTS_FILE))
     faulthandler.enable(_open(os.path.join(folder, CRASH_FILE)), all_threads=False)
-    # `torch.compile` would trace the tracer, and hide the operators in generated code.
-    os.environ["TORCHDYNAMO_DISABLE"] = "1"
     tracing = ExitStack()
     # Registered first, so it runs last: after the script's threads and its own exit handlers.
     atexit.register(_finish, tracing, sink, os.getpid())
     tracers: list[Any] = []  # One, from the moment that torch is imported.
-    _after_import("torch", lambda: tracers.append(_trace(tracing, sink, wanted)))
+
+    @contextmanager
+    def trace_afterwards() -> Iterator[None]:
+        yield
+        tracers.append(_trace(tracing, sink, wanted))
+
+    tracing.enter_context(noticing_programs(sink))
+    tracing.enter_context(around_import("torch", trace_afterwards))
 
     def report(error: BaseException, heading: str = "") -> None:
         for tracer in tracers:
@@ -61,20 +70,6 @@ def main() -> None:
     except BaseException as error:
         report(error)
         sys.exit(1)
-
-
-def describe(error: BaseException) -> str:
-    """The traceback as it would be without the tracer."""
-    report = traceback.TracebackException.from_exception(error)
-    link: traceback.TracebackException | None = report
-    while link is not None:
-        link.stack[:] = [frame for frame in link.stack if not _is_tracer(frame.filename)]
-        link = link.__cause__ or link.__context__
-    return "".join(report.format()).rstrip()
-
-
-def _is_tracer(filename: str) -> bool:
-    return filename.startswith(_OURS) or filename.endswith(os.path.join("torch", "overrides.py"))
 
 
 def _new_main(search_first: str) -> types.ModuleType:
@@ -127,9 +122,7 @@ def _trace(tracing: ExitStack, sink: Sink, wanted: str) -> Any:
         os._exit(2)
     from probe_matrix.check.tracer.tracing import Tracer
 
-    if threading.active_count() > 1 and threading.current_thread() is not threading.main_thread():
-        sink(Gap("torch was first imported in a thread, so the main thread was not watched"))
-    tracer = Tracer(sink, list_operators=wanted != "failures", keep_calls=wanted == "calls")
+    tracer = Tracer(sink, wanted != "failures", keep_calls=wanted == "calls", is_script=True)
     tracing.enter_context(tracer.tracing())
     return tracer
 
@@ -137,48 +130,10 @@ def _trace(tracing: ExitStack, sink: Sink, wanted: str) -> Any:
 def _finish(tracing: ExitStack, sink: Sink, pid: int) -> None:
     if os.getpid() != pid:
         return
-    # Exiting the mode raises if another thread entered it.
-    with suppress(RuntimeError):
-        tracing.close()
-    if any(f"multiprocessing.{name}" in sys.modules for name in _SPAWNERS):
+    tracing.close()
+    if any(name in sys.modules for name in _SPAWNERS):
         sink(Gap("the script spawned processes, whose calls were not watched"))
     sink(Finished())
-
-
-class _ImportWatcher:
-    """An import hook that calls `callback` once the named module has been imported."""
-
-    def __init__(self, name: str, callback: Callable[[], None]) -> None:
-        self._name = name
-        self._callback = callback
-        self._finding = False
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != self._name or self._finding:
-            return None
-        self._finding = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._finding = False
-        if spec is not None and spec.loader is not None:
-            execute = spec.loader.exec_module
-
-            def exec_module(module: types.ModuleType) -> None:
-                execute(module)
-                if module.__name__ == name and self in sys.meta_path:
-                    sys.meta_path.remove(self)
-                    self._callback()
-
-            spec.loader.exec_module = exec_module
-        return spec
-
-
-def _after_import(name: str, callback: Callable[[], None]) -> None:
-    if name in sys.modules:
-        callback()
-    else:
-        sys.meta_path.insert(0, _ImportWatcher(name, callback))
 
 
 def _report_thread_errors(report: Callable[[BaseException, str], None]) -> None:
@@ -198,7 +153,7 @@ def _attribute_warnings() -> None:
 
     def show_at_caller(message: Any, category: Any, filename: str, lineno: int, *rest: Any) -> None:
         frame: Any = sys._getframe(1)
-        while _is_tracer(filename) and frame is not None:
+        while is_tracer(filename) and frame is not None:
             if frame.f_globals.get("__name__") not in ("warnings", "_py_warnings"):
                 filename, lineno = frame.f_code.co_filename, frame.f_lineno
             frame = frame.f_back

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import itertools
+import threading
 import traceback
-import warnings
 import weakref
-from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +16,12 @@ from torch.ao.nn import quantized
 from probe_matrix.check.tracer.copying import copy_of
 from probe_matrix.check.tracer.events import Event, Failed, Sink, Surveyed, Traceable
 from probe_matrix.check.tracer.places import Stack, live_stack, modules_on, place_of
+from probe_matrix.check.tracer.silence import silenced
 from probe_matrix.check.tracer.standins import describe_uncaught
 
 # These models are kept alive until the run ends.
 _MAX_TRACED = 16
+_FX_LOCK = threading.RLock()  # FX patches `nn.Module`, and puts back what it found.
 _LINEAR = (nn.Linear, quantized.Linear)
 _CONVOLUTIONS = (nn.modules.conv._ConvNd, quantized.modules.conv._ConvNd)
 
@@ -43,7 +43,9 @@ class ModelSurvey:
     def report_uncaught(self, error: BaseException) -> None:
         """Names the cause of an error that was raised outside any call into PyTorch."""
         raised = list(traceback.walk_tb(error.__traceback__))[::-1]
-        if raised and not self._stuck:
+        # The compiler's refusals name operators too, which run well without it.
+        is_compilers = type(error).__module__.startswith(("torch._dynamo", "torch._inductor"))
+        if raised and not self._stuck and not is_compilers:
             stack = [*raised, *live_stack()]
             failure = describe_uncaught(error, raised[0][0].f_code, place_of(stack))
             if failure:
@@ -83,6 +85,24 @@ def _survey(number: int, model: Any) -> Surveyed:
     return Surveyed(number, tuple(names), is_transformer=attends and linear >= convolutions)
 
 
+class _OneThreadTracer(fx.Tracer):  # type: ignore[misc]
+    """FX sends the modules of every thread through its tracer. This one lets the others pass."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread = threading.get_ident()
+
+    def call_module(self, module: Any, forward: Any, args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self._thread:
+            return forward(*args, **kwargs)
+        return super().call_module(module, forward, args, kwargs)
+
+    def getattr(self, name: str, value: Any, cache: Any) -> Any:
+        if threading.get_ident() != self._thread:
+            return value
+        return super().getattr(name, value, cache)
+
+
 def _traces(model: Any) -> bool:
     """Whether FX can trace the model. Its float original has the same Python code."""
     while isinstance(model, quantization.QuantWrapper):
@@ -90,11 +110,9 @@ def _traces(model: Any) -> bool:
     # Tracing leaves proxies in whatever `forward` assigns to, so it gets a copy. FX never touches
     # parameters or enters a quantized layer, and those are the costly parts.
     packed = (each for each in model.modules() if type(each).__module__.startswith("torch.ao.nn."))
-    silence = io.StringIO()
-    with warnings.catch_warnings(), redirect_stdout(silence), redirect_stderr(silence):
-        warnings.simplefilter("ignore")
+    with _FX_LOCK, silenced("stdout", "stderr"):
         try:
-            fx.Tracer().trace(copy_of(model, sharing=[*model.parameters(), *packed]))
+            _OneThreadTracer().trace(copy_of(model, sharing=[*model.parameters(), *packed]))
         except Exception:
             return False
     return True

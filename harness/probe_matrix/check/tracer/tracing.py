@@ -7,87 +7,206 @@ A call is run operator by operator only if it failed, or if its operators have t
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import warnings
 from contextlib import ExitStack, contextmanager
 from typing import Any, Callable, Iterator
 
 import torch
-from torch.overrides import TorchFunctionMode, handle_torch_function
+from torch.overrides import handle_torch_function
 
 from probe_matrix.check.tracer.changes import SUPPORT_ERRORS
-from probe_matrix.check.tracer.devicepaths import watching_device_paths
-from probe_matrix.check.tracer.events import Event, Gap, Sink, Started, Warned
+from probe_matrix.check.tracer.compiled import hooking_dynamo
+from probe_matrix.check.tracer.devicepaths import hooking_device_paths
+from probe_matrix.check.tracer.events import Event, Failed, Gap, Sink, Started, Warned
+from probe_matrix.check.tracer.extensions import loaded_extensions
+from probe_matrix.check.tracer.fused import hooking_fused_layers
 from probe_matrix.check.tracer.gradients import get_past_backward, lacks_derivative, note_forward
+from probe_matrix.check.tracer.helpers import Helpers
 from probe_matrix.check.tracer.inputs import input_checks
-from probe_matrix.check.tracer.layers import LayerWatch, PackedWeight, with_weights
+from probe_matrix.check.tracer.layers import (
+    LayerWatch,
+    PackedWeight,
+    hooking_finfo,
+    hooking_layers,
+    with_weights,
+)
+from probe_matrix.check.tracer.names import NamesInUse
 from probe_matrix.check.tracer.operators import can_intercept, intercepted, overload_name
+from probe_matrix.check.tracer.patches import replaced, shared_patch
 from probe_matrix.check.tracer.places import current_place, is_mending
 from probe_matrix.check.tracer.recording import CallRecorder
 from probe_matrix.check.tracer.scope import Scope, current_scope
+from probe_matrix.check.tracer.silence import is_silenced
 from probe_matrix.check.tracer.standins import get_past, may_be_gap
 from probe_matrix.check.tracer.survey import ModelSurvey
-from probe_matrix.check.tracer.tensors import TracedCall
+from probe_matrix.check.tracer.tensors import TracedCall, dtype_name
+from probe_matrix.check.tracer.unwatched import UnwatchedCalls
 from probe_matrix.check.tracer.usage import BACKWARD, Usage
 from probe_matrix.check.tracer.visits import Visit
+from probe_matrix.check.tracer.watches import (
+    Manner,
+    Watch,
+    current_watch,
+    following_threads,
+    watching,
+)
+from probe_matrix.core.dtypes import QUANTIZED
 from probe_matrix.errors.parser import parse_error
 from probe_matrix.errors.wordings import ErrorKind
 
 _SCRIPT_CLASSES = (torch._C.ScriptMethod, torch._C.ScriptFunction)
 _UNSEEN = "operators under torch.func, forward AD, a JIT trace or a dispatch mode were not listed"
+_HIGHER_ORDER = getattr(torch._ops, "HigherOrderOperator", ())
 
 
 class Tracer:
-    def __init__(self, sink: Sink, list_operators: bool, keep_calls: bool = False) -> None:
+    """One check. It sets nothing for the whole process itself: see Note [Shared patches]."""
+
+    def __init__(
+        self, sink: Sink, list_operators: bool, keep_calls: bool = False, is_script: bool = False
+    ) -> None:
+        self.is_script = is_script
+        self.skipped_compiling = False  # A compiled function was run uncompiled.
+        self.layers = LayerWatch(self._sink)
+        self.recorder = CallRecorder(sink) if keep_calls else None
+        self.helpers = Helpers(sink, is_script)
+        self.unwatched = UnwatchedCalls(self)
         self._survey = ModelSurvey(sink)
-        self._sink = self._survey.report
-        self._layers = LayerWatch(self._sink)
         self._usage = Usage(sink) if list_operators else None
-        self._recorder = CallRecorder(sink) if keep_calls else None
-        self._active = False
+        self._names = NamesInUse(sink, is_script) if list_operators else None
+        self._pid = os.getpid()
+        self._is_tracing = False
         self._called = False
-        self._missed = False
+        self._is_quantized = False  # A quantized tensor or dtype has been seen.
+        self._unlisted: set[str] = set()
+        self._compiling = 0  # How many threads are in code that is really compiled.
+        self._lock = threading.RLock()
+
+    @property
+    def is_active(self) -> bool:
+        """A forked process has a script's file to report to, but not a model's collector."""
+        return self._is_tracing and (self.is_script or self._pid == os.getpid())
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
-        """Covers this thread, and those that are started meanwhile."""
+        """Covers this thread, and those that it gives work."""
         with ExitStack() as stack:
-            stack.callback(self._survey.finish)
-            stack.enter_context(self._layers.watching())
-            if self._recorder:
-                stack.enter_context(watching_device_paths(self._recorder))
-            stack.enter_context(_replaced(threading.Thread, "start", self._traced_start))
-            stack.enter_context(_replaced(warnings, "showwarning", self._noting_warnings))
-            for script_class in _SCRIPT_CLASSES:
-                stack.enter_context(_replaced(script_class, "__call__", _through_modes))
-            stack.enter_context(_FunctionMode(self))
-            self._active = True
-            try:
+            for patch in (following_threads, _hooking_calls, hooking_dynamo):
+                stack.enter_context(patch.held())
+            stack.callback(self._finish)
+            self._is_tracing = True
+            self._update_patches()
+            with watching(Watch(self)):
                 yield
-            finally:
-                self._active = False
+
+    @contextmanager
+    def aside(self, compiles: bool) -> Iterator[None]:
+        """Leaves this thread unwatched. For the compiler, PyTorch's classes are put back too."""
+        self._note_start()
+        self._update_patches(compiles)
+        try:
+            with watching(Watch(self, Manner.UNWATCHED)):
+                yield
+        finally:
+            self._update_patches(-compiles)
+
+    def needs_every_call(self) -> bool:
+        """Whether there is more to learn from a call than that it ran."""
+        if self._usage is None and not self._is_quantized:
+            return False
+        return self._can_see_operators()
+
+    def note_unlisted(self, what: str) -> None:
+        """Calls ran unseen. That is a gap only where their operators are wanted."""
+        if self._usage and what not in self._unlisted:
+            self._unlisted.add(what)
+            self._sink(Gap(what))
 
     def note_uncaught(self, error: BaseException) -> None:
         self._survey.report_uncaught(error)
 
-    def call(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if not self._active:
-            return function(*args, **kwargs)
+    def note_warning(self, category: type, message: str) -> None:
+        parsed = parse_error(message)
+        if parsed and parsed.kind in (ErrorKind.FALLBACK, ErrorKind.NO_DERIVATIVE):
+            self._sink(Warned(current_place(), category.__name__, message))
+
+    def handle(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if PackedWeight in types:
+            return with_weights(function, args, kwargs, self._make_call)
+        return self._make_call(function, args, kwargs)
+
+    def _finish(self) -> None:
+        self._is_tracing = False
+        self._update_patches()
+        self.helpers.finish()
+        with watching(None):
+            self._survey.finish()
+            if self._names:
+                self._names.finish()
+            for name in loaded_extensions() if self._usage and self.is_script else ():
+                self.note_unlisted(f"what the C++ extension {name} calls was not watched")
+
+    def _update_patches(self, compiling: int = 0) -> None:
+        with self._lock:
+            self._compiling += compiling
+            is_on = self._is_tracing and not self._compiling
+            for patch, is_needed in (
+                (hooking_layers, True),
+                (hooking_fused_layers, True),
+                (hooking_device_paths, self.recorder is not None),
+                (hooking_finfo, self._is_quantized),
+            ):
+                if is_on and is_needed:
+                    patch.hold(self)
+                else:
+                    patch.release(self)
+
+    def _sink(self, event: Event) -> None:
+        watch = current_watch()
+        if watch and isinstance(event, Failed):
+            watch.failures += 1
+            if watch.manner is Manner.REHEARSED:
+                return
+        self._survey.report(event)
+
+    def _note_start(self) -> None:
         if not self._called:
             self._called = True
             self._sink(Started(str(torch.__version__)))
+
+    def note_value(self, value: Any) -> None:
+        """A result or an input, which may be the first that is quantized."""
+        if type(value) is torch.Tensor:
+            with torch._C.DisableTorchFunction():
+                is_quantized = value.is_quantized
+        else:
+            is_quantized = type(value) is torch.dtype and dtype_name(value) in QUANTIZED
+        if is_quantized:
+            self._is_quantized = True
+            self._update_patches()
+
+    def _make_call(self, function: Any, args: Any, kwargs: Any) -> Any:
+        self._note_start()
+        if function in BACKWARD and self.unwatched.is_in_graph(args[:1]):
+            self.note_unlisted("a backward pass through compiled code was not watched")
+            with self.aside(True):
+                return function(*args, **kwargs)
         if is_mending():
             return function(*args, **kwargs)
-        scope = current_scope() if self._recorder else Scope.SCRIPT
+        scope = current_scope() if self.recorder else Scope.SCRIPT
         if scope is Scope.CALIBRATION:
             result = self._as_written(function, args, kwargs, None)
-        elif self._recorder and self._can_see_operators():
+        elif self.recorder and self._can_see_operators():
             run = functools.partial(self._call, function, args, kwargs)
-            result = self._recorder.watch(function, args, kwargs, scope, run)
+            result = self.recorder.watch(function, args, kwargs, scope, run)
         else:
             result = self._call(function, args, kwargs, None)
-        self._layers.note_calibration(function, result)
+        self.layers.note_calibration(function, result)
         note_forward(result)
+        if not self._is_quantized:
+            self.note_value(result)
         return result
 
     def _call(self, function: Any, args: Any, kwargs: Any, visit: Visit | None) -> Any:
@@ -98,6 +217,8 @@ class Tracer:
                 self._usage.note_backward(args[:1])
             return result
         is_new = self._usage and _may_reach_new_operator(self._usage, function, args, kwargs)
+        if _is_program(args):
+            is_new = self.layers.is_new_quantized_program(args[0]) or is_new
         if is_new or (visit and visit.kept.is_new):
             return self._first_of_its_kind(_function_call(function, args, kwargs), visit)
         return self._as_written(function, args, kwargs, visit)
@@ -109,9 +230,23 @@ class Tracer:
             call = _function_call(function, args, kwargs)
             if not may_be_gap(call, error):
                 raise
-        return self._by_operator(call, self._sink, visit)
+            failure = error
+        found: list[Event] = []
+        try:
+            result = self._by_operator(call, found.append, visit)
+        finally:
+            for event in found:
+                self._sink(event)
+        if not found:
+            raise failure  # It ran only because it was repeated, or watched.
+        return result
 
     def _first_of_its_kind(self, call: TracedCall, visit: Visit | None) -> Any:
+        if self._names:
+            with torch._C.DisableTorchFunction():
+                self._names.note(call)
+        if isinstance(call.function, _HIGHER_ORDER):
+            self.note_unlisted(f"the operators inside {call.function.name()} were not listed")
         found: list[Event] = []
         try:
             return self._by_operator(call, found.append, visit)
@@ -131,16 +266,18 @@ class Tracer:
             result, ran = None, False
             inputs = input_checks(operator) if self._usage else ()
             step = None
-            if self._recorder and visit:
-                step = self._recorder.before_operator(operator, visit)
+            if self.recorder and visit:
+                step = self.recorder.before_operator(operator, visit)
             try:
                 result, ran = operator.run(), True
             except SUPPORT_ERRORS as error:
                 judged.append(error)
                 result = get_past(operator, error, sink)
                 judged.clear()
-            if self._recorder and step:
-                self._recorder.after_operator(step, result, ran)
+            if ran and _is_program(call.args):
+                self.layers.note_scripted_calibration(operator.name, result)
+            if self.recorder and step:
+                self.recorder.after_operator(step, result, ran)
             if self._usage:
                 self._usage.note(operator, inputs, result, ran, call, bool(step and step.stays))
             return result
@@ -162,46 +299,35 @@ class Tracer:
     def _can_see_operators(self) -> bool:
         if can_intercept():
             return True
-        if self._usage and not self._missed:
-            self._missed = True
-            self._sink(Gap(_UNSEEN))
+        self.note_unlisted(_UNSEEN)
         return False
 
-    def _noting_warnings(self, show: Any) -> Any:
-        def note_and_show(message: Any, category: Any, *rest: Any, **more: Any) -> None:
-            parsed = parse_error(str(message))
-            if parsed and parsed.kind in (ErrorKind.FALLBACK, ErrorKind.NO_DERIVATIVE):
-                self._sink(Warned(current_place(), category.__name__, str(message)))
-            show(message, category, *rest, **more)
 
-        return note_and_show
-
-    def _traced_start(self, start: Any) -> Any:
-        @functools.wraps(start)
-        def traced_start(thread: Any) -> None:
-            run = thread.run
-
-            def traced_run() -> None:
-                del thread.run
-                with _FunctionMode(self):
-                    run()
-
-            if thread.ident is None:
-                thread.run = traced_run
-            start(thread)
-
-        return traced_start
+@shared_patch
+def _hooking_calls() -> Iterator[None]:
+    with ExitStack() as stack:
+        # Not `showwarning`, which a `catch_warnings` in another thread would save and put back.
+        show = _noting_warnings(warnings._showwarnmsg)  # type: ignore[attr-defined]
+        stack.enter_context(replaced(warnings, "_showwarnmsg", show))
+        for kind in _SCRIPT_CLASSES:
+            stack.enter_context(replaced(kind, "__call__", _through_modes(kind.__call__)))
+        yield
 
 
-class _FunctionMode(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, tracer: Tracer) -> None:
-        super().__init__()
-        self._tracer = tracer
+def _noting_warnings(show: Any) -> Any:
+    def note_and_show(warning: Any) -> None:
+        watch = current_watch()
+        if watch:
+            watch.tracer.note_warning(warning.category, str(warning.message))
+        if not is_silenced("stderr"):
+            show(warning)
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if PackedWeight in types:
-            return with_weights(func, args, kwargs or {}, self._tracer.call)
-        return self._tracer.call(func, args, kwargs or {})
+    return note_and_show
+
+
+def _is_program(args: Any) -> bool:
+    """Whether these are the arguments of a call into TorchScript."""
+    return bool(args) and type(args[0]) in _SCRIPT_CLASSES
 
 
 def _may_reach_new_operator(usage: Usage, function: Any, args: Any, kwargs: Any) -> bool:
@@ -239,13 +365,3 @@ def _through_modes(call: Any) -> Any:
         return call(*args, **kwargs)
 
     return __call__
-
-
-@contextmanager
-def _replaced(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
-    original = vars(owner)[name]
-    setattr(owner, name, wrap(getattr(owner, name)))
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)

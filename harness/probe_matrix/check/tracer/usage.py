@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import sys
 from dataclasses import replace
@@ -9,15 +10,16 @@ from typing import Any, Hashable
 
 import torch
 
-from probe_matrix.check.tracer.events import Chooser, Sink, Used
+from probe_matrix.check.tracer.arguments import given_arguments
+from probe_matrix.check.tracer.events import Chooser, Phase, Sink, Used
 from probe_matrix.check.tracer.inputs import gradient_nodes, nodes_in_graph, scale_of, traits
 from probe_matrix.check.tracer.places import (
     Owner,
     called_by_torch,
     current_place,
-    is_set_up,
     owner_of,
 )
+from probe_matrix.check.tracer.scope import current_phase
 from probe_matrix.check.tracer.subclasses import is_subclass
 from probe_matrix.check.tracer.tensors import TracedCall, dtype_name, key_of, leading, tensors_in
 from probe_matrix.core.checks import Check
@@ -54,7 +56,7 @@ class Usage:
         """Whether this call may reach an operator that no earlier call did, on such input."""
         scales: set[float | None] = {None}
         with torch._C.DisableTorchFunction():
-            outlines = _outline(args, scales), _outline(kwargs, scales)
+            outlines = outline(args, scales), outline(kwargs, scales)
         mixed = len(scales) > 2
         signature = (function, callers(), outlines, mixed, torch.is_grad_enabled())
         if signature in self._signatures:
@@ -80,8 +82,11 @@ class Usage:
         if not ran and any(map(is_subclass, tensors)):
             return  # It failed in the subclass, which says nothing about this key's kernel.
         packs = "prepack" in call.name
-        if not packs and is_set_up():
-            return
+        phase = current_phase()
+        if phase is None:
+            if not packs:
+                return
+            phase = Phase.SETTING_UP
         lead = leading(tensors)
         key, dtype = key_of(lead), dtype_name(lead.dtype)
         engine_matters = key.kind is TensorKind.QUANTIZED or call.name.startswith("quantized::")
@@ -89,11 +94,13 @@ class Usage:
         chosen_by = _chooser(call, cause.function)
         # A subclass may have turned the Python call into operators on plain tensors.
         subclass = next((type(each).__name__ for each in cause.tensors if is_subclass(each)), None)
-        identity = (call.name, key, dtype, engine, ran, chosen_by, inputs, subclass, stays)
+        is_direct = chosen_by is Chooser.SCRIPT and not inspect.isfunction(cause.function)
+        how = stays, phase, given_arguments(call, cause if is_direct else None), is_direct
+        identity = (call.name, key, dtype, engine, ran, chosen_by, inputs, subclass, how)
         if identity not in self._sent:
             packed = packs or _PACKED_WEIGHTS.search(str(call.function._schema)) is not None
             about = call.name, key.name, dtype, engine, ran, packed, chosen_by, inputs, subclass
-            self._sent[identity] = Used(current_place(), *about, stays)
+            self._sent[identity] = Used(current_place(), *about, *how)
             self._sink(self._sent[identity])
         for node in gradient_nodes(tensors_in(result)) if ran else ():
             self._differentiable.setdefault(node.name(), {})[self._sent[identity]] = None
@@ -139,10 +146,10 @@ def callers() -> Hashable:
     return tuple(lines)
 
 
-def _outline(value: Any, scales: set[float | None]) -> Hashable:
+def outline(value: Any, scales: set[float | None]) -> Hashable:
     """The properties of an argument that can affect which operator runs, or which check applies.
 
-    No sizes or numbers. The scales of quantized tensors are added to `scales`.
+    No sizes, and hardly any numbers. The scales of quantized tensors are added to `scales`.
     """
     if isinstance(value, torch.Tensor):
         scales.add(scale_of(value))
@@ -156,9 +163,11 @@ def _outline(value: Any, scales: set[float | None]) -> Hashable:
         )
         return kind, value.requires_grad, traits(value)
     if isinstance(value, (list, tuple)):
-        return tuple(_outline(item, scales) for item in value[:16])
+        return tuple(outline(item, scales) for item in value[:16])
     if isinstance(value, dict):
-        return tuple(value), tuple(_outline(item, scales) for item in value.values())
+        return tuple(value), tuple(outline(item, scales) for item in value.values())
+    if type(value) in (int, float):
+        return type(value).__name__, value == 0, value == 1  # Most defaults are one of these two.
     if isinstance(value, (str, bool, torch.dtype, torch.device, torch.layout)):
         return value
     return type(value).__name__
