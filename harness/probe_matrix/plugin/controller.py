@@ -50,6 +50,7 @@ from probe_matrix.store.files import write_results
 from probe_matrix.store.journal import LOG, Journal
 from probe_matrix.store.layers import BASE, layers_in
 from probe_matrix.store.results import Environment, Results
+from probe_matrix.store.shards import SHARDS
 
 # Estimates of the time that a slow machine needs to end a run and write its report.
 _SECONDS_TO_END, _SECONDS_TO_REPORT_A_CELL = 2.5, 0.0007
@@ -265,10 +266,13 @@ class Controller:
         return replace(plan, cell_ids=most_asked_first(cell_ids) if may_be_cut else cell_ids)
 
     def _selection(self) -> dict[str, str]:
-        """For the fingerprint, so that a stopped selection is known when it is run to its end."""
+        """Lets a later run finish a stopped selection, and a merge miss a shard."""
         names = "keyword", "markexpr", "deselect", "lf"
         options = [*(self._config.getoption(name, None) for name in names), self._probing.typed_ids]
-        return {"selection": digest(json.dumps(options))} if any(options) else {}
+        parts = {"selection": digest(json.dumps(options))} if any(options) else {}
+        if self._settings.shard:
+            parts[SHARDS] = "/".join(map(str, self._settings.shard))
+        return parts
 
     def _prepare_for_cuda(self, plan: RunPlan) -> None:
         for environment, why in self._probing.pool.prepare_for_cuda(plan.cell_ids).items():

@@ -52,7 +52,7 @@ def _number(path: Path) -> int:
 
 
 def overlay(runs: Sequence[Results]) -> Results:
-    """`runs` are oldest first. The outcome is of no single run, so it cannot be resumed."""
+    """`runs` are oldest first."""
     runs = [run for run in runs if run.cells] or runs[:1]
     together = runs[0]
     for run in runs[1:]:
@@ -88,6 +88,9 @@ def _on_top(old: Results, new: Results) -> Results:
         partial=old.partial or new.partial,
         patterns=_shared_patterns(old, new),
         schemas=schemas,
+        fingerprint=dict(
+            item for item in old.fingerprint.items() if item in new.fingerprint.items()
+        ),
     )
 
 

@@ -135,7 +135,7 @@ def _places(name: str) -> list[str]:
         folders, file = known.get("__path__"), known.get("__file__")
     else:
         spec = None
-        with suppress(ImportError, ValueError):
+        with suppress(Exception):  # Any package may have added a finder.
             spec = importlib.util.find_spec(name)
         folders, file = (spec.submodule_search_locations, spec.origin) if spec else (None, None)
     places = [it for it in list(folders or ()) or [file] if isinstance(it, str)]
