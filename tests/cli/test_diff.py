@@ -39,7 +39,9 @@ def test_json_lists_each_kind_and_a_regression_exits_1(capsys):
 def test_no_regression_exits_0(capsys):
     code, out, _ = command(capsys, "diff", "old.json", "old.json")
     assert code == 0
-    assert out == "old.json -> old.json: no regressions, 0 gains, 0 changes (3 cells compared)\n"
+    gap, _, verdict = out.splitlines()
+    assert gap.startswith("Neither side made checks, so a wrong result raises no alert")
+    assert verdict == "old.json -> old.json: no regressions, 0 gains, 0 changes (3 cells compared)"
 
 
 def test_accepted_regressions_are_listed_and_exit_0(capsys):

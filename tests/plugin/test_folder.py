@@ -204,3 +204,14 @@ def test_a_damaged_journal_costs_one_cell_and_the_run_says_so(shop):
     (shop.out / "results.json").unlink()
     assert (shop.run("--probe-resume"), shop.called) == (0, "abcd"), shop.output
     assert "its first line, which describes the run, is lost" in shop.output
+
+
+def test_a_merge_is_partial_until_it_has_every_shard(shop):
+    for index in 1, 2:
+        assert shop.run(f"--probe-shard={index}/2", f"--probe-out=parts/{index}") == 0
+    merged = shop.project.folder / "all.json"
+    assert "no input is shard 2/2" in shop.project.command("merge", "parts/1", "-o", merged).stdout
+    assert read_results(merged).partial
+    assert shop.project.command("merge", merged, "parts/2", "-o", merged).returncode == 0
+    assert not read_results(merged).partial
+    assert not read_results(shop.project.folder / "parts").partial

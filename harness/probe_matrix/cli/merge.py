@@ -13,6 +13,7 @@ from probe_matrix.store.archive import require_no_archive
 from probe_matrix.store.files import locate, read_results, write_results
 from probe_matrix.store.locks import locked
 from probe_matrix.store.merge import merge
+from probe_matrix.store.shards import missing_shards
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +55,9 @@ def run(args: argparse.Namespace) -> int:
             f"cells {len(results.cells)}, "
             f"disagreements {len(merged.disagreements) + len(merged.conflicts)}"
         )
-        if results.partial:
+        if missing := missing_shards([results]):
+            print(f"the merged results are partial: no input is shard {', '.join(missing[:10])}")
+        elif results.partial:
             print("an input is from a run that was cut short, so the merged results are partial")
     return 0 if merged.agreed else 1
 

@@ -113,7 +113,7 @@ def compare(
     for difference in sorted(differences, key=lambda difference: difference.order):
         by_kind[difference.kind].append(difference)
     gaps = [
-        f"{name} is a partial run: it was stopped before every cell was probed."
+        f"{name} is a partial run: it was stopped, or lacks a shard."
         for name, results in ((old_name, old), (new_name, new))
         if results.partial
     ]

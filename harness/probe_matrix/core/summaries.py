@@ -52,10 +52,7 @@ class TrialSummary(NamedTuple):
 
 def pack(summaries: Iterable[TrialSummary]) -> str | None:
     """One short text. Most trials of a cell share most of their numbers, so it compresses well."""
-    rows = [
-        _given(summary._replace(parts=[_given(part) for part in summary.parts]))
-        for summary in summaries
-    ]
+    rows = [{**_given(it), "parts": [_given(part) for part in it.parts]} for it in summaries]
     if not rows:
         return None
     text = json.dumps(rows, separators=(",", ":"))

@@ -136,7 +136,7 @@ def blames_machine(error: str, on_device: bool) -> bool:
     """
     asked = ALLOCATION.search(error)
     if asked:
-        unit = 1024 ** " KMGTPE".index(asked[2].upper() or " ")
+        unit: int = 1024 ** " KMGTPE".index(asked[2].upper() or " ")
         return float(asked[1]) * unit < ABSURD_BYTES
     if OUT_OF_HOST_MEMORY.search(error):
         # Other programs may fill a GPU. A host on which the worker still runs is not full.

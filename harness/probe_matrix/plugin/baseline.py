@@ -100,7 +100,7 @@ class Baseline:
     def alert(self, results: Results) -> Comparison | None:
         """The comparison with the whole run, if it has a regression that fails the run."""
         with suppress(NothingInCommon):
-            found = None if self._target else self._compare(results)
+            found = None if self._target else self.compare(results)
             self._alert = found if found and found.regressions else None
         return self._alert
 
@@ -110,7 +110,7 @@ class Baseline:
         """Compares the whole run, which also finds operators that vanished and have no item."""
         remove_alerts(out_dir)
         try:
-            comparison = self._alert or self._compare(results)
+            comparison = self._alert or self.compare(results)
         except NothingInCommon as error:
             if not self._target:
                 return BaselineOutcome(
@@ -126,7 +126,7 @@ class Baseline:
             return BaselineOutcome(False, lines)
         return BaselineOutcome(bool(comparison.regressions), lines, gaps=comparison.gaps)
 
-    def _compare(self, results: Results) -> Comparison | None:
+    def compare(self, results: Results) -> Comparison | None:
         if self._old is None:
             return None
         found = compare(self._old.results, results, (self._name, "this run"), self._whole)

@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from probe_matrix.calls.recipe import digest
+from probe_matrix.compare.comparison import NothingInCommon
 from probe_matrix.core.cell import Cell, Loss, Probed
 from probe_matrix.core.status import NO_VERDICT, Kernel, Status
 from probe_matrix.core.text import count, one_line, printable, shown_path
@@ -389,7 +390,10 @@ class Controller:
         out = self._settings.out
         if not self._baseline:
             return
-        whole = self._baseline.alert(story) if story.cells != results.cells else None
+        whole = None
+        if story.cells != results.cells:
+            with suppress(NothingInCommon):
+                whole = self._baseline.compare(story)
         own = self._baseline.alert(results)
         outcome = self._baseline.finish(results, out, self._is_selection)
         self._gaps += outcome.gaps
@@ -400,7 +404,7 @@ class Controller:
         if whole:
             write_alerts(whole, out)
             others = len(whole.regressions) - len(own.regressions if own else ())
-            if others > 0:
+            if others > 0 and not self._settings.update:
                 self._gaps.append(
                     f"{shown_path(out / 'diff.md')} lists {count(others, 'regression')} that an "
                     "earlier run found, and that this one did not probe again"

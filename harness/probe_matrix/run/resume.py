@@ -65,7 +65,7 @@ def conditions(
 
 
 def _code_digest(build: Build, part: str) -> str:
-    return digest_of(())
+    return digest_of(build.sources.get(part, ()))
 
 
 def _digests(entry: Mapping[str, Any]) -> list[str]:

@@ -178,6 +178,7 @@ class Build:
     missing: Mapping[str, str]  # Why each other type of device cannot be used.
     must_spawn: bool = False  # An import has started a driver, so each child is spawned.
     free_device_bytes: Mapping[str, int] = field(default_factory=dict)
+    sources: Mapping[str, Sequence[str]] = field(default_factory=dict)  # See worker/sources.py.
 
 
 class Runner:
@@ -217,7 +218,8 @@ class Runner:
         environment = Environment.from_json({**hello, **known_here})
         free = {it["type"]: it["free_bytes"] for it in hello["devices"] if "free_bytes" in it}
         schemas, vendor, missing = hello["schemas"], hello["vendor"], hello["missing"]
-        return Build(environment, schemas, vendor, missing, hello["must_spawn"], free)
+        must_spawn, sources = hello["must_spawn"], hello["sources"]
+        return Build(environment, schemas, vendor, missing, must_spawn, free, sources)
 
     @cached_property
     def why_cuda_is_derived(self) -> str | None:

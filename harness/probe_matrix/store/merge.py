@@ -13,6 +13,7 @@ from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status
 from probe_matrix.core.summaries import with_earlier
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.results import Environment, Results, capability_rank, probed_by
+from probe_matrix.store.shards import with_shards_of
 
 # Among cells of equal evidence the later one here is kept. `ok` comes before every failure, as
 # the merged cell may say `ok` only if no machine saw it fail.
@@ -98,7 +99,7 @@ def merge(inputs: Sequence[Results]) -> Merged:
         patterns=[name for name in asked if all(name in column.patterns for column in columns)],
         schemas={column.id: column.schemas for column in columns if column.schemas},
     )
-    return Merged(merged, disagreements, conflicts)
+    return Merged(with_shards_of(inputs, merged), disagreements, conflicts)
 
 
 def accelerator_cells(results: Results, environment: Environment) -> list[Cell]:

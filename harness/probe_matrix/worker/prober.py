@@ -33,6 +33,7 @@ from probe_matrix.worker.dryrun import runtime
 from probe_matrix.worker.executor import PAUSES, DeviceLost, Executor
 from probe_matrix.worker.isolation import Isolator, Limits
 from probe_matrix.worker.jobs import Inspection
+from probe_matrix.worker.sources import sources
 from probe_matrix.worker.startup import send
 from probe_matrix.worker.subclasses import import_subclass, torchao_version
 from probe_matrix.worker.table import dumped_table, forget_tables, names_key
@@ -60,7 +61,7 @@ def serve(requests: IO[bytes], answers: IO[bytes], scratch: str, imports: Sequen
         planner, isolator, checks, executor.engine_of, settings["slot"], bool(present)
     )
     prober = Prober(planner, executor, deriver, checker, present, settings["derive"])
-    send(answers, {**build, "schemas": schemas})
+    send(answers, {**build, "schemas": schemas, "sources": sources(imports, settings["recipes"])})
     met: set[str] = set()
     for line in requests:
         cell_id = CellId(*json.loads(line))
