@@ -68,3 +68,10 @@ def test_an_error_that_is_not_looked_up_says_so(tmp_path):
     *_, looked_up, left_out = explain(log, record=Record(tmp_path))
     assert "Explain it alone" in left_out.upgrade
     assert "Explain it alone" not in looked_up.upgrade
+
+
+def test_a_release_from_before_an_operator_is_not_too_new_for_it():
+    text = "No such operator aten::_linalg_qr_helper"
+    [early], [late] = (explain(text, release=it, record=RECORD) for it in ("1.6", "2.14"))
+    assert (early.causes[0].id, early.upgrade_helps) == ("operator-not-in-release", None)
+    assert (late.causes[0].id, late.upgrade_helps) == ("release-too-new", False)

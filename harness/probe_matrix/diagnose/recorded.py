@@ -56,6 +56,12 @@ class RecordedFacts:
     fix: Availability | None = None  # How the operator fares from `runs_from` on.
     equivalent: tuple[str, str] | None = None  # A call of a `quantized::` operator, and since when.
 
+    def is_removed_later(self, symptom: Symptom) -> bool:
+        """Whether the error's release is too old to lack the operator because of its removal."""
+        if symptom.kind != ErrorKind.NO_OPERATOR or not (symptom.release and self.last_release):
+            return False
+        return major_minor(symptom.release) <= major_minor(self.last_release)
+
     def facts(self, symptom: Symptom) -> Facts:
         call, since = self.equivalent or ("", "")
         kernels = symptom.kernel_keys or tuple(self.elsewhere)
@@ -64,7 +70,7 @@ class RecordedFacts:
         has_kernel = symptom.dtype and takes_others and symptom.kind != ErrorKind.NO_KERNEL
         return {
             "runs_from": self.runs_from or "",
-            "last_release": self.last_release or "",
+            "last_release": "" if self.is_removed_later(symptom) else self.last_release or "",
             "equivalent": call,
             "equivalent_from": since,
             "kernels": tuple(key for key in kernels if key != symptom.key or has_kernel),

@@ -90,6 +90,8 @@ def upgrade_advice(
         why = "the record has nothing on it" if named else "the text names no operator"
         return None, f"Unknown: {why}."
     last, newest = recorded.spans[-1], recorded.releases[-1]
+    if recorded.is_removed_later(symptom):
+        return None, f"Not to the newest release. It is absent from {last.first} on."
     if symptom.kind == ErrorKind.NO_OPERATOR and recorded.last_release:
         return False, f"No. It is absent from {last.first} on."
     if callers and symptom.key and (recorded.last_release or symptom.name.startswith("empty")):

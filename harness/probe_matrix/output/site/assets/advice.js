@@ -90,7 +90,8 @@ function upgradeAdvice(error, op, column, facts) {
   const states = statesOf(error, op, column);
   const [state, since] = [states.at(-1), BUILDS[lastRunStart(states)].release];
   const newest = BUILDS.at(-1).release;
-  if (error.kind === "no-operator" && state === "absent") return `No. It is absent from ${since} on.`;
+  if (error.kind === "no-operator" && state === "absent")
+    return `${isRemovedLater(error, since) ? "Not to the newest release" : "No"}. It is absent from ${since} on.`;
   if (state === "absent" || isAllocation(op))
     return `It depends on your call. Many lead here, so search for yours in torch ${newest}.`;
   const fixed = facts.runs_from && fixOf(error, op, column).state;
@@ -112,6 +113,10 @@ function upgradeAdvice(error, op, column, facts) {
   const verb = state === "runs" ? "runs" : "has a kernel (not run)";
   return `Unknown: in the record it ${verb} from ${since}, so an older release, your build or your arguments may be at fault.`;
 }
+
+/** Whether the error's release is too old to lack the operator because `removal` removed it. */
+const isRemovedLater = (error, removal) =>
+  error.kind === "no-operator" && Boolean(error.release) && isBefore(error.release, removal);
 
 /** Hundreds of operators call `empty*`. That it works now does not mean that the caller does. */
 const isAllocation = (op) => /^_*empty/.test(op.local);
@@ -145,9 +150,10 @@ async function recordedFacts(error, op, place, known) {
     "ogd".includes(comparableHistory(historyOf(op, columnNamed(key)))[Math.max(last, 0)]);
   const kernels = error.kernel_keys?.length ? error.kernel_keys : [...KEYS.keys()].filter(runsOn);
   const fix = fixOf(error, op, place.column);
+  const isRemoved = letters.at(-1) === "a" && last >= 0;
   return {
     runs_from: fix && !(known?.index >= fix.build.index) ? fix.build.release : "",
-    last_release: letters.at(-1) === "a" && last >= 0 ? BUILDS[last].release : "",
+    last_release: isRemoved && !isRemovedLater(error, BUILDS[last + 1].release) ? BUILDS[last].release : "",
     kernels: kernels.filter((key) => key !== error.key),
     ...(await equivalentFacts(op, known ? place : placeOf(place.column, BUILDS.at(-1)))),
   };
