@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from probe_matrix.core.locations import PACKAGE
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.provision import announcer, discard, plan_all
 from probe_matrix.envs.requests import EnvRequest, split_versions
@@ -19,7 +20,7 @@ from probe_matrix.run.recording import Recorder, is_whole
 from probe_matrix.store.corrections import Corrections
 from probe_matrix.store.files import locate, read_results
 from probe_matrix.store.merge import absorb, accelerator_cells
-from probe_matrix.store.record import Record
+from probe_matrix.store.record import FOLDER_VARIABLE, Record
 from probe_matrix.store.results import Results
 
 
@@ -97,6 +98,11 @@ def _record(versions: list[str], record: Record, args: argparse.Namespace) -> bo
 
 
 def _require_writable(folder: Path) -> None:
+    if folder.resolve().is_relative_to(PACKAGE):
+        raise InputError(
+            f"{folder} is part of the installed package, and its next upgrade would replace what "
+            f"you record; copy that folder, and set {FOLDER_VARIABLE} to the copy"
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

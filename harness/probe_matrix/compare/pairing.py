@@ -11,6 +11,7 @@ from typing import Any
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import split_op
 from probe_matrix.core.status import Status
+from probe_matrix.core.unlisted import unlisted_operators
 from probe_matrix.core.versions import version_of
 from probe_matrix.store.results import Environment, Results, absent_cell, default_engines, lacking
 
@@ -41,7 +42,8 @@ class IndexedResults:
         probed = self.ops[environment.id]
         # Include the probed ones: if a default overload exists, even as `absent`, its name does not
         # select the other overloads.
-        return lacking({*ops, *probed}, self.results.patterns, schemas) - probed
+        missing = lacking({*ops, *probed}, self.results.patterns, schemas)
+        return missing - probed - unlisted_operators(environment.release)
 
     def vanished(
         self, environment: Environment, cells: Sequence[Cell], old: IndexedResults

@@ -10,6 +10,7 @@ from probe_matrix.compare.ruling import Impact, Ruling
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import HOST, key_named
 from probe_matrix.core.status import FAILURES, NO_VERDICT, Evidence, Kernel, Status
+from probe_matrix.core.versions import major_minor
 from probe_matrix.errors.cleanup import warning_text
 from probe_matrix.errors.devices import NO_GPU, blames_machine
 from probe_matrix.lookup.method import (
@@ -26,6 +27,7 @@ _UNSUPPORTED = FAILURES | {Status.ABSENT}
 _NO_DEVICE = "not run, for want of the device or of a build for it"
 _ACCEPTED_BEFORE = "a dry run accepted it before"
 _ACCEPTED_NOW = "a dry run accepts it now"
+_WARNINGS_KEPT_FROM = (1, 9)  # An older release's cells have none, whether or not it warns.
 
 
 def judge(
@@ -35,7 +37,7 @@ def judge(
     if differ_in_knowledge(old, new):
         return _across_methods(old, new)
     if old.status is new.status:
-        return _within_status(old, new)
+        return _within_status(old, new, earlier)
     if Method.of(new) is Method.LISTED:
         # A dtype leaves those lists as soon as one of PyTorch's samples fails, not only our call.
         return Ruling(Impact.CHANGE, _both_findings(old, new))
@@ -204,7 +206,7 @@ def _change(old: Cell, new: Cell) -> str:
     return "was absent, and fails" if old.status is Status.ABSENT else "fails in another way"
 
 
-def _within_status(old: Cell, new: Cell) -> Ruling | None:
+def _within_status(old: Cell, new: Cell, earlier: Environment | None) -> Ruling | None:
     if new.fallback and not old.fallback:
         return Ruling(Impact.REGRESSION, "ran on the device before")
     if new.status is Status.OK and new.variant > old.variant and old.recipe == new.recipe:
@@ -216,7 +218,8 @@ def _within_status(old: Cell, new: Cell) -> Ruling | None:
     # Ignore composite versus resolved: that depends on our test call more than on PyTorch.
     if old.kernel and new.kernel and (old.kernel is Kernel.OWN) != (new.kernel is Kernel.OWN):
         return Ruling(Impact.CHANGE, f"the kernel was {old.kernel}, and is {new.kernel}")
-    if new.warnings and (added := _new_warnings(old, new)):
+    had_warnings = earlier is None or major_minor(earlier.release) >= _WARNINGS_KEPT_FROM
+    if new.warnings and had_warnings and (added := _new_warnings(old, new)):
         return Ruling(Impact.CHANGE, "new deprecation warning", added[0])
     return None
 

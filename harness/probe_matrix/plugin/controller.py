@@ -17,6 +17,7 @@ from probe_matrix.compare.comparison import NothingInCommon
 from probe_matrix.core.cell import Cell, Loss, Probed
 from probe_matrix.core.status import NO_VERDICT, Kernel, Status
 from probe_matrix.core.text import count, one_line, printable, shown_path
+from probe_matrix.core.unlisted import unlisted_operators
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.lookup.checked import Soundness
 from probe_matrix.output.failure import failure_text
@@ -336,6 +337,8 @@ class Controller:
         return self._settings.matrix.check_breaches(cell, self._environments[cell.environment])
 
     def _may_be_absent(self, op: str) -> bool:
+        if any(op in unlisted_operators(it.environment.release) for it in self._survey.builds):
+            return True
         return self._survey.recipe_index.names(op) or bool(
             self._baseline and self._baseline.knows(op)
         )

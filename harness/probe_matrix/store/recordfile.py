@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.unlisted import unless_unlisted
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.blocks import (
     STORED_FIELDS,
@@ -164,7 +165,11 @@ class RecordFile:
             for _, (environment, key, device, dtype, _) in self._wanted(keys, dtypes)
             if environment in environments
         }
-        return [absent_cell(where, op, *place) for op in missing for place, where in places.items()]
+        return [
+            unless_unlisted(absent_cell(where, op, *place), where.release)
+            for op in missing
+            for place, where in places.items()
+        ]
 
     @cached_property
     def _shared_line(self) -> bytes:

@@ -20,6 +20,7 @@ from probe_matrix.core.checks import Check
 from probe_matrix.core.keys import HOST, NEED_NO_HARDWARE, Key, TensorKind
 from probe_matrix.core.opnames import is_python_call
 from probe_matrix.core.status import Evidence, Fault, Kernel, Status
+from probe_matrix.core.unlisted import unless_unlisted
 from probe_matrix.core.verdict import Observation
 from probe_matrix.errors.cleanup import MAX_TEXT, scrub, without_trace
 from probe_matrix.errors.devices import lacking_dtype
@@ -174,7 +175,8 @@ class Prober:
         op, target = cell_id.op, cell_id.target
         if not self._planner.has(op):
             subject = "call" if is_python_call(op) else "operator"
-            return _not_called(cell_id, Status.ABSENT, f"this release has no such {subject}")
+            absent = _not_called(cell_id, Status.ABSENT, f"this release has no such {subject}")
+            return unless_unlisted(absent, torch.__version__)
         if target not in self._obstacles:
             self._obstacles[target] = self._obstacle(target)
         obstacle = self._obstacles[target]

@@ -11,6 +11,7 @@ from probe_matrix.compare.processors import PYTORCH_NAMESPACES
 from probe_matrix.core.dtypes import SPELLINGS, dtype_order
 from probe_matrix.core.keys import key_named, key_order
 from probe_matrix.core.opnames import base_name, is_python_call, select_ops, split_op
+from probe_matrix.core.unlisted import unlisted_operators
 from probe_matrix.core.versions import short_release, timeline
 from probe_matrix.errors import devices
 from probe_matrix.lookup.names import aliases, methods_by_symbol, prominence
@@ -124,6 +125,7 @@ def _absences(build: SiteBuild, ops: Collection[str]) -> dict[str, str]:
     gone = {op for op in build.marks if op not in present}
     if build.listed:
         gone |= _of_loaded_libraries(build, lacking(ops, build.patterns, present))
+    gone -= unlisted_operators(build.environment.release)
     remaining = set(map(base_name, present))
     any_other = {op: f"{base_name(op)}.any_other" for op in gone}
     asked = asked_for(set(any_other.values()), build.patterns, gone)

@@ -116,11 +116,13 @@ function newWarnings(old, now) {
   return now.warnings.map(wording).filter((text) => !before.includes(text));
 }
 
-function withinStatus(old, now) {
+function withinStatus(old, now, earlier) {
   if (old.failed_op && now.failed_op && old.failed_op !== now.failed_op)
     return "fails in another operator";
   if (old.kernel && now.kernel && (old.kernel === "own") !== (now.kernel === "own"))
     return `the kernel was ${old.kernel}, and is ${now.kernel}`;
+  // The cells of a release before 1.9 have no warnings, whether or not it warns.
+  if (earlier && isBefore(earlier.release, "1.9")) return null;
   return now.warnings.length && newWarnings(old, now).length ? NEW_WARNING : null;
 }
 
@@ -135,7 +137,7 @@ function judge(old, now, build, earlier) {
     return now.fallback
       ? ["regression", "ran on the device before"]
       : ["gain", "no longer falls back to the CPU"];
-  if (old.status === now.status) return ["change", withinStatus(old, now)];
+  if (old.status === now.status) return ["change", withinStatus(old, now, earlier)];
   if (methodOf(now) === "listed") return ["change", bothFindings(old, now)];
   if (lacksDevice(old, now, build)) return ["change", NO_DEVICE];
   if (loss(old, now) && hasNarrowerCpu(earlier, build) && isProcessorBound(now))
