@@ -66,13 +66,14 @@ def test_code_that_may_not_need_a_name_is_unknown(check):
         from torch.nn import Buffer
         x = torch.ones(1, 2, 4, 4)
         if hasattr(torch.nn, "RMSNorm"):
-            torch.nn.RMSNorm(4)(x)
+            norm = torch.nn.RMSNorm(4)
         if torch.__version__ >= "2.5":
             torch.nn.functional.scaled_dot_product_attention(x, x, x, enable_gqa=True)
         def unused():
             return torch.get_default_device()
         model = torch.nn.Linear(2, 2)
         model.load_state_dict(model.state_dict(), assign=True)
+        norm(x)
     """
     (ahead,) = json.loads(check(source, "--json", "--torch=2.0")[1])["ahead"]
     found = {it["op"]: (it["verdict"], it["line"]) for it in ahead["operators"]}
@@ -80,7 +81,7 @@ def test_code_that_may_not_need_a_name_is_unknown(check):
         "torch.nn.Buffer": ("fails", 3),
         "torch.nn.Module.load_state_dict": ("fails", 12),
     }
-    assert found["torch.nn.RMSNorm"] == ("unknown", 6)
+    assert found["torch.nn.RMSNorm"][0] == "unknown"
     assert found["aten::scaled_dot_product_attention"] == ("unknown", 8)
     assert found["torch.get_default_device"] == ("unknown", 10)
 

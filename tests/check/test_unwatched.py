@@ -23,6 +23,7 @@ X = torch.ones(1, 2, 4, 4)
 COMPILING = """
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 def attempt(name, call):
     try:
@@ -71,6 +72,9 @@ attempt("in place", lambda: in_place(x))
 attempt("backend", lambda: torch.compile(lambda x: x * 3, backend=refuse)(x))
 attempt("export", lambda: torch.export.export(Branching(), (x,), strict=True))
 attempt("second order", twice_differentiated)
+whole = torch.compile(lambda x: x.cos(), **strict)
+leaf = torch.ones(2, requires_grad=True)
+attempt("checkpoint", lambda: checkpoint(whole, leaf, use_reentrant=True).sum().backward())
 attempt("fine", lambda: torch.compile(counting, **strict)(x).tolist())
 attempt("graph break", lambda: step(x).tolist())
 print(log, counting.calls, counting.norm.num_batches_tracked, x.tolist(), torch.rand(1))
@@ -189,6 +193,18 @@ def test_the_fused_path_of_an_encoder_is_taken():
     assert report.ok
     assert not results[0][:, 3].any()
     assert "aten::layer_norm" in {need.op for need in report.operators}
+
+
+def test_a_trace_records_the_fused_path():
+    graphs = []
+
+    def trace(layer):
+        with torch.no_grad():
+            graphs.append(torch.jit.trace(nn.Sequential(layer), X[0]).inlined_graph)
+            torch.jit.script(layer)(X[0])
+
+    assert check_model(trace, nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()).ok
+    assert "_transformer_encoder_layer_fwd" in str(graphs[0])
 
 
 def test_a_call_that_fails_only_once_has_failed():

@@ -40,6 +40,10 @@ def lacking_argument(need: Used, schemas: SchemaIndex) -> Lack | None:
         return None
     if None in objections.values():
         return Lack(Verdict.UNKNOWN, "that release would take the call by another overload")
+    changed = [given for given in need.arguments if not given.is_default]
+    if need.place.library_file and any(_objection(changed, it) is None for it in overloads):
+        why = "a library names an argument that the release lacks, and may leave it out there"
+        return Lack(Verdict.UNKNOWN, why)
     nearest = min(overloads, key=lambda schema: _distance(need, schema))
     objection = objections[nearest.op]
     assert objection is not None
@@ -113,13 +117,17 @@ def _fits(kind: ValueKind, argument: Argument) -> bool:
 
 def lacking_names(uses: Sequence[Named], own: Names, other: Names) -> Iterator[Answer]:
     """An answer for each use that the other release may not take. `own` is the script's release."""
+    guarded = {use.name for use in uses if use.certainty is Certainty.GUARDED}
     for use in uses:
         name = _listed_part(use.name, own)
         lack = _lacking_name(use, name, own, other)
         if lack is None:
             continue
-        if lack.verdict is Verdict.FAILS and use.certainty is not Certainty.RAN:
-            lack = Lack(Verdict.UNKNOWN, lack.reason + _DOUBTS[use.certainty])
+        # A layer is called far from the line that asks whether the release has it.
+        is_guarded = name in guarded and name not in other
+        certainty = Certainty.GUARDED if is_guarded else use.certainty
+        if lack.verdict is Verdict.FAILS and certainty is not Certainty.RAN:
+            lack = Lack(Verdict.UNKNOWN, lack.reason + _DOUBTS[certainty])
         status = Status.ABSENT if lack.verdict is Verdict.FAILS else None
         yield Answer(name, "", "", None, lack.verdict, lack.reason, use.place, status)
 

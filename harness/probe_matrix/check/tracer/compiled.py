@@ -23,10 +23,8 @@ _DYNAMO = "torch._dynamo"
 _SWITCHES = ("_callback_from_stance", "_maybe_set_eval_frame", "set_eval_frame")
 _FRAME_COUNT = "set_fullgraph_compiled_frame_count"
 
-# Note [Dynamo traces what it meets]
-# These functions are also called inside code that is really being compiled. Dynamo is told to skip
-# them, and would trace any function that they call. So they first look at the thread themselves.
-_UNWATCHED = Manner.UNWATCHED
+# The hooks below are also called inside code that is really being compiled. Dynamo is told to skip
+# them, but would trace any function that they call. So they first look at the thread themselves.
 
 
 @shared_patch
@@ -64,8 +62,8 @@ def _hook(eval_frame: Any, stack: ExitStack) -> None:
 def _switch(real: Any) -> Any:
     def switch(callback: Any) -> Any:
         watch = getattr(THREAD, "watch", None)
-        if callback and watch and watch.manner is not _UNWATCHED and watch.tracer.is_active:
-            watch.tracer.skipped_compiling = True
+        if callback and watch and watch.manner is not Manner.UNWATCHED and watch.tracer.is_active:
+            watch.tracer.skipped_compiling |= watch.manner is Manner.WATCHED
             callback = None
         return real(callback)
 
@@ -77,7 +75,7 @@ def _frame_count(real: Any) -> Any:
 
     def frame_count(value: int) -> Any:
         watch = getattr(THREAD, "watch", None)
-        if watch and watch.manner is not _UNWATCHED and watch.tracer.is_active:
+        if watch and watch.manner is not Manner.UNWATCHED and watch.tracer.is_active:
             return 1
         return real(value)
 

@@ -9,7 +9,6 @@ from typing import Any, Iterator
 import torch
 from torch import nn
 
-from probe_matrix.check.tracer.operators import can_intercept
 from probe_matrix.check.tracer.patches import replaced, shared_patch
 from probe_matrix.check.tracer.places import is_repaired
 from probe_matrix.check.tracer.tensors import TracedCall, tensors_in
@@ -35,7 +34,7 @@ def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
     is_stock = _is_stock(self)
     if watch.tracer.recorder and is_stock:
         watch.tracer.recorder.note_layer(self, args, kwargs)
-    if watch.manner is not Manner.WATCHED or not can_intercept():
+    if watch.manner is not Manner.WATCHED:
         return nn.Module.__call__(self, *args, **kwargs)
     name = f"nn.{type(self).__name__}"
     call = TracedCall(name, functools.partial(nn.Module.__call__, self), args, kwargs)
@@ -47,6 +46,8 @@ def _may_be_fused(layer: Any, inputs: Any) -> bool:
     """In inference only. What a quantized layer does on that path, `layers` works out."""
     if layer.training or not torch._C._is_torch_function_mode_enabled() or is_repaired():
         return False
+    if not tensors_in(inputs):
+        return False  # FX is tracing it.
     if any(type(part).__module__.startswith("torch.ao.") for part in layer.modules()):
         return False
     with torch._C.DisableTorchFunction():

@@ -68,7 +68,7 @@ class Tracer:
         self, sink: Sink, list_operators: bool, keep_calls: bool = False, is_script: bool = False
     ) -> None:
         self.is_script = is_script
-        self.skipped_compiling = False  # A compiled function was run uncompiled.
+        self.skipped_compiling = False  # A compiled function has run only uncompiled.
         self.layers = LayerWatch(self._sink)
         self.recorder = CallRecorder(sink) if keep_calls else None
         self.helpers = Helpers(sink, is_script)
@@ -141,6 +141,8 @@ class Tracer:
         self._is_tracing = False
         self._update_patches()
         self.helpers.finish()
+        if self.is_script and self.skipped_compiling:
+            self._sink(Gap("a function that was compiled out of our sight ran uncompiled"))
         with watching(None):
             self._survey.finish()
             if self._names:

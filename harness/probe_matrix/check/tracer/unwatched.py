@@ -26,6 +26,9 @@ from probe_matrix.check.tracer.watches import Manner, Watch, watching
 from probe_matrix.core.text import first_line
 
 _UNSEEN_NODE = "probe_matrix.unwatched"
+# These also find a result that was kept but not returned, the gradient of compiled code, and a
+# checkpoint, which may call that code again.
+_COMPILING_NODES = ("CompiledFunction", "CheckpointFunction")
 
 
 class Detour(NamedTuple):
@@ -44,7 +47,7 @@ class UnwatchedCalls:
         self._tracer = tracer
         self._marks: dict[Hashable, list[Any]] = {}
         self._failing: set[Hashable] = set()
-        self._has_run = False
+        self._has_compiled = False
 
     def run(self, detour: Detour) -> Any:
         signature = self._signature(detour)
@@ -54,7 +57,8 @@ class UnwatchedCalls:
         is_new = signature not in self._marks
         if is_new:
             self._rehearse(detour, signature)
-        graphs, self._has_run = _graphs_compiled(), True
+        self._has_compiled = self._has_compiled or detour.is_compiled
+        graphs = _graphs_compiled()
         try:
             with self._tracer.aside(detour.is_compiled):
                 result = detour.call.run()
@@ -68,11 +72,10 @@ class UnwatchedCalls:
         return self._retry(detour, signature, failure)
 
     def is_in_graph(self, roots: Any) -> bool:
-        """Whether a backward pass from `roots` goes through an unwatched call."""
-        nodes = nodes_in_graph(tensors_in(roots)) if self._has_run else []
-        # The name also finds what was kept but not returned, and the gradients of compiled code.
+        """Whether a backward pass from `roots` may go through compiled code."""
+        nodes = nodes_in_graph(tensors_in(roots)) if self._has_compiled else []
         return any(
-            _UNSEEN_NODE in node.metadata or node.name().startswith("CompiledFunction")
+            _UNSEEN_NODE in node.metadata or node.name().startswith(_COMPILING_NODES)
             for node in nodes
         )
 
