@@ -21,13 +21,15 @@ from probe_matrix.calls.expression import (
     torch_name,
 )
 from probe_matrix.calls.planner import CallPlanner, Outs
-from probe_matrix.calls.recipe import CheckRules, Counterpart, digest
+from probe_matrix.calls.recipe import CheckRules, Counterpart, Values, digest
 from probe_matrix.calls.schema import Schema
-from probe_matrix.calls.trials import TRIALS, Special, Trial, TrialWriter, kit
+from probe_matrix.calls.trials import TRIALS, Form, Trial, TrialWriter, kit
+from probe_matrix.calls.variations import variations
 from probe_matrix.core import dtypes
 from probe_matrix.core.cell import Target
 from probe_matrix.core.checks import Check
 from probe_matrix.core.keys import HOST, TensorKind
+from probe_matrix.core.opnames import is_of_pytorch
 
 RETURNED = Name("returned")
 
@@ -93,20 +95,16 @@ class LoneCall(NamedTuple):
     """The call of a trial without a reference. An earlier run's summary of it stands for one."""
 
     check: Check
-    trial: str
+    trial: Trial
     side: Side
+    digest: str  # Of its source.
     tensors: dict[str, str]  # The variable of each tensor argument.
     read_only: list[str]  # The tensor arguments that the schema does not let it write.
     tolerance: float
     nudge: float  # About one rounding of an input, as a share of its size.
     has_values: bool
-    extremes: Special | None  # The extreme values that its first input starts with.
-
-    @property
-    def digest(self) -> str:
-        steps, call, reading = self.side
-        lines = [f"{name} = {expression.source()}" for name, expression in steps]
-        return digest("\n".join([*lines, call.source(), reading.source()]))
+    returns_view: bool
+    repeats: int  # How often it is made again in any case, to see whether it is random.
 
 
 class _Arguments(NamedTuple):
@@ -124,6 +122,7 @@ class ExperimentPlanner:
             raise NoCall("the cell was probed with another recipe than the one installed")
         self.rules: CheckRules = planner.check_rules(op, target)
         self.schema: Schema = planner.schema_index[op]
+        self.is_of_library = not is_of_pytorch(op)
         self._planner, self._target, self._variant = planner, target, variants[variant]
         self._dialect: Dialect = planner.indexes[2]
         surveyor = TrialWriter(planner.indexes, Trial(), keep=self.rules.keep)
@@ -184,21 +183,42 @@ class ExperimentPlanner:
         device = None if is_anywhere or self._variant.has_out else target.key.device
         return Experiment(actual, reference, device, basis in _CASTS, tolerance)
 
+    def trials(self, check: Check) -> list[Trial]:
+        """Those of the check itself and, for a library's operator, their variations."""
+        if not self.is_of_library:
+            return list(TRIALS[check])
+        others = variations(check, self.schema, self._variant.values, self._target.dtype)
+        return [*TRIALS[check], *others]
+
     def lone_call(self, check: Check, trial: Trial) -> LoneCall:
         arguments = self._arguments(trial, self._target)
         steps = (*arguments.steps, *self._spoil(arguments, 7))
+        side = self._side(check, trial, Basis.EARLIER_RUN, steps, arguments.given)
         tensors = self._tensors(arguments.given)
+        lines = [f"{name} = {expression.source()}" for name, expression in side.steps]
+        lines += [side.call.source(), side.reading.source(), self.rules.unspecified or ""]
+        repeats = 0
+        if self.is_of_library:  # It may have a generator of its own, which no seed shows.
+            repeats = 8 if check is Check.VALUES and not trial.is_variation else 1
         return LoneCall(
             check,
-            trial.name,
-            self._side(check, trial, Basis.EARLIER_RUN, steps, arguments.given),
+            trial,
+            side,
+            digest("\n".join(lines)),
             tensors={name: variable.name for name, variable in tensors.items()},
             read_only=[name for name in tensors if not self._mutates(name)],
             tolerance=self._tolerance(),
             nudge=_NUDGES.get(self._target.plain_dtype, _NUDGES["float32"]),
             has_values=not self.rules.unspecified,
-            extremes=trial.special if check is Check.EXTREMES else None,
+            returns_view=any(it.is_aliased for it in self.schema.returns),
+            repeats=repeats,
         )
+
+    def lone_reference(self, check: Check, trial: Trial, basis: Basis) -> LoneCall:
+        if basis is Basis.NONE:
+            raise NoCall("the check has no reference")
+        side = self._reference(check, trial, basis, 0.0)
+        return self.lone_call(check, trial)._replace(side=side, read_only=[], repeats=0)
 
     def _tolerance(self) -> float:
         return max(self.rules.tolerance, _TOLERANCES.get(self._target.dtype, 0.0))
@@ -236,13 +256,17 @@ class ExperimentPlanner:
     def _arguments(self, trial: Trial, target: Target) -> _Arguments:
         if (trial, target) not in self._written:
             writer = TrialWriter(self._planner.indexes, trial, self._survey, self.rules.keep)
-            given = self._planner.arguments(self.schema.op, target, self._variant, writer)
+            variant = self._variant._replace(values=self._values(trial))
+            given = self._planner.arguments(self.schema.op, target, variant, writer)
             writer.require_trial()
             steps, subclass = writer.steps, self._planner.subclass(target.key)
             if subclass:
                 steps = (("_", kit("read_as_dense", subclass.type, subclass.reader)), *steps)
             self._written[trial, target] = _Arguments(steps, given, writer.inner)
         return self._written[trial, target]
+
+    def _values(self, trial: Trial) -> Values:
+        return {**self._variant.values, **dict(trial.arguments)}
 
     def _spoil(self, arguments: _Arguments, junk: int) -> Iterable[tuple[str, Expression]]:
         """The two sides get different junk, or they would agree where neither writes."""
@@ -336,11 +360,14 @@ class ExperimentPlanner:
                 extra.append((variable.name, kit("copied", leaf) if self._mutates(name) else leaf))
             steps = (*steps, *extra)
             named = {name: Name(f"{tensors[name].name}_leaf") for name in leaves}
-            reading = kit("gradients", Items(tuple(compared.values())), **named)
+            outputs: Expression = Items(tuple(compared.values()))
+            if trial.form is Form.TRANSPOSED:
+                outputs = kit("transposed", outputs)
+            reading = kit("gradients", outputs, **named)
         return Side(steps, call or self._dialect.call(self.schema, given), reading)
 
     def _leaves(self, trial: Trial, tensors: dict[str, Name]) -> list[str]:
-        values = self._variant.values
+        values = self._values(trial)
         leaves = [name for name in tensors if carries(values.get(name))]
         if not leaves:
             raise NoCall("the call has no input that could have a gradient")

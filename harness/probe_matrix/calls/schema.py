@@ -51,6 +51,7 @@ class Argument:
     has_default: bool = False
     keyword_only: bool = False
     mutated: bool = False
+    is_aliased: bool = False  # It is annotated, as in `Tensor(a)` or `Tensor(a!)`.
 
     @cached_property
     def is_tensor(self) -> bool:
@@ -160,6 +161,7 @@ def _argument(text: str, keyword_only: bool, builtin: bool) -> Argument:
         has_default=bool(equals),
         keyword_only=keyword_only,
         mutated="!" in declared,
+        is_aliased=_ALIAS.search(declared) is not None,
     )
 
 

@@ -21,7 +21,7 @@ from probe_matrix.calls.expression import (
     torch_name,
 )
 from probe_matrix.calls.program import ProgramWriter
-from probe_matrix.calls.recipe import RecipeIndex, Role, Values, ValueSpec
+from probe_matrix.calls.recipe import RecipeIndex, Role, Value, Values, ValueSpec
 from probe_matrix.calls.schema import Argument, Schema, SchemaIndex
 from probe_matrix.core import dtypes
 from probe_matrix.core.cell import Target
@@ -35,6 +35,7 @@ class Special(Enum):
     ZEROS = "with_zeros"
     LIMITS = "with_limits"
     INFINITIES = "with_infinities"
+    NAN = "with_nan"
 
 
 class Form(Enum):
@@ -65,6 +66,10 @@ class Trial(NamedTuple):
     is_fallback: bool = False  # It is tried only if the trials before it gave no answer.
     first_only: bool = False  # Only the first operand gets a gradient.
     name: str = "only"  # Tells it from the other trials of its check, in results files too.
+    # The rest is for calls/variations.py.
+    is_variation: bool = False
+    arguments: tuple[tuple[str, Value], ...] = ()  # These replace the recipe's.
+    may_overflow: bool = False
 
 
 _LARGE = (9, 9)  # Longer than any vector register, and no multiple of one.
@@ -124,7 +129,7 @@ class TrialWriter(ProgramWriter):
     """Writes the arguments of one trial. Without a `survey` it writes the cell's own."""
 
     reserved = ("returned", "dict", "plain", "cast", "whole", "indices", "gradients", "eigenvalues",
-                "eigenvectors", "parts", "widened")  # fmt: skip
+                "eigenvectors", "parts", "widened", "transposed")  # fmt: skip
 
     def __init__(
         self,
@@ -152,7 +157,7 @@ class TrialWriter(ProgramWriter):
         if trial.form and not self._formed:
             raise NoCall("the call has no input that can be such a tensor")
         about_inputs = trial.special or (trial.span and trial.span[0] < 0) or trial.shape
-        if about_inputs and not trial.form and not self._changed:
+        if about_inputs and not (trial.form or trial.is_variation or self._changed):
             raise NoCall("the call has no input whose values and shape are free")
 
     def arguments(

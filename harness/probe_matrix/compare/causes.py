@@ -31,7 +31,7 @@ _DRIFTS = {
     DriftKind.NO_GRADIENT: ("no gradient", "has no gradient"),
     DriftKind.RANDOM: ("random", "gives a random {result}"),
     DriftKind.OTHER_VALUES: ("other values", "gives another {result} than before"),
-    DriftKind.ALIASES: ("a view of an input", "returns a view of an input"),
+    DriftKind.ALIASES: ("other memory", "has changed whether its result is a view"),
 }
 
 
@@ -135,7 +135,9 @@ def cause_of(difference: Difference) -> str:
 def _drift_cause(cell: Cell, check: Check, drift: Drift) -> str:
     is_backward = check is Check.BACKWARD
     happens = _DRIFTS[drift.kind][1].format(result="gradient" if is_backward else "result")
-    if check in INPUTS:
+    if drift.is_variation:
+        happens += f" in the trial {drift.trial}"
+    elif check in INPUTS:
         happens += f" on {INPUTS[check]}"
     elif drift.kind in (DriftKind.RAISES, DriftKind.CRASHES):
         happens += " in the backward pass" if is_backward else " on ordinary values"

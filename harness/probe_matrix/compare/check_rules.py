@@ -6,6 +6,7 @@ how it compares with the earlier run, which also shows a kernel that took its re
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from probe_matrix.compare import processors
@@ -20,16 +21,15 @@ from probe_matrix.core.checks import (
     CheckResult,
     Outcome,
 )
-from probe_matrix.core.drift import Drift, DriftKind, drift_between
-from probe_matrix.core.keys import HOST
+from probe_matrix.core.drift import Drift, DriftKind, drift_between, is_mended
 from probe_matrix.core.summaries import TrialSummary, unpack
 from probe_matrix.core.text import first_line
 from probe_matrix.core.usage_error import InputError
-from probe_matrix.errors.devices import blames_machine
 from probe_matrix.store.results import Environment
 
 MACHINE_FAILED = "the machine failed during a check"
 _PASSED_BEFORE = "passed the check before"
+_OF_A_MEND = (DriftKind.OTHER_VALUES, DriftKind.OTHER_FORM)
 _WHY = {
     DriftKind.RAISES: "took these inputs before",
     DriftKind.CRASHES: "took these inputs before",
@@ -51,7 +51,9 @@ def judge_checks(
         ruling = _judge_check(old, new, before, after) if before else None
         if ruling is None or _follows_from_values(ruling, after, rulings):
             continue
-        if earlier and _processor_explains(ruling, old, new, earlier, environment):
+        if _machine_explains(ruling, new, earlier):
+            ruling = ruling._replace(kind=Impact.CHANGE, why=MACHINE_FAILED)
+        elif earlier and _processor_explains(ruling, old, new, earlier, environment):
             why = processors.other_processor(earlier, environment)
             ruling = ruling._replace(kind=Impact.CHANGE, why=why)
         rulings.append(ruling)
@@ -61,18 +63,13 @@ def judge_checks(
 def _judge_check(old: Cell, new: Cell, before: CheckResult, after: CheckResult) -> Ruling | None:
     check = after.check
     pairs = [pair for pair in same_calls(old, new) if pair[0].check is check]
-    drift = next(filter(None, (drift_between(*pair) for pair in pairs)), None)
+    drift = _first_drift(pairs, _has_mended_values(old, new))
     if before.outcome is Outcome.PASSED and after.failed:
         return Ruling(Impact.REGRESSION, _PASSED_BEFORE, None, check, drift)
-    is_mended = _was_wrong_and_passes(old, new, check) or _was_wrong_and_passes(old, new)
-    if drift and drift.kind in (DriftKind.OTHER_VALUES, DriftKind.OTHER_FORM) and is_mended:
-        drift = None  # A wrong result has to change to become right.
     if not pairs and before.outcome is Outcome.PASSED and after.outcome is Outcome.SKIPPED:
         drift = _why_no_longer_passes(new, after) if old.recipe == new.recipe else None
     if after.outcome is Outcome.CRASH and before.outcome is not Outcome.CRASH:
         drift = _new_crash(old, new, after)
-    if drift and drift.kind is DriftKind.RAISES and _is_machine(new, drift.detail):
-        return Ruling(Impact.CHANGE, MACHINE_FAILED, None, check, drift)
     if drift:
         why = _WHY.get(drift.kind, "gave another result before")
         return Ruling(Impact.REGRESSION, why, None, check, drift)
@@ -96,16 +93,36 @@ def summaries_of(cell: Cell) -> list[TrialSummary]:
         raise InputError(f"{cell.op} on {cell.id.target}: {error}; probe it again") from None
 
 
-def _was_wrong_and_passes(old: Cell, new: Cell, check: Check = Check.VALUES) -> bool:
-    before, after = old.check(check), new.check(check)
-    if before is None or after is None:
-        return False
-    return before.outcome is Outcome.WRONG and after.outcome is Outcome.PASSED
+def _first_drift(
+    pairs: Sequence[tuple[TrialSummary, TrialSummary]], has_mended_values: bool
+) -> Drift | None:
+    """A wrong result has to change to become right, and then the check's other results do too."""
+    drifts = [(pair, drift) for pair in pairs if (drift := drift_between(*pair))]
+    is_excused = has_mended_values or _are_mended([pair for pair, _ in drifts])
+    for (summary, _), drift in drifts:
+        if not (is_excused and drift.kind in _OF_A_MEND):
+            return drift._replace(is_variation=summary.is_variation)
+    return None
+
+
+def _has_mended_values(old: Cell, new: Cell) -> bool:
+    pairs = [pair for pair in same_calls(old, new) if pair[0].check is Check.VALUES]
+    return _are_mended([pair for pair in pairs if pair[0].reference and drift_between(*pair)])
+
+
+def _are_mended(changed: Sequence[tuple[TrialSummary, TrialSummary]]) -> bool:
+    disputed = [(old, new) for old, new in changed if old.reference]
+    return bool(disputed) and all(is_mended(old, new) for old, new in disputed)
+
+
+def _of_check(cell: Cell, check: Check) -> list[TrialSummary]:
+    """The summaries of the trials that the check's outcome rests on."""
+    return [it for it in summaries_of(cell) if it.check is check and not it.is_variation]
 
 
 def _new_crash(old: Cell, new: Cell, result: CheckResult) -> Drift | None:
     """A check that crashes has no summaries. It is a loss if the earlier calls did not crash."""
-    earlier = [it for it in summaries_of(old) if it.check is result.check]
+    earlier = _of_check(old, result.check)
     if not earlier or any(it.crashed for it in earlier) or old.recipe != new.recipe:
         return None
     return Drift(DriftKind.CRASHES, None, result.message or "")
@@ -115,7 +132,7 @@ def _why_no_longer_passes(cell: Cell, result: CheckResult) -> Drift | None:
     """The kernel's part in the skipping of a check that passed in a run without summaries."""
     if result.message == AGREED_BY_CHANCE:
         return None  # So it may have then, when nothing looked for that.
-    summaries = [it for it in summaries_of(cell) if it.check is result.check]
+    summaries = _of_check(cell, result.check)
     if not summaries:
         return _kernel_in_reason(cell, result)
     found = []
@@ -146,8 +163,11 @@ def _kernel_in_reason(cell: Cell, result: CheckResult) -> Drift | None:
     return None
 
 
-def _is_machine(cell: Cell, error: str) -> bool:
-    return blames_machine(error, cell.device not in HOST)
+def _machine_explains(ruling: Ruling, cell: Cell, earlier: Environment | None) -> bool:
+    drift = ruling.drift
+    if drift is None or drift.kind is not DriftKind.RAISES or ruling.why == _PASSED_BEFORE:
+        return False
+    return processors.machine_explains(cell, drift.detail, earlier)
 
 
 def _harmless_change(before: CheckResult, after: CheckResult) -> tuple[Impact, str]:

@@ -8,7 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from probe_matrix.compare.check_rules import MACHINE_FAILED, judge_checks
-from probe_matrix.compare.gaps import BlindSpot, gaps_of_pairs, has_lost_verdict, sentences
+from probe_matrix.compare.gaps import (
+    BlindSpot,
+    gaps_of_pairs,
+    has_lost_verdict,
+    sentences,
+    without_numbers,
+)
 from probe_matrix.compare.pairing import IndexedResults, Pairing, answered_targets
 from probe_matrix.compare.processors import has_narrower_cpu
 from probe_matrix.compare.rules import judge, judge_arrival
@@ -125,7 +131,7 @@ def compare(
         by_kind[Impact.REGRESSION],
         by_kind[Impact.GAIN],
         by_kind[Impact.CHANGE],
-        notes=_processor_notes(pairing, old_name, new_name),
+        notes=_processor_notes(pairing, old_name, new_name) + without_numbers(pairing.pairs),
         gaps=gaps,
         uncompared=len(pairing.unmatched),
     )

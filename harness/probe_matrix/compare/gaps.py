@@ -8,7 +8,7 @@ from enum import Enum
 
 from probe_matrix.compare.check_rules import summaries_of
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import Outcome
+from probe_matrix.core.checks import Check, Outcome
 from probe_matrix.core.status import NO_VERDICT, Evidence, Status
 from probe_matrix.core.text import count
 from probe_matrix.lookup.method import Method
@@ -36,6 +36,9 @@ class BlindSpot(Enum):
     NOT_SUMMARISED = (
         "The numbers that the calls return are not in both {old} and {new}, so a result that "
         "changes together with its reference raises no alert: {cells}."
+    )
+    NO_NUMBERS = (
+        "Returns something random, unset or opaque, whose values were not compared: {cells}."
     )
     OTHER_CALLS = (
         "Called with other arguments than in {old}, so the results were not compared: {cells}."
@@ -92,8 +95,27 @@ def _gaps_of_results(old: Cell, new: Cell) -> Iterator[BlindSpot]:
 
 
 def _has_other_calls(old: Cell, new: Cell) -> bool:
-    before = {(it.check, it.trial): it.call for it in summaries_of(old)}
-    return any(before.get((it.check, it.trial), it.call) != it.call for it in summaries_of(new))
+    """Whether a call that returned in the old run was not made again, in a check that was."""
+    after = summaries_of(new)
+    checks, calls = {it.check for it in after}, {(it.check, it.call) for it in after}
+    returned = (it for it in summaries_of(old) if it.check in checks and it.error is None)
+    return any((it.check, it.call) not in calls for it in returned)
+
+
+def without_numbers(pairs: Iterable[tuple[Cell, Cell]]) -> list[str]:
+    """A note on the calls whose results no run can compare, if there are any."""
+    both_checked = (old for old, new in pairs if old.checks and new.checks)
+    cells = [cell for cell in both_checked if _has_no_numbers(cell)]
+    return [_sentence(BlindSpot.NO_NUMBERS, cells, "", "")] if cells else []
+
+
+def _has_no_numbers(cell: Cell) -> bool:
+    if not cell.summaries or cell.device == "meta":
+        return False
+    ordinary = (it for it in summaries_of(cell) if it.check is Check.VALUES and not it.is_variation)
+    parts = [part for it in ordinary for part in it.parts]
+    is_made = cell.check(Check.VALUES) is not None
+    return is_made and (not parts or any(part.values is None for part in parts))
 
 
 def _has_verdict(cell: Cell) -> bool:

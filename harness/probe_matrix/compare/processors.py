@@ -1,16 +1,26 @@
-"""Which new failures a processor with fewer instructions can explain."""
+"""Which new failures the machine can explain: one that failed, or has a lesser processor."""
 
 from __future__ import annotations
 
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.keys import NEED_NO_HARDWARE
-from probe_matrix.core.opnames import is_python_call, split_op
+from probe_matrix.core.keys import HOST, NEED_NO_HARDWARE
+from probe_matrix.core.opnames import is_of_pytorch
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import first_line
-from probe_matrix.errors.devices import NAMES_INSTRUCTIONS, PROCESSOR_BOUND
+from probe_matrix.errors.devices import NAMES_INSTRUCTIONS, NO_GPU, PROCESSOR_BOUND, blames_machine
 from probe_matrix.store.results import Environment, capability_rank
 
-PYTORCH_NAMESPACES = ("aten", "quantized", "_quantized", "sparse", "mkldnn", "onednn", "mkl")
+
+def machine_explains(cell: Cell, error: str, earlier: Environment | None) -> bool:
+    """Whether a failed machine may be why a call that ran in `earlier` raises `error` now."""
+    if NO_GPU.search(error):
+        return may_have_needed_gpu(cell, earlier)
+    return blames_machine(error, cell.device not in HOST)
+
+
+def may_have_needed_gpu(cell: Cell, earlier: Environment | None) -> bool:
+    """A library's call that ran on a machine without a GPU is at fault if it needs one now."""
+    return earlier is None or bool(earlier.devices) or is_of_pytorch(cell.op)
 
 
 def differ(earlier: Environment, environment: Environment) -> bool:
@@ -52,7 +62,7 @@ def explains(cell: Cell, error: str) -> bool:
     """
     if cell.device not in NEED_NO_HARDWARE:
         return False
-    if not (is_python_call(cell.op) or split_op(cell.op)[0] in PYTORCH_NAMESPACES):
+    if not is_of_pytorch(cell.op):
         return NAMES_INSTRUCTIONS.search(error) is not None
     about = " ".join((cell.op, cell.key, cell.dtype, error))
     return bool(cell.engine or PROCESSOR_BOUND.search(about))

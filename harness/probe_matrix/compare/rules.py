@@ -5,14 +5,20 @@ A difference that the machine or another recipe could explain is only a change.
 
 from __future__ import annotations
 
-from probe_matrix.compare.processors import has_narrower_cpu, is_processor_bound, other_processor
+from probe_matrix.compare.processors import (
+    has_narrower_cpu,
+    is_processor_bound,
+    machine_explains,
+    may_have_needed_gpu,
+    other_processor,
+)
 from probe_matrix.compare.ruling import Impact, Ruling
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.keys import HOST, key_named
+from probe_matrix.core.keys import key_named
 from probe_matrix.core.status import FAILURES, NO_VERDICT, Evidence, Kernel, Status
 from probe_matrix.core.versions import major_minor
 from probe_matrix.errors.cleanup import warning_text
-from probe_matrix.errors.devices import NO_GPU, blames_machine
+from probe_matrix.errors.devices import NO_GPU
 from probe_matrix.lookup.method import (
     Method,
     differ_in_knowledge,
@@ -41,9 +47,9 @@ def judge(
     if Method.of(new) is Method.LISTED:
         # A dtype leaves those lists as soon as one of PyTorch's samples fails, not only our call.
         return Ruling(Impact.CHANGE, _both_findings(old, new))
-    if _lacks_device(old, new, environment):
+    if _lacks_device(old, new, environment, earlier):
         return Ruling(Impact.CHANGE, _NO_DEVICE)
-    loss = _loss(old, new)
+    loss = _loss(old, new, earlier)
     if loss and earlier and has_narrower_cpu(earlier, environment) and is_processor_bound(new):
         return Ruling(Impact.CHANGE, other_processor(earlier, environment))
     if loss:
@@ -121,7 +127,9 @@ def judge_arrival(
     return Ruling(Impact.GAIN, "new operator") if ruling and ruling.kind is Impact.GAIN else None
 
 
-def _lacks_device(old: Cell, new: Cell, environment: Environment) -> bool:
+def _lacks_device(
+    old: Cell, new: Cell, environment: Environment, earlier: Environment | None
+) -> bool:
     if new.status is Status.NOT_BUILT:
         return True
     if new.evidence is Evidence.DECLARED:
@@ -131,7 +139,9 @@ def _lacks_device(old: Cell, new: Cell, environment: Environment) -> bool:
     # A status derived without the device does not overrule an executed call.
     if new.status is Status.REGISTERED or new.evidence is Evidence.INFERRED:
         return key_named(new.key).device != "cpu"
-    if new.status not in (Status.NO_KERNEL, Status.REFUSED):
+    if new.status not in (Status.NO_KERNEL, Status.REFUSED) or not may_have_needed_gpu(
+        new, earlier
+    ):
         return False
     # A call on the CPU may need a GPU, as `pin_memory` does.
     here = {"cpu", "meta", key_named(new.key).device, *(each.type for each in environment.devices)}
@@ -140,10 +150,10 @@ def _lacks_device(old: Cell, new: Cell, environment: Environment) -> bool:
     return wanted_gpu or NO_GPU.search(new.message or "") is not None
 
 
-def _loss(old: Cell, new: Cell) -> str | None:
+def _loss(old: Cell, new: Cell, earlier: Environment | None) -> str | None:
     if old.status is Status.OK and new.status in _UNSUPPORTED:
         return "ran before"
-    if old.status is Status.OK and _broke(new) and old.recipe == new.recipe:
+    if old.status is Status.OK and _broke(new, earlier) and old.recipe == new.recipe:
         return "ran before, with the same inputs"
     if old.is_accepted and _is_turned_down(new, old.recipe):
         return _ACCEPTED_BEFORE
@@ -156,7 +166,7 @@ def _loss(old: Cell, new: Cell) -> str | None:
     return None
 
 
-def _broke(cell: Cell) -> bool:
+def _broke(cell: Cell, earlier: Environment | None) -> bool:
     """Whether an `inconclusive` call raised or died, and the machine does not explain it.
 
     Such a cell lacks a control to show that its input is valid. An earlier `ok` is that control.
@@ -167,7 +177,7 @@ def _broke(cell: Cell) -> bool:
         return True
     if not cell.exception:
         return False  # The worker or the device was lost.
-    return not blames_machine(f"{cell.exception}: {cell.message}", cell.device not in HOST)
+    return not machine_explains(cell, f"{cell.exception}: {cell.message}", earlier)
 
 
 def _lost_kernel(old: Cell, new: Cell) -> bool:

@@ -43,6 +43,9 @@ ALL_CHECKS = tuple(Check)
 REFERENCE_RAISED = "the reference rejects the input"
 CALL_RAISED = "the input is not valid for this call"
 IS_RANDOM = "the result is random"
+ROUNDING_EXPLAINS = (
+    "rounding, overflow or unset memory can explain the difference from the reference"
+)
 AGREED_BY_CHANCE = "the result agreed once, but differs from call to call, as unset memory does"
 
 # How a sentence names the inputs of each check that is about a kind of input.

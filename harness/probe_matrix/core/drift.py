@@ -12,6 +12,8 @@ from probe_matrix.core.checks import Check
 from probe_matrix.core.status import Word
 from probe_matrix.core.summaries import ResultPart, TrialSummary
 
+_MANY_STEPS = 8
+
 
 class DriftKind(Word):
     RAISES = "raises"
@@ -21,13 +23,27 @@ class DriftKind(Word):
     NO_GRADIENT = "no-gradient"
     RANDOM = "random"
     OTHER_VALUES = "other-values"
-    ALIASES = "aliases"  # It returns an input's memory, where it made a tensor of its own before.
+    ALIASES = "aliases"  # A result has started, or stopped, sharing its memory with another tensor.
 
 
 class Drift(NamedTuple):
     kind: DriftKind
     trial: str | None  # None where only the outcome of the check is known.
     detail: str  # A sentence with the old and the new numbers, or the error.
+    is_variation: bool = False  # The trial is not one of the check's own.
+
+
+def is_mended(old: TrialSummary, new: TrialSummary) -> bool:
+    """Whether the call now returns what the reference did that it differed from before."""
+    expected = {part.name: part for part in old.reference}
+    shared = [part for part in new.parts if part.name in expected]
+    return bool(shared) and all(_agrees(part, expected[part.name]) for part in shared)
+
+
+def _agrees(part: ResultPart, reference: ResultPart) -> bool:
+    if part.is_random or list(part.shape) != list(reference.shape):
+        return False
+    return not other_numbers(reference._replace(absolute=reference.absolute + part.step), part)
 
 
 def drift_between(old: TrialSummary, new: TrialSummary) -> Drift | None:
@@ -44,7 +60,7 @@ def drift_between(old: TrialSummary, new: TrialSummary) -> Drift | None:
     for name in {**before, **after}:
         if name not in before and new.check is Check.BACKWARD and not after[name].is_undeclared:
             continue  # A gradient where there was none breaks nothing.
-        difference = _part_difference(before.get(name), after.get(name))
+        difference = _part_difference(before.get(name), after.get(name), old.returns_view)
         if difference:
             found.append(Drift(difference[0], new.trial, f"{name} {difference[1]}"))
     return min(found, key=lambda it: list(DriftKind).index(it.kind), default=None)
@@ -55,7 +71,7 @@ def _has_gradient(summary: TrialSummary) -> bool:
 
 
 def _part_difference(
-    old: ResultPart | None, new: ResultPart | None
+    old: ResultPart | None, new: ResultPart | None, is_view_promised: bool
 ) -> tuple[DriftKind, str] | None:
     if new is None:
         is_argument = old is not None and old.is_undeclared
@@ -70,12 +86,43 @@ def _part_difference(
         return DriftKind.OTHER_FORM, f"was {_form(old)}, and is {_form(new)}"
     if new.is_random and old.values is not None:
         return DriftKind.RANDOM, "was the same in every call, and now differs from call to call"
-    numbers = other_numbers(old, new)
+    if new.values is None and old.values is not None:
+        return DriftKind.OTHER_VALUES, "can no longer be read"
+    numbers = other_numbers(old, new) or _shifted(old, new) or _other_spread(old, new)
     if numbers:
         return DriftKind.OTHER_VALUES, numbers
     if new.aliases and not old.aliases:
-        return DriftKind.ALIASES, f"shares its memory with the argument {new.aliases} now"
+        return DriftKind.ALIASES, f"shares its memory with {new.aliases} now"
+    if old.aliases and not new.aliases and is_view_promised:
+        return DriftKind.ALIASES, f"no longer shares its memory with {old.aliases}"
     return None
+
+
+def _shifted(old: ResultPart, new: ResultPart) -> str | None:
+    """Rounding moves a few quantized elements by a step. It does not move many the same way."""
+    if not old.step or old.values is None or new.values is None:
+        return None
+    moves = [now - was for was, now in zip(old.values, new.values)]
+    places = [place for place, move in enumerate(moves) if abs(move) > old.step / 2]
+    # Equal elements all fall on the same side of a tie.
+    distinct = len({old.values[place] for place in places})
+    if distinct < _MANY_STEPS or abs(sum(moves)) < old.step * len(moves) / 3:
+        return None
+    return _elements_sentence(old, new, places)
+
+
+def _other_spread(old: ResultPart, new: ResultPart) -> str | None:
+    if not old.spread:
+        return None
+    if not new.is_random:
+        return "was random, and is the same for every seed now"
+    if not new.spread or math.inf in old.spread:
+        return None
+    (low, high), (least, greatest) = old.spread, new.spread
+    margin = max(high - low, 0.1 * high) / 2
+    if low - margin <= greatest and least <= high + margin:
+        return None
+    return f"is random, but its mean size was {low} to {high}, and is {least} to {greatest}"
 
 
 def other_numbers(old: ResultPart, new: ResultPart) -> str | None:

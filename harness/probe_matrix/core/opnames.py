@@ -14,6 +14,12 @@ _PYTHON_MODULES = {
     "Tensor.": "torch.Tensor.",
     "torch.": "torch.",
 }
+PYTORCH_NAMESPACES = ("aten", "quantized", "_quantized", "sparse", "mkldnn", "onednn", "mkl")
+
+
+def is_of_pytorch(op: str) -> bool:
+    """Whether it is one of PyTorch's own operators or Python calls, and not a library's."""
+    return is_python_call(op) or op.partition("::")[0] in PYTORCH_NAMESPACES
 
 
 def is_python_call(op: str) -> bool:

@@ -17,7 +17,8 @@ from probe_matrix.core.usage_error import InputError
 KEPT_WHOLE = 96  # A tensor of up to so many numbers is kept, since sums would save little.
 KEPT_FIRST = 16  # Of a larger one, so many are kept, and the rest go into sums.
 SUMS = 31  # A prime, so that neither a row nor a column of a tensor falls into one sum.
-_MAX_BYTES = 1 << 24
+_MAX_BYTES = 1 << 27
+_LISTS_OF_PARTS = {"parts", "reference"}
 
 
 class ResultPart(NamedTuple):
@@ -31,11 +32,13 @@ class ResultPart(NamedTuple):
     values: Sequence[Any] | None = None
     relative: float = 0.0  # How far each may move, as a share of its size.
     absolute: float = 0.0  # How far each may move, whatever its size.
+    step: float = 0.0  # Between two quantized values. A few elements may move that far.
     slack: Sequence[float] = ()  # How far each may move because rounding the inputs moves it.
     sums: Sequence[float] = ()  # Weighted sums of the other elements. NaN if rounding decides one.
     sums_slack: float = 0.0
     is_random: bool = False
-    aliases: str | None = None  # The argument whose memory it shares.
+    spread: Sequence[float] = ()  # If a seed decides it: its least and greatest mean size.
+    aliases: str | None = None  # What it shares its memory with.
     is_undeclared: bool = False  # It is an argument that the schema does not let the call write.
 
 
@@ -48,11 +51,17 @@ class TrialSummary(NamedTuple):
     parts: Sequence[ResultPart] = ()
     error: str | None = None  # What it raised, or how its process died.
     crashed: bool = False
+    reference: Sequence[ResultPart] = ()  # The check's reference, if the result differs from it.
+    is_variation: bool = False  # See calls/variations.py.
+    returns_view: bool = False  # Its schema says that a result shares an argument's memory.
 
 
 def pack(summaries: Iterable[TrialSummary]) -> str | None:
     """One short text. Most trials of a cell share most of their numbers, so it compresses well."""
-    rows = [{**_given(it), "parts": [_given(part) for part in it.parts]} for it in summaries]
+    rows = [_given(summary) for summary in summaries]
+    for row in rows:
+        for name in _LISTS_OF_PARTS & row.keys():
+            row[name] = [_given(part) for part in row[name]]
     if not rows:
         return None
     text = json.dumps(rows, separators=(",", ":"))
@@ -87,8 +96,9 @@ def _given(record: ResultPart | TrialSummary) -> dict[str, Any]:
 
 
 def _summary(row: dict[str, Any]) -> TrialSummary:
-    parts = [ResultPart(**_known(ResultPart._fields, it)) for it in row.get("parts", ())]
-    fields = {**_known(TrialSummary._fields, row), "check": Check(row["check"]), "parts": parts}
+    fields = {**_known(TrialSummary._fields, row), "check": Check(row["check"])}
+    for name in _LISTS_OF_PARTS & row.keys():
+        fields[name] = [ResultPart(**_known(ResultPart._fields, it)) for it in row[name]]
     return TrialSummary(**fields)
 
 

@@ -11,7 +11,7 @@ from probe_matrix.compare.causes import Alert, Row, cause_of, group_by_cause
 from probe_matrix.compare.comparison import Comparison, Difference
 from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.checks import Outcome
-from probe_matrix.core.drift import DriftKind
+from probe_matrix.core.drift import Drift, DriftKind
 from probe_matrix.core.opnames import base_name
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, first_line, one_line, wrapped
@@ -230,9 +230,13 @@ def _entry(difference: Difference) -> dict[str, Any]:
         "old_outcome": before.outcome if before else None,
         "outcome": after.outcome if after else None,
         "check_message": after.message if after else None,
-        "drift": difference.drift._asdict() if difference.drift else None,
+        "drift": _drift(difference.drift) if difference.drift else None,
         "repro": repro_command(difference),
     }
+
+
+def _drift(drift: Drift) -> dict[str, Any]:
+    return {"kind": drift.kind, "trial": drift.trial, "detail": drift.detail}
 
 
 def _loss(difference: Difference) -> dict[str, Any]:

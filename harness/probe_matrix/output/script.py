@@ -12,7 +12,7 @@ from probe_matrix.calls.experiments import RETURNED, ExperimentPlanner, Side
 from probe_matrix.calls.expression import Name, assignment
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.repro import script_header, wait_lines
-from probe_matrix.calls.trials import TRIALS, kit
+from probe_matrix.calls.trials import kit
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import Check, CheckResult
 from probe_matrix.core.locations import PACKAGE
@@ -67,10 +67,10 @@ def trial_script(
 ) -> str:
     """A script that prints what one trial of a check returns, to run before and after a change."""
     target, device = cell.id.target, cell.id.target.key.device
-    trials = {trial.name: trial for trial in TRIALS[check]}
+    plans = ExperimentPlanner(planner, cell.op, target, cell.variant)
+    trials = {trial.name: trial for trial in plans.trials(check)}
     if name not in trials:
         raise InputError(f"the check {check} has no trial {name!r}; it has {', '.join(trials)}")
-    plans = ExperimentPlanner(planner, cell.op, target, cell.variant)
     if reason := plans.why_not(check):
         raise NoCall(reason)
     call = plans.lone_call(check, trials[name])

@@ -80,9 +80,13 @@ class Baseline:
         old = self._references[environment].counterpart(cell, environment.default_engine)
         if old is None:
             return None
+        try:
+            differences = between(old, cell, self._old.environments[old.environment], environment)
+        except InputError as error:
+            return one_line(f"cannot compare with {self._name}: {error}")
         lines = [
             without_commands(one_line(line))
-            for each in between(old, cell, self._old.environments[old.environment], environment)
+            for each in differences
             if each.kind is Impact.REGRESSION and not self._accepted.covers(each)
             for line in self._describe(each)
         ]

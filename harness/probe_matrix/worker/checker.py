@@ -20,6 +20,7 @@ from probe_matrix.core.checks import (
     CALL_RAISED,
     IS_RANDOM,
     REFERENCE_RAISED,
+    ROUNDING_EXPLAINS,
     Check,
     CheckResult,
     Outcome,
@@ -47,7 +48,6 @@ from probe_matrix.worker.summariser import Summariser
 
 _LONG_RUN = 300  # From this many cells on, importing the compiler for decompositions pays.
 _NO_REFERENCE = "there is no reference that is independent of the kernel"
-_SENSITIVE = "rounding, overflow or unset memory can explain the difference from the reference"
 # These give the result's shape and dtype exactly, so no wider call can excuse a difference.
 _EXACT = (Basis.CPU, Basis.PLAIN, Basis.COUNTERPART)
 _ORDINARY = (Check.VALUES, Check.SIGNED)
@@ -430,7 +430,7 @@ class _OneCheck:
         if ending.stage is Stage.OTHER_VALUES:
             may_overflow = trial.special is Special.LIMITS and not self._is_exact_at_extremes()
             if may_overflow or self._run(trial, basis, nudge=True).stage is Stage.SAME_VALUES:
-                return self._skipped(_SENSITIVE)
+                return self._skipped(ROUNDING_EXPLAINS)
         again = self._run(trial, basis, fresh=True)
         if again.stage in (Stage.CALL, Stage.READING):
             return self._raised(number, again)
@@ -448,7 +448,8 @@ class _OneCheck:
 
 def _unless_by_chance(result: CheckResult, summaries: Sequence[TrialSummary]) -> CheckResult:
     """Memory that a kernel leaves unset may still hold the right numbers, from its reference."""
-    parts = (part for it in summaries if it.check is result.check for part in it.parts)
+    own = (it for it in summaries if it.check is result.check and not it.is_variation)
+    parts = (part for it in own for part in it.parts)
     is_unsteady = any(part.is_random and 0 not in part.shape for part in parts)
     if result.outcome is Outcome.PASSED and is_unsteady:
         return CheckResult(result.check, Outcome.SKIPPED, AGREED_BY_CHANCE)

@@ -1,4 +1,4 @@
-"""Turns a tensor into the few numbers of a `ResultPart`, and says how far rounding may move them.
+"""Turns a result into the few numbers of a `ResultPart`, and says how far rounding may move them.
 
 Note [What rounding may change]
 Another processor or release adds in another order. That moves a result about as far as rounding
@@ -11,100 +11,17 @@ from __future__ import annotations
 
 import math
 import statistics
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Sequence
 
 import torch
 
-from probe_matrix.calls.trials import Special
-from probe_matrix.core.summaries import KEPT_FIRST, KEPT_WHOLE, SUMS, ResultPart
-from probe_matrix.worker import toolkit
+from probe_matrix.calls.trials import Special, Trial
+from probe_matrix.core.summaries import SUMS, ResultPart
+from probe_matrix.worker.elements import Elements
 
 _SLACK = 4
-_COARSEST = 0.25  # The tolerance of 8-bit floats.
-_MAX_TEXT = 200
-# Where `toolkit.with_limits` and `with_infinities` put their values, and which are the largest.
-_EXTREME_ELEMENTS, _LARGEST_ELEMENTS = 5, (0, 2)
 # What stands for these in a sum. Each is far from the others, and from any number's logarithm.
 _NAN, _INFINITY, _MINUS_INFINITY = 1000.0, 2000.0, -3000.0
-
-
-class Elements(NamedTuple):
-    """A value that a call returned, copied to the CPU."""
-
-    kind: str
-    shape: list[int]
-    first: list[Any] | None  # None on Meta, where a tensor has no values.
-    rest: Any = None  # A flat tensor of the elements after `first`, if there are any.
-    tolerance: float = 0.0  # That of its dtype. It is 0 for integers, which have to be equal.
-    step: float = 0.0  # Between two values of a quantized tensor.
-
-
-def elements_of(value: Any) -> Elements:
-    if isinstance(value, torch.Tensor):
-        return _tensor_elements(value)
-    kind = type(value).__name__
-    if isinstance(value, complex):
-        return Elements(kind, [], [value.real, value.imag], None, toolkit.TOLERANCES["float64"])
-    if isinstance(value, float):
-        return Elements(kind, [], [value], None, toolkit.TOLERANCES["float64"])
-    return Elements(kind, [], [value if isinstance(value, int) else str(value)[:_MAX_TEXT]])
-
-
-def _tensor_elements(tensor: Any) -> Elements:
-    dense = toolkit.unnamed(toolkit.plain(tensor)).detach()
-    kind, shape = _kind(tensor), list(dense.shape)
-    if dense.device.type == "meta":
-        return Elements(kind, shape, None)
-    if dense.is_complex():
-        dense = _as_pairs(dense)
-    flat, tolerance = dense.reshape(-1), 0.0
-    if flat.is_floating_point():
-        tolerance = toolkit.TOLERANCES.get(_short(flat.dtype), _COARSEST)
-        flat = flat.double()
-    rest = None
-    if flat.numel() > KEPT_WHOLE:
-        flat, rest = flat[:KEPT_FIRST], flat[KEPT_FIRST:].clone()
-    return Elements(kind, shape, flat.tolist(), rest, tolerance, _step(tensor))
-
-
-def _as_pairs(tensor: Any) -> Any:
-    """If one half of a complex number is not finite, the other depends on the processor."""
-    pairs = torch.stack([tensor.real, tensor.imag], -1)
-    is_finite = (pairs.double().abs() < math.inf).all(-1, keepdim=True)
-    return pairs.masked_fill(~is_finite, math.nan)
-
-
-def _kind(tensor: Any) -> str:
-    words = [_short(tensor.dtype)]
-    if tensor.layout != torch.strided:
-        words.insert(0, _short(tensor.layout))
-    if getattr(tensor, "is_nested", False):
-        words.insert(0, "nested")
-    if tensor.device.type != "cpu":
-        words += ["on", tensor.device.type]
-    return " ".join(words)
-
-
-def _short(name: Any) -> str:
-    return str(name).rpartition(".")[2]
-
-
-def _step(tensor: Any) -> float:
-    if not tensor.is_quantized:
-        return 0.0
-    if tensor.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
-        return float(tensor.q_scale())
-    return float(max(tensor.q_per_channel_scales().tolist(), default=0.0))
-
-
-def are_equal(one: Elements, other: Elements) -> bool:
-    """Whether they are the same to the last bit. NaN equals NaN."""
-    if one.shape != other.shape or repr(one.first) != repr(other.first):
-        return False
-    if one.rest is None:
-        return True
-    both_nan = (one.rest != one.rest) & (other.rest != other.rest)
-    return bool(((one.rest == other.rest) | both_nan).all())
 
 
 def measured(
@@ -136,6 +53,7 @@ def measured(
         values=[_rounded(value, digits) for value in values],
         relative=relative,
         absolute=absolute,
+        step=_rounded(elements.step, 3),
         slack=slack if any(slack) else (),
     )
     return part if elements.rest is None else _with_sums(part, elements, nudged)
@@ -152,29 +70,39 @@ def _exact(part: ResultPart, elements: Elements, nudged: Elements) -> ResultPart
     )
 
 
-def at_extremes(
-    part: ResultPart, elements: Elements, is_like_input: bool, special: Special
-) -> ResultPart:
-    """Frees what an algorithm may choose, for an input that starts with extreme values.
+def without_overflow(part: ResultPart, elements: Elements, trial: Trial) -> ResultPart:
+    """Frees what an algorithm may choose when its inputs are huge, infinite or NaN.
 
-    Whether the largest float overflows on the way is its choice. So is how far an infinity spreads
-    in a call that mixes its elements, as a sum or a matrix product does.
+    Whether the largest float overflows on the way is its choice, and so is how far a NaN spreads.
+    A finite result has to stay finite, and one that is infinite has to stay so, or become NaN.
     """
+    is_unbounded = trial.special in (Special.INFINITIES, Special.NAN)
     if not (elements.tolerance and part.values):
         return part
-    width = 2 if "complex" in part.kind else 1
-    has_own_places = is_like_input and width == 1 and len(part.values) > _EXTREME_ELEMENTS
-    others = part.values[_EXTREME_ELEMENTS if has_own_places else 0 :]
-    has_spread = not all(map(math.isfinite, others))
-    if has_spread or (elements.rest is not None and not elements.rest.abs().max() < math.inf):
-        return part._replace(slack=[math.inf] * len(part.values), sums_slack=math.inf)
-    if special is not Special.LIMITS or not is_like_input:
+    if trial.special is Special.LIMITS and not elements.step:
+        return ResultPart(part.name, part.kind, part.shape)
+    if not (is_unbounded or trial.may_overflow):
         return part
-    slack = list(part.slack or [0] * len(part.values))
-    for place in range(len(slack)):
-        if place // width in _LARGEST_ELEMENTS:
-            slack[place] = math.inf
-    return part._replace(slack=slack)
+    values, slack = list(part.values), list(part.slack or [0] * len(part.values))
+    for place, value in enumerate(values):
+        if not math.isfinite(value):
+            has_to_stay = trial.special is Special.NAN or (is_unbounded and math.isinf(value))
+            values[place], slack[place] = math.nan, 0 if has_to_stay else math.inf
+    if elements.rest is not None and not elements.rest.abs().max() < math.inf:
+        part = part._replace(sums_slack=math.inf)
+    return part._replace(values=values, slack=slack if any(slack) else ())
+
+
+def of_random(name: str, draws: Sequence[Elements], is_seeded: bool) -> ResultPart:
+    """Of numbers that torch's generator decides, it keeps how large they are from seed to seed."""
+    part = ResultPart(name, draws[0].kind, draws[0].shape, is_random=True)
+    numbers = [[it for it in draw.first or () if not isinstance(it, str)] for draw in draws]
+    if not is_seeded or not all(numbers):
+        return part
+    sizes = [sum(abs(it) / len(each) for it in each) for each in numbers]
+    if not all(map(math.isfinite, sizes)):
+        return part._replace(spread=(math.inf, math.inf))
+    return part._replace(spread=(_rounded(min(sizes), 3), _rounded(max(sizes), 3)))
 
 
 def _scale(values: Sequence[float], moves: Sequence[float], relative: float) -> float:
@@ -218,7 +146,7 @@ def _exact_sums(x: Any) -> list[float]:
     if x is None:
         return []
     # An odd weight loses no bit of an element, even where the product overflows.
-    return _by_remainder(x.long() * (2 * _place_numbers(x.numel()) + 1))
+    return _by_remainder(x * (2 * _place_numbers(x.numel()) + 1))
 
 
 def _place_numbers(count: int) -> Any:

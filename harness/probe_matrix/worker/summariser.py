@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable, Sequence
+import time
+from typing import Any, Callable, Iterator, Sequence
 
 from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.experiments import ExperimentPlanner, LoneCall
-from probe_matrix.calls.trials import TRIALS
 from probe_matrix.core.cell import Target
-from probe_matrix.core.checks import Check, CheckResult, Outcome
+from probe_matrix.core.checks import ROUNDING_EXPLAINS, Check, CheckResult, Outcome
+from probe_matrix.core.status import Fault
 from probe_matrix.core.summaries import ResultPart, TrialSummary
 from probe_matrix.errors.cleanup import brief
 from probe_matrix.worker.executor import lane_of
 from probe_matrix.worker.isolation import Isolator
 from probe_matrix.worker.summarising import Summarising
+
+_TIMEOUTS_PER_CELL = 4  # The trials that a slow or hanging kernel has not had by then are left out.
 
 
 class Summariser:
@@ -22,32 +25,42 @@ class Summariser:
         self, isolator: Isolator, engine_of: Callable[[Target], str | None], slot: int
     ) -> None:
         self._isolator, self._engine_of, self._slot = isolator, engine_of, slot
+        self._deadline = 0.0
 
     def summarise(
         self, plans: ExperimentPlanner, target: Target, results: Sequence[CheckResult]
     ) -> list[TrialSummary]:
+        self._deadline = time.monotonic() + _TIMEOUTS_PER_CELL * self._isolator.limits.seconds
         # A check that crashed has said all there is to say, and would cost another process.
-        checks = [it.check for it in results if it.outcome is not Outcome.CRASH]
-        checks = [check for check in checks if not plans.why_not(check)]
-        summaries = self._run(_calls(plans, checks, is_fallback=False), target)
+        results = [it for it in results if it.outcome is not Outcome.CRASH]
+        results = [it for it in results if not plans.why_not(it.check)]
+        calls = list(_calls(plans, [it.check for it in results]))
+        usual = [it for it in calls if not (it.trial.is_fallback or it.trial.is_variation)]
+        summaries = self._run(usual, target)
         answered = {it.check for it in summaries if it.error is None}
-        rest = [check for check in checks if check not in answered]
-        summaries += self._run(_calls(plans, rest, is_fallback=True), target)
-        return _with_randomness_shared(summaries)
+        further = [it for it in calls if it.trial.is_fallback and it.check not in answered]
+        further += [it for it in calls if it.trial.is_variation]
+        summaries += self._run(further, target)
+        references = self._run(list(_disputed_references(plans, results)), target)
+        parts = {(it.check, it.trial): it.parts for it in references}
+        summaries = [it._replace(reference=parts.get((it.check, it.trial), ())) for it in summaries]
+        return _with_randomness_shared(summaries, plans.is_of_library)
 
     def _run(self, calls: list[LoneCall], target: Target) -> list[TrialSummary]:
         """All calls go in one job. After a crash they go one by one, each in a fresh process."""
         answers: list[dict[str, Any]] = []
-        while len(answers) < len(calls):
+        one_by_one = False
+        while len(answers) < len(calls) and time.monotonic() < self._deadline:
             rest = calls[len(answers) :]
-            reply = self._send(rest, target, fresh=False)
+            reply = self._send(rest[:1] if one_by_one else rest, target, fresh=one_by_one)
             if "fault" not in reply:
                 answers += reply["answers"]
-                continue
-            for call in rest:
-                reply = self._send([call], target, fresh=True)
-                answers.append(reply if "fault" in reply else reply["answers"][0])
-        return [_summary(call, answer) for call, answer in zip(calls, answers)]
+            elif one_by_one:
+                answers.append(reply)
+            else:
+                one_by_one = True
+        summaries = [_summary(call, answer) for call, answer in zip(calls, answers)]
+        return list(filter(None, summaries))
 
     def _send(self, calls: list[LoneCall], target: Target, fresh: bool) -> dict[str, Any]:
         """These calls include inputs that a reference has rejected, so no check runs after them."""
@@ -57,34 +70,58 @@ class Summariser:
         return self._isolator.run(job, f"summaries on {lane_of(target)}", fresh, repeat=False)
 
 
-def _calls(plans: ExperimentPlanner, checks: Sequence[Check], is_fallback: bool) -> list[LoneCall]:
-    calls = []
+def _calls(plans: ExperimentPlanner, checks: Sequence[Check]) -> Iterator[LoneCall]:
+    """Where the shapes are fixed, several trials come to the same call. It is made once."""
     for check in checks:
-        for trial in TRIALS[check]:
-            if trial.is_fallback == is_fallback:
+        seen = set()
+        for trial in plans.trials(check):
+            with contextlib.suppress(NoCall):
+                call = plans.lone_call(check, trial)
+                if call.digest not in seen:
+                    seen.add(call.digest)
+                    yield call
+
+
+def _disputed_references(
+    plans: ExperimentPlanner, results: Sequence[CheckResult]
+) -> Iterator[LoneCall]:
+    """The references that a result differs from. If it changes to theirs, it has been mended."""
+    for result in results:
+        if result.outcome is Outcome.WRONG or result.message == ROUNDING_EXPLAINS:
+            steps = plans.steps(result.check)
+            _, basis = steps[result.variant]
+            for trial in [trial for trial, other in steps if other is basis]:
                 with contextlib.suppress(NoCall):
-                    calls.append(plans.lone_call(check, trial))
-    return calls
+                    yield plans.lone_reference(result.check, trial, basis)
 
 
-def _summary(call: LoneCall, answer: dict[str, Any]) -> TrialSummary:
-    summary = TrialSummary(call.check, call.trial, call.digest)
+def _summary(call: LoneCall, answer: dict[str, Any]) -> TrialSummary | None:
+    summary = TrialSummary(call.check, call.trial.name, call.digest)
+    summary = summary._replace(is_variation=call.trial.is_variation, returns_view=call.returns_view)
     if "parts" in answer:
         return summary._replace(parts=[ResultPart(*fields) for fields in answer["parts"]])
+    if answer.get("fault") is Fault.HANG and call.trial.is_variation:
+        return None  # A slow kernel may only just make it with the largest of these inputs.
     error = ": ".join(filter(None, (answer.get("exception"), answer["message"])))
     return summary._replace(error=brief(error), crashed="fault" in answer)
 
 
-def _with_randomness_shared(summaries: list[TrialSummary]) -> list[TrialSummary]:
+def _with_randomness_shared(
+    summaries: list[TrialSummary], is_of_library: bool
+) -> list[TrialSummary]:
     """A result that is random for ordinary values is so in every trial, even if two calls agree."""
-    ordinary = (part for it in summaries if it.check is Check.VALUES for part in it.parts)
-    random = {part.name for part in ordinary if part.is_random}
+    ordinary = (it for it in summaries if it.check is Check.VALUES and not it.is_variation)
+    random = [part for it in ordinary for part in it.parts if part.is_random]
     if not random:
         return summaries
+    names = {part.name for part in random}
+    # Other seeds show whether a gradient is random, but only if the kernel draws from torch.
+    has_own_source = is_of_library and not all(part.spread for part in random)
 
-    def shared(part: ResultPart) -> ResultPart:
-        if part.name not in random:
+    def shared(part: ResultPart, check: Check) -> ResultPart:
+        is_random = part.name in names or (has_own_source and check is Check.BACKWARD)
+        if part.is_random or not is_random:
             return part
         return ResultPart(part.name, part.kind, part.shape, is_random=True)
 
-    return [it._replace(parts=[shared(part) for part in it.parts]) for it in summaries]
+    return [it._replace(parts=[shared(part, it.check) for part in it.parts]) for it in summaries]

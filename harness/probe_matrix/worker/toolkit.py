@@ -60,6 +60,15 @@ def with_infinities(x: Any) -> Any:
     return with_values(x, [float("-inf"), 0.5, float("inf")])
 
 
+def with_nan(x: Any) -> Any:
+    return with_values(x, [0.5, float("nan")])
+
+
+def transposed(outputs: Any) -> Any:
+    """The gradient that comes back through these is not contiguous."""
+    return [x.transpose(0, -1) for _, x in parts(outputs) if getattr(x, "requires_grad", False)]
+
+
 def doubled(x: Any) -> Any:
     """A tensor whose `select(-1, 1)` is `x`, with other values in the gaps."""
     return torch.stack([torch.ones_like(x), x], -1)

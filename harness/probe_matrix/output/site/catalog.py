@@ -7,10 +7,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from probe_matrix.compare.processors import PYTORCH_NAMESPACES
 from probe_matrix.core.dtypes import SPELLINGS, dtype_order
 from probe_matrix.core.keys import key_named, key_order
-from probe_matrix.core.opnames import base_name, is_python_call, select_ops, split_op
+from probe_matrix.core.opnames import (
+    PYTORCH_NAMESPACES,
+    base_name,
+    is_python_call,
+    select_ops,
+    split_op,
+)
 from probe_matrix.core.unlisted import unlisted_operators
 from probe_matrix.core.versions import short_release, timeline
 from probe_matrix.errors import devices

@@ -16,12 +16,13 @@ const NO_DEVICE = "not run, for want of the device or of a build for it";
 const ACCEPTED_BEFORE = "a dry run accepted it before";
 const ACCEPTED_NOW = "a dry run accepts it now";
 
-function lacksDevice(old, now, build) {
+function lacksDevice(old, now, build, earlier) {
   if (now.status === "not-built") return true;
   if (now.evidence === "declared") return old.evidence !== "declared" && old.status !== "absent";
   if (old.evidence !== "executed") return false;
   if (now.status === "registered" || now.evidence === "inferred") return now.device !== "cpu";
   if (now.status !== "no-kernel" && now.status !== "refused") return false;
+  if (!mayHaveNeededGpu(now, earlier)) return false;
   const hasGpu =
     now.device === "cuda" || build.environment.devices.some((it) => it.type === "cuda");
   return (!hasGpu && now.failed_key?.endsWith("CUDA")) || NO_GPU.test(now.message ?? "");
@@ -77,15 +78,16 @@ function acrossMethods(old, now) {
   return ["change", bothFindings(old, now)];
 }
 
-function broke(cell) {
+function broke(cell, earlier) {
   if (cell.status !== "inconclusive" || cell.evidence !== "executed") return false;
   if (cell.fault || cell.signal) return true;
-  return Boolean(cell.exception) && !blamesMachine(`${cell.exception}: ${cell.message}`, cell);
+  const error = `${cell.exception}: ${cell.message}`;
+  return Boolean(cell.exception) && !blamesMachine(error, cell, earlier);
 }
 
-function loss(old, now) {
+function loss(old, now, earlier) {
   if (old.status === "ok" && UNSUPPORTED.includes(now.status)) return "ran before";
-  if (old.status === "ok" && broke(now) && old.recipe === now.recipe)
+  if (old.status === "ok" && broke(now, earlier) && old.recipe === now.recipe)
     return "ran before, with the same inputs";
   if (isAccepted(old) && isTurnedDown(now, old.recipe)) return ACCEPTED_BEFORE;
   if (old.evidence === "dry-run" && lossAcrossMethods(old, now)) return lossAcrossMethods(old, now);
@@ -139,10 +141,11 @@ function judge(old, now, build, earlier) {
       : ["gain", "no longer falls back to the CPU"];
   if (old.status === now.status) return ["change", withinStatus(old, now, earlier)];
   if (methodOf(now) === "listed") return ["change", bothFindings(old, now)];
-  if (lacksDevice(old, now, build)) return ["change", NO_DEVICE];
-  if (loss(old, now) && hasNarrowerCpu(earlier, build) && isProcessorBound(now))
+  if (lacksDevice(old, now, build, earlier)) return ["change", NO_DEVICE];
+  const lost = loss(old, now, earlier);
+  if (lost && hasNarrowerCpu(earlier, build) && isProcessorBound(now))
     return ["change", otherProcessor(earlier, build)];
-  if (loss(old, now)) return ["regression", loss(old, now)];
+  if (lost) return ["regression", lost];
   if (now.status === "ok" && UNSUPPORTED.includes(old.status)) return ["gain", "runs now"];
   if (isAccepted(now) && isTurnedDown(old, now.recipe)) return ["gain", ACCEPTED_NOW];
   return gainedKernel(old, now)
@@ -174,9 +177,9 @@ function driftOf(old, now, after) {
   return isComparable ? kernelInReason(now, after) : null;
 }
 
-function checkImpact(now, before, after, drift) {
+function checkImpact(now, before, after, drift, earlier) {
   if (drift?.isRandom) return ["regression", "was not random before"];
-  if (drift && blamesMachine(drift.error, now)) return ["change", MACHINE_FAILED];
+  if (drift && blamesMachine(drift.error, now, earlier)) return ["change", MACHINE_FAILED];
   if (drift) return ["regression", "took these inputs before"];
   if (after.outcome === "skipped") return ["change", "a check is skipped now"];
   if (before.outcome === "skipped") return ["change", "a check was skipped before"];
@@ -201,7 +204,7 @@ function judgeChecks(old, now, build, earlier) {
     // A result that is random for ordinary values is so for other inputs too.
     if (drift?.isRandom && isRandom && after.check !== "backward") return [];
     isRandom ||= drift?.isRandom && after.check === "values";
-    const [kind, why] = checkImpact(now, before, after, drift);
+    const [kind, why] = checkImpact(now, before, after, drift, earlier);
     const isNarrower = kind === "regression" && hasNarrowerCpu(earlier, build);
     if (isNarrower && dependsOnProcessor(now, after, drift))
       return [["change", otherProcessor(earlier, build), after.check, drift]];

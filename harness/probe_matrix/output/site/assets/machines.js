@@ -28,14 +28,19 @@ const isIllegalInstruction = (cell, death) =>
 
 function processorExplains(cell, error) {
   if (!NEED_NO_HARDWARE.includes(cell.device)) return false;
-  const [namespace, name] = cell.op.split("::");
-  if (name && !CATALOG.machine.namespaces.includes(namespace))
-    return MACHINE.names_instructions.test(error);
+  if (!isOfPytorch(cell.op)) return MACHINE.names_instructions.test(error);
   const about = [cell.op, cell.key, cell.dtype, error].join(" ");
   return Boolean(cell.engine || MACHINE.processor_bound.test(about));
 }
 
-function blamesMachine(error, cell) {
+const isOfPytorch = (op) =>
+  !op.includes("::") || CATALOG.machine.namespaces.includes(op.split("::")[0]);
+
+const mayHaveNeededGpu = (cell, earlier) =>
+  !earlier || earlier.environment.devices.length > 0 || isOfPytorch(cell.op);
+
+function blamesMachine(error, cell, earlier) {
+  if (NO_GPU.test(error)) return mayHaveNeededGpu(cell, earlier);
   const asked = MACHINE.allocation.exec(error);
   if (asked) {
     const unit = 1024 ** " KMGTPE".indexOf(asked[2].toUpperCase() || " ");
@@ -43,5 +48,5 @@ function blamesMachine(error, cell) {
   }
   if (MACHINE.out_of_host_memory.test(error))
     return !["cpu", "meta"].includes(cell.device) || MACHINE.names_accelerator.test(error);
-  return [MACHINE.failed, NO_GPU, MACHINE.needs_instructions].some((it) => it.test(error));
+  return [MACHINE.failed, MACHINE.needs_instructions].some((it) => it.test(error));
 }
