@@ -70,6 +70,7 @@ class Trial(NamedTuple):
     is_variation: bool = False
     arguments: tuple[tuple[str, Value], ...] = ()  # These replace the recipe's.
     may_overflow: bool = False
+    is_tiny: bool = False  # Its results need only be as exact as those of ordinary values.
 
 
 _LARGE = (9, 9)  # Longer than any vector register, and no multiple of one.

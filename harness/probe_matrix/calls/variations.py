@@ -33,10 +33,11 @@ _SHAPES = (
 _FLOATS = (
     Trial(shape=_SQUARE, special=Special.NAN, name="nan"),
     Trial((0.0, 0.0), _SQUARE, name="all-zeros"),
-    Trial((-1e-4, 1e-4), _SQUARE, name="tiny"),
+    Trial((-1e-4, 1e-4), _SQUARE, is_tiny=True, name="tiny"),
     Trial((-1000, 1000), _SQUARE, may_overflow=True, name="wide"),
-    Trial((1000, 1001), _SQUARE, may_overflow=True, name="large-mean"),
 )
+# It shows a formula that cancels out. 16 bits cannot tell its values apart.
+_LARGE_MEAN = Trial((1000, 1001), _SQUARE, may_overflow=True, name="large-mean")
 _GRADIENTS = (
     Trial(_SIGNED, (5, 5), name="signed"),
     Trial(_SIGNED, special=Special.ZEROS, name="zeros"),
@@ -49,6 +50,7 @@ def variations(check: Check, schema: Schema, values: Values, dtype: str) -> list
     """`values` are the arguments of the cell's own call."""
     if check is Check.VALUES:
         trials = [*_SHAPES, *(_FLOATS if dtype in dtypes.FLOATING else ())]
+        trials += [_LARGE_MEAN] if dtype in ("float32", "float64") else []
     elif check is Check.BACKWARD:
         trials = list(_GRADIENTS)
     else:

@@ -70,8 +70,8 @@ def _exact(part: ResultPart, elements: Elements, nudged: Elements) -> ResultPart
     )
 
 
-def without_overflow(part: ResultPart, elements: Elements, trial: Trial) -> ResultPart:
-    """Frees what an algorithm may choose when its inputs are huge, infinite or NaN.
+def for_trial(part: ResultPart, elements: Elements, trial: Trial) -> ResultPart:
+    """Frees what an algorithm may choose when its inputs are tiny, huge, infinite or NaN.
 
     Whether the largest float overflows on the way is its choice, and so is how far a NaN spreads.
     A finite result has to stay finite, and one that is infinite has to stay so, or become NaN.
@@ -81,6 +81,8 @@ def without_overflow(part: ResultPart, elements: Elements, trial: Trial) -> Resu
         return part
     if trial.special is Special.LIMITS and not elements.step:
         return ResultPart(part.name, part.kind, part.shape)
+    if trial.is_tiny:
+        return part._replace(absolute=max(part.absolute, part.relative))
     if not (is_unbounded or trial.may_overflow):
         return part
     values, slack = list(part.values), list(part.slack or [0] * len(part.values))

@@ -75,7 +75,7 @@ class Summarising(NamedTuple):
                 part = measuring.of_random(name, draws, first.drew_numbers)
             else:
                 part = measuring.measured(name, elements, nudged.elements.get(name), call.tolerance)
-                part = measuring.without_overflow(part, elements, call.trial)
+                part = measuring.for_trial(part, elements, call.trial)
             is_undeclared = name in first.overwritten
             parts.append(part._replace(aliases=aliases.get(name), is_undeclared=is_undeclared))
         return parts
