@@ -71,6 +71,7 @@ attempt("module", lambda: torch.compile(Branching(), **strict)(x))
 attempt("in place", lambda: in_place(x))
 attempt("backend", lambda: torch.compile(lambda x: x * 3, backend=refuse)(x))
 attempt("export", lambda: torch.export.export(Branching(), (x,), strict=True))
+attempt("exported", lambda: type(torch.export.export(nn.Linear(2, 2), (x,), strict=True)))
 attempt("second order", twice_differentiated)
 whole = torch.compile(lambda x: x.cos(), **strict)
 leaf = torch.ones(2, requires_grad=True)
@@ -124,6 +125,12 @@ def test_a_script_that_compiles_passes_with_its_calls_seen(check):
     old, new = report["ahead"]
     assert (report["ok"], report["gaps"]) == (True, [])
     assert (old["verdict"], old["operators"][0]["line"], new["verdict"]) == ("fails", 6, "runs")
+
+
+@pytest.mark.releases
+def test_an_older_release_exports_as_it_does_alone(check, release_python):
+    source = "import torch; torch.export.export(torch.nn.ReLU(), (torch.ones(2),), strict=True)"
+    assert check(source, "--python", str(release_python("2.11.0")))[0] == 0
 
 
 def test_every_failing_call_of_a_compiled_function_is_listed(check):

@@ -22,6 +22,7 @@ _DYNAMO = "torch._dynamo"
 # A compiled function passes its compiler through the first of these that the release has.
 _SWITCHES = ("_callback_from_stance", "_maybe_set_eval_frame", "set_eval_frame")
 _FRAME_COUNT = "set_fullgraph_compiled_frame_count"
+_CAPTURE = "_fullgraph_capture_frame"  # Newer releases export with this, and compile no function.
 
 # The hooks below are also called inside code that is really being compiled. Dynamo is told to skip
 # them, but would trace any function that they call. So they first look at the thread themselves.
@@ -42,7 +43,7 @@ def hooking_dynamo() -> Iterator[None]:
 
 
 def _aside() -> Any:
-    """Dynamo makes tables of PyTorch's functions, which must not get our replacements."""
+    """Dynamo must not trace our mode, nor get our replacements into its tables of functions."""
     tracer = current_tracer()
     return tracer.aside(True) if tracer else ExitStack()
 
@@ -57,6 +58,18 @@ def _hook(eval_frame: Any, stack: ExitStack) -> None:
         stack.enter_context(replaced(eval_frame, name, hook))
     context = eval_frame.OptimizeContext
     stack.enter_context(replaced(context, "__call__", _compile(context.__call__, eval_frame)))
+    converter = sys.modules[f"{_DYNAMO}.convert_frame"]
+    if hasattr(converter, _CAPTURE):
+        stack.enter_context(replaced(converter, _CAPTURE, _capture(getattr(converter, _CAPTURE))))
+
+
+def _capture(real: Any) -> Any:
+    @functools.wraps(real)
+    def capture(*args: Any, **kwargs: Any) -> Any:
+        with _aside():
+            return real(*args, **kwargs)
+
+    return capture
 
 
 def _switch(real: Any) -> Any:
