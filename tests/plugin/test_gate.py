@@ -31,10 +31,21 @@ FAULTS = {
     "has_another_gradient": ("gives another gradient than before", FLOATS),
     "loses_its_gradient": ("has no gradient", FLOATS),
     "overwrites_its_input": ("overwrites an input", DTYPES),
-    "returns_its_input": ("returns a view of an input", DTYPES),
+    "returns_its_input": ("shares memory with", DTYPES),
     "flattens": ("another shape or dtype", DTYPES),
     "reverses": ("gives another result than before", DTYPES),
-    "overflows": ("gives another result than before on extreme values", FLOATS),
+    "overflows": ("gives another result than before in the trial wide", FLOATS),
+    "ignores_its_scalar": ("in the trial alpha=3", DTYPES),
+    "ignores_its_optional_tensor": ("in the trial b=tensor", DTYPES),
+    "ignores_its_dimension": ("in the trial dim=-1", DTYPES),
+    "forgets_the_mask_in_backward": ("gives another gradient than before", FLOATS),
+    "drops_nan": ("in the trial nan", FLOATS),
+    "needs_a_gpu": ("", DTYPES),
+    "draws_larger_numbers": ("gives another result than before", DTYPES),
+    "rounds_a_tie_away": ("gives another result than before", DTYPES),
+    "truncates": ("gives another result than before", FLOATS),
+    "changes_a_long_list": ("gives another result than before", DTYPES),
+    "triples_beside_an_unreadable_result": ("gives another result than before", DTYPES),
     "changes_one_of_many": ("gives another result than before", DTYPES),
     "swaps_two_of_many": ("gives another result than before", DTYPES),
 }
@@ -79,7 +90,8 @@ def test_other_rounding_is_no_regression(edited):
     assert [it for it in found["regressions"] if it["op"].startswith("harmless::")] == []
     harmless = {it["op"] for it in run.cells if it["op"].startswith("harmless::")}
     assert all(run.cell(op, dtype="float32")["summaries"] for op in harmless)
-    assert len(harmless) == 7
+    assert len(harmless) == 8
+    assert "harmless::is_mended" in {it["op"] for it in found["gains"]}
 
 
 def test_the_alert_has_the_old_and_the_new_number_and_a_script_that_shows_them(baselined, edited):
@@ -105,12 +117,12 @@ def test_a_second_run_is_quiet_with_other_workers_threads_and_instructions(basel
     settings = {"ATEN_CPU_CAPABILITY": "default", "OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2"}
     run = baselined.probe(*ALL, BASELINE, "--probe-isolation=process", "-k", "harmless", **settings)
     assert run.code == 0, run.output
-    assert differences(baselined)["compared"] == 7 * len(DTYPES)
+    assert differences(baselined)["compared"] == 8 * len(DTYPES)
 
 
 def test_a_summary_does_not_grow_with_its_tensor(edited):
     run, _ = edited
-    assert len(run.cell("broken::changes_one_of_many", dtype="float32")["summaries"]) < 4000
+    assert len(run.cell("broken::changes_one_of_many", dtype="float32")["summaries"]) < 8000
 
 
 def test_an_update_accepts_the_new_results_and_a_run_with_fewer_checks_keeps_the_rest(project):
@@ -153,3 +165,14 @@ def test_what_the_baseline_does_not_cover_leads_the_summary(baselined):
     assert "Checks that baseline.json has were not made in this run: 4 cells" in top[2]
     assert run.output.count("Only in this run") == 1
     assert "(4 cells compared, 4 not)" in run.output
+
+
+def test_damaged_summaries_fail_the_run_with_their_cell(baselined):
+    old = json.loads((baselined.folder / "baseline.json").read_text())
+    for cell in old["cells"]:
+        cell["summaries"] = "AAAA"
+    baselined.write("damaged.json", json.dumps(old))
+    run = baselined.probe(*CELLS[:2], "--probe-op=broken::triples", "--probe-baseline=damaged.json")
+    assert run.code == 1
+    assert 'broken::triples on CPU/float32: its "summaries" are damaged' in run.output
+    assert "INTERNALERROR" not in run.output

@@ -23,7 +23,7 @@ from probe_matrix.calls.expression import (
 from probe_matrix.calls.planner import CallPlanner, Outs
 from probe_matrix.calls.recipe import CheckRules, Counterpart, Values, digest
 from probe_matrix.calls.schema import Schema
-from probe_matrix.calls.trials import TRIALS, Form, Trial, TrialWriter, kit
+from probe_matrix.calls.trials import TRIALS, Differentiated, Form, Operand, Trial, TrialWriter, kit
 from probe_matrix.calls.variations import variations
 from probe_matrix.core import dtypes
 from probe_matrix.core.cell import Target
@@ -192,9 +192,9 @@ class ExperimentPlanner:
 
     def lone_call(self, check: Check, trial: Trial) -> LoneCall:
         arguments = self._arguments(trial, self._target)
-        steps = (*arguments.steps, *self._spoil(arguments, 7))
-        side = self._side(check, trial, Basis.EARLIER_RUN, steps, arguments.given)
         tensors = self._tensors(arguments.given)
+        steps = (*arguments.steps, *self._spoil(arguments, 7), *self._operand(trial, tensors))
+        side = self._side(check, trial, Basis.EARLIER_RUN, steps, arguments.given)
         lines = [f"{name} = {expression.source()}" for name, expression in side.steps]
         lines += [side.call.source(), side.reading.source(), self.rules.unspecified or ""]
         repeats = 0
@@ -213,6 +213,21 @@ class ExperimentPlanner:
             returns_view=any(it.is_aliased for it in self.schema.returns),
             repeats=repeats,
         )
+
+    def _operand(self, trial: Trial, tensors: dict[str, Name]) -> list[tuple[str, Expression]]:
+        """The step that changes the second operand, in a trial that is about that."""
+        if trial.operand is None:
+            return []
+        outs = {it.name for it in self.schema.outs} if trial.operand is Operand.SAME else set()
+        values = self._variant.values
+        operands = [it for name, it in tensors.items() if carries(values.get(name)) or name in outs]
+        if len(operands) == 1 and trial.operand is Operand.EXPANDED:
+            operands *= 2
+        if len(operands) < 2:
+            raise NoCall("the call has no second operand")
+        if trial.operand is Operand.SAME:
+            return [(operands[-1].name, operands[0])]
+        return [(operands[1].name, kit(trial.operand.value, operands[1]))]
 
     def lone_reference(self, check: Check, trial: Trial, basis: Basis) -> LoneCall:
         if basis is Basis.NONE:
@@ -363,7 +378,8 @@ class ExperimentPlanner:
             outputs: Expression = Items(tuple(compared.values()))
             if trial.form is Form.TRANSPOSED:
                 outputs = kit("transposed", outputs)
-            reading = kit("gradients", outputs, **named)
+            is_twice = trial.differentiated is Differentiated.TWICE
+            reading = kit("second_gradients" if is_twice else "gradients", outputs, **named)
         return Side(steps, call or self._dialect.call(self.schema, given), reading)
 
     def _leaves(self, trial: Trial, tensors: dict[str, Name]) -> list[str]:
@@ -371,7 +387,9 @@ class ExperimentPlanner:
         leaves = [name for name in tensors if carries(values.get(name))]
         if not leaves:
             raise NoCall("the call has no input that could have a gradient")
-        if trial.first_only or self.rules.reference:
+        if trial.differentiated is Differentiated.LAST:
+            return leaves[-1:]
+        if trial.differentiated is Differentiated.FIRST or self.rules.reference:
             return leaves[:1]
         return leaves + [name for name in ("weight", "bias") if name in set(tensors) - set(leaves)]
 

@@ -36,6 +36,8 @@ class Special(Enum):
     LIMITS = "with_limits"
     INFINITIES = "with_infinities"
     NAN = "with_nan"
+    HALVES = "in_halves"
+    MASKED_ROW = "with_masked_row"
 
 
 class Form(Enum):
@@ -53,6 +55,25 @@ class Form(Enum):
     BSR = auto()
 
 
+class Operand(Enum):
+    """What becomes of the second operand. Each value but the last is a function of the toolkit."""
+
+    FIRST_ROW = "first_row"
+    FIRST_COLUMN = "first_column"
+    TRANSPOSED = "with_shape_reversed"
+    EXPANDED = "expanded"  # In a call with one operand, this is done to the first.
+    SAME = "same"  # It is the very tensor that the first is.
+
+
+class Differentiated(Enum):
+    """Which gradients are taken."""
+
+    ALL = auto()
+    FIRST = auto()  # Only the first operand gets one.
+    LAST = auto()
+    TWICE = auto()
+
+
 _POSITIVE = (0.1, 0.9)
 
 
@@ -64,11 +85,12 @@ class Trial(NamedTuple):
     special: Special | None = None
     form: Form | None = None
     is_fallback: bool = False  # It is tried only if the trials before it gave no answer.
-    first_only: bool = False  # Only the first operand gets a gradient.
+    differentiated: Differentiated = Differentiated.ALL
     name: str = "only"  # Tells it from the other trials of its check, in results files too.
     # The rest is for calls/variations.py.
     is_variation: bool = False
     arguments: tuple[tuple[str, Value], ...] = ()  # These replace the recipe's.
+    operand: Operand | None = None
     may_overflow: bool = False
     is_tiny: bool = False  # Its results need only be as exact as those of ordinary values.
 
@@ -76,7 +98,10 @@ class Trial(NamedTuple):
 _LARGE = (9, 9)  # Longer than any vector register, and no multiple of one.
 TRIALS: dict[Check, tuple[Trial, ...]] = {
     Check.VALUES: (Trial(span=None, name="plain"), Trial(shape=_LARGE, name="large")),
-    Check.BACKWARD: (Trial(name="all"), Trial(is_fallback=True, first_only=True, name="first")),
+    Check.BACKWARD: (
+        Trial(name="all"),
+        Trial(is_fallback=True, differentiated=Differentiated.FIRST, name="first"),
+    ),
     Check.SIGNED: (
         Trial((-0.9, 0.9), special=Special.ZEROS, name="zeros"),
         Trial((-12, 12), _LARGE, name="large"),
@@ -130,7 +155,7 @@ class TrialWriter(ProgramWriter):
     """Writes the arguments of one trial. Without a `survey` it writes the cell's own."""
 
     reserved = ("returned", "dict", "plain", "cast", "whole", "indices", "gradients", "eigenvalues",
-                "eigenvectors", "parts", "widened", "transposed")  # fmt: skip
+                "eigenvectors", "parts", "widened", "transposed", "expanded")  # fmt: skip
 
     def __init__(
         self,
@@ -211,15 +236,16 @@ class TrialWriter(ProgramWriter):
             shape = (2, 2, 2)
         if survey is None or shape is None or spec.data is not None or not spec.shape:
             return spec
-        if key.kind is TensorKind.NESTED and shape[0] == 0:
+        is_empty = shape[:1] == (0,)
+        if key.kind is TensorKind.NESTED and is_empty:
             raise NoCall("a nested tensor without components has no shape to compare")
         if survey.any_shape:
             changed = shape if spec.shape == _DEFAULT_SHAPE else spec.shape
-        elif shape[0] == 0 and shape[1] and spec.shape == survey.first_shape:
+        elif is_empty and shape[1] and spec.shape == survey.first_shape:
             changed = (0, *spec.shape[1:])  # A batch without samples.
         else:
             return spec
-        self._changed += shape[0] == 0
+        self._changed += is_empty
         return replace(spec, shape=changed)
 
     def _values(

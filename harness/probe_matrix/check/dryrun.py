@@ -22,6 +22,7 @@ from probe_matrix.check.tracer.replies import (
     ReplayJob,
 )
 from probe_matrix.core.locations import PACKAGE
+from probe_matrix.envs.variables import variables_for
 
 SECONDS_FOR_A_CALL = 30
 SECONDS_FOR_ALL = 600
@@ -78,7 +79,12 @@ def _run(command: list[str], output: Path) -> None:
     with output.open("wb") as file:
         try:
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+                env=variables_for(command[0]),
             )
         except OSError as error:
             raise NoDryRun(f"cannot run {command[0]}: {error.strerror}") from None

@@ -20,6 +20,7 @@ from probe_matrix.check.tracer.script import CRASH_FILE, EVENTS_FILE
 from probe_matrix.core.locations import PACKAGE
 from probe_matrix.core.text import signal_name
 from probe_matrix.core.usage_error import InputError
+from probe_matrix.envs.variables import variables_for
 
 _GRACE_SECONDS = 5
 _MAX_CRASH_FRAMES = 12
@@ -96,7 +97,8 @@ def _find_python(named: str | None) -> str:
 def _start(command: list[str], run: ScriptRun) -> subprocess.Popen[bytes]:
     sys.stdout.flush()
     try:
-        return subprocess.Popen(command, stdout=2 if run.output_to_stderr else None)
+        stdout = 2 if run.output_to_stderr else None
+        return subprocess.Popen(command, stdout=stdout, env=variables_for(command[0]))
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
 

@@ -31,7 +31,7 @@ _DRIFTS = {
     DriftKind.NO_GRADIENT: ("no gradient", "has no gradient"),
     DriftKind.RANDOM: ("random", "gives a random {result}"),
     DriftKind.OTHER_VALUES: ("other values", "gives another {result} than before"),
-    DriftKind.ALIASES: ("other memory", "has changed whether its result is a view"),
+    DriftKind.ALIASES: ("other memory", "has changed what its result shares memory with"),
 }
 
 

@@ -38,7 +38,7 @@ class BlindSpot(Enum):
         "changes together with its reference raises no alert: {cells}."
     )
     NO_NUMBERS = (
-        "Returns something random, unset or opaque, whose values were not compared: {cells}."
+        "Returns something random, unset or opaque, whose elements were not compared: {cells}."
     )
     OTHER_CALLS = (
         "Called with other arguments than in {old}, so the results were not compared: {cells}."

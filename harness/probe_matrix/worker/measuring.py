@@ -76,7 +76,7 @@ def for_trial(part: ResultPart, elements: Elements, trial: Trial) -> ResultPart:
     Whether the largest float overflows on the way is its choice, and so is how far a NaN spreads.
     A finite result has to stay finite, and one that is infinite has to stay so, or become NaN.
     """
-    is_unbounded = trial.special in (Special.INFINITIES, Special.NAN)
+    is_unbounded = trial.special in (Special.INFINITIES, Special.NAN, Special.MASKED_ROW)
     if not (elements.tolerance and part.values):
         return part
     if trial.special is Special.LIMITS and not elements.step:

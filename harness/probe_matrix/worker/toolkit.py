@@ -64,6 +64,32 @@ def with_nan(x: Any) -> Any:
     return with_values(x, [0.5, float("nan")])
 
 
+def in_halves(x: Any) -> Any:
+    """Multiples of 0.5: rounding meets a tie in them, and a comparison meets its bound."""
+    return (x.float() * 2).round().div(2).to(x.dtype)
+
+
+def with_masked_row(x: Any) -> Any:
+    x[0] = float("-inf")
+    return x
+
+
+def first_row(x: Any) -> Any:
+    return x[0]
+
+
+def first_column(x: Any) -> Any:
+    return x[:, :1]
+
+
+def with_shape_reversed(x: Any) -> Any:
+    return x.reshape(x.shape[::-1])
+
+
+def expanded(x: Any) -> Any:
+    return x[:1].expand(x.shape)
+
+
 def transposed(outputs: Any) -> Any:
     """The gradient that comes back through these is not contiguous."""
     return [x.transpose(0, -1) for _, x in parts(outputs) if getattr(x, "requires_grad", False)]
@@ -195,9 +221,8 @@ def parts(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def gradients(outputs: Any, **inputs: Any) -> dict[str, Any]:
-    """The gradients of a weighted sum of `outputs`. Empty if none reaches an input."""
-    leaves = {name: x for name, x in parts(inputs) if x.requires_grad}
+def weighted_sum(outputs: Any) -> Any:
+    """One number that depends on each element of `outputs`, or None if none has a gradient."""
     terms: list[Any] = []
     for _, output in parts(outputs):
         if getattr(output, "requires_grad", False):
@@ -205,15 +230,31 @@ def gradients(outputs: Any, **inputs: Any) -> dict[str, Any]:
             for part in (x.real, x.imag) if x.is_complex() else (x,):
                 weights = scattered(list(x.shape), 0.5, 1.5, len(terms) * 0.3).to(x.device)
                 terms.append((part.double() * weights.double()).sum())
-    if not terms or not leaves:
+    return sum(terms) if terms else None
+
+
+def gradients(outputs: Any, **inputs: Any) -> dict[str, Any]:
+    """The gradients of a weighted sum of `outputs`. Empty if none reaches an input."""
+    leaves = {name: x for name, x in parts(inputs) if x.requires_grad}
+    total = weighted_sum(outputs)
+    if total is None or not leaves:
         return {}
-    found = torch.autograd.grad(sum(terms), list(leaves.values()), allow_unused=True)
+    found = torch.autograd.grad(total, list(leaves.values()), allow_unused=True)
     if all(it is None for it in found):
         return {}
     return {
         f"the gradient of {name}": torch.zeros_like(plain(x)) if gradient is None else gradient
         for (name, x), gradient in zip(leaves.items(), found)
     }
+
+
+def second_gradients(outputs: Any, **inputs: Any) -> dict[str, Any]:
+    """The gradients of the gradients. Where there is none, as for a linear call, they are 0."""
+    leaves = {name: x for name, x in parts(inputs) if x.requires_grad}
+    total = weighted_sum(outputs)
+    first = torch.autograd.grad(total, list(leaves.values()), create_graph=True, allow_unused=True)
+    zeros = {f"the gradient of {name}": torch.zeros_like(plain(x)) for name, x in leaves.items()}
+    return gradients(first, **inputs) or zeros
 
 
 def eigenvalues(values: Any, x: Any, dim: Any) -> Any:

@@ -1,6 +1,7 @@
-"""Operators that double their input, and do something else once $EDITED is set.
+"""Operators whose kernels change once $EDITED is set. Before that, most double their input.
 
-Those of `broken::` then have a fault, in every dtype. Those of `harmless::` only round differently.
+Those of `broken::` then have a fault, in every dtype.
+Those of `harmless::` round differently, or are mended.
 """
 
 import ctypes
@@ -17,9 +18,9 @@ def double(x):
     return x * 2
 
 
-def operator(namespace, before=double):
+def operator(namespace, before=double, schema="(Tensor x) -> Tensor"):
     def register(edited):
-        _libraries[namespace].define(f"{edited.__name__}(Tensor x) -> Tensor")
+        _libraries[namespace].define(f"{edited.__name__}{schema}")
         kernel = edited if IS_EDITED else before
         _libraries[namespace].impl(edited.__name__, kernel, "CompositeImplicitAutograd")
 
@@ -29,6 +30,10 @@ def operator(namespace, before=double):
 def spread(x):
     """Far more elements than a summary keeps one by one."""
     return x.flatten()[:1] + torch.arange(10_000.0).reshape(100, 100).sin().mul(4).to(x.dtype)
+
+
+def unreadable():
+    return torch.zeros(2, dtype=torch.uint8).view(torch.bits8)
 
 
 def only_single(x):
@@ -165,6 +170,69 @@ def swaps_two_of_many(x):
     order = torch.arange(10_000)
     order[[5_000, 9_999]] = order[[9_999, 5_000]]
     return spread(x).flatten()[order].reshape(100, 100)
+
+
+@operator("broken", lambda x, alpha=1: x * alpha, "(Tensor x, Scalar alpha=1) -> Tensor")
+def ignores_its_scalar(x, alpha=1):
+    return x * 1
+
+
+@operator(
+    "broken", lambda x, b=None: x + (0 if b is None else b), "(Tensor x, Tensor? b) -> Tensor"
+)
+def ignores_its_optional_tensor(x, b=None):
+    return x + 0
+
+
+@operator("broken", lambda x, dim: x.cumsum(dim), "(Tensor x, int dim) -> Tensor")
+def ignores_its_dimension(x, dim):
+    return x.cumsum(0) if dim < 0 else x.cumsum(dim)
+
+
+@operator("broken", before=torch.relu)
+def forgets_the_mask_in_backward(x):
+    return x + (x.relu() - x).detach()
+
+
+@operator("broken")
+def drops_nan(x):
+    return torch.where(x == x, x * 2, 0)
+
+
+@operator("broken")
+def needs_a_gpu(x):
+    return x * torch.tensor(2, device="cuda:99")
+
+
+@operator("broken", before=lambda x: x * torch.rand(x.shape).add(1).to(x.dtype))
+def draws_larger_numbers(x):
+    return x * torch.rand(x.shape).add(5).to(x.dtype)
+
+
+@operator("broken", before=lambda x: (x * 100).floor().int())
+def rounds_a_tie_away(x):
+    """The float32 call was wrong by a tie, and the new one agrees with its new reference."""
+    return (x * 64).round().int()
+
+
+@operator("broken", before=lambda x: torch.quantize_per_tensor(x.float(), 0.01, 0, torch.quint8))
+def truncates(x):
+    return torch.quantize_per_tensor(x.float() - 0.005, 0.01, 0, torch.quint8)
+
+
+@operator("broken", lambda x: list(range(200)), "(Tensor x) -> int[]")
+def changes_a_long_list(x):
+    return [*range(199), 0]
+
+
+@operator("broken", lambda x: (x * 2, unreadable()), "(Tensor x) -> (Tensor, Tensor)")
+def triples_beside_an_unreadable_result(x):
+    return x * 3, unreadable()
+
+
+@operator("harmless", before=lambda x: x * (3 if x.dtype == torch.float32 else 2))
+def is_mended(x):
+    return x * 2
 
 
 @operator("harmless", before=lambda x: x.sum(-1))
