@@ -17,6 +17,7 @@ from probe_matrix.core import dtypes
 from probe_matrix.core.keys import Key, TensorKind
 
 FILLS = ("ramp", "ones", "zeros", "arange", "eye", "spd", "triu", "tril")
+MATRIX_FILLS = FILLS[-4:]
 
 
 class KindRules(NamedTuple):

@@ -245,6 +245,8 @@ class TrialWriter(ProgramWriter):
             changed = (0, *spec.shape[1:])  # A batch without samples.
         else:
             return spec
+        if len(changed) < 2 and spec.fill in tensors.MATRIX_FILLS:
+            raise NoCall("the recipe asks for a matrix")
         self._changed += is_empty
         return replace(spec, shape=changed)
 

@@ -139,7 +139,7 @@ def _other_tensors(argument: Argument, given: Value, shape: tuple[int, ...]) -> 
         tensors: dict[str, Value] = {"tensor": ValueSpec(shape, role=Role.CARRIER)}
         if argument.name in _VECTORS:
             tensors = {"vector": ValueSpec(shape[-1:], role=Role.CARRIER), **tensors}
-        if "mask" in argument.name:
+        if "mask" in argument.name and len(shape) >= 2:
             mask = ValueSpec(shape, "tril", dtype="bool", role=Role.DENSE)
             tensors = {"tril": mask, **tensors}
         return tensors

@@ -22,7 +22,7 @@ from probe_matrix.core.versions import minor_of, release_order
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.record import Record
 
-FILE = "python-api.json.xz"
+FILE = "python-api.xz"
 MODULE, OPAQUE = "module", "?"  # As `tracer/signatures.py` writes them.
 
 Names = Mapping[str, str]  # Each name with its parameters, as in `input dim= * out= **`.
