@@ -11,6 +11,7 @@ from typing import Iterable, NamedTuple
 from probe_matrix.calls.binding import NoCall, carries, specs_in
 from probe_matrix.calls.dialect import LAYER, Dialect
 from probe_matrix.calls.expression import (
+    TORCH,
     Call,
     Const,
     Expression,
@@ -50,6 +51,10 @@ _OTHER = {
 }
 _TOLERANCES = {"float16": 5e-3, "complex32": 5e-3, "bfloat16": 4e-2}
 _TOLERANCES.update(dict.fromkeys(("float32", "complex64", *dtypes.QUANTIZED), 2e-5))
+_GRADIENTS = {
+    Differentiated.TWICE: "second_gradients",
+    Differentiated.REPEATEDLY: "repeated_gradients",
+}
 _NEED_THEIR_OWN_OUT = (Check.EMPTY, Check.HYBRID, Check.BATCHED, Check.CSC, Check.BSR)
 _ROUNDING = 1 / 8  # How much of the tolerance an input's rounding may use up.
 # One rounding in 16 bits, where kernels compute in float32, and a few in the wider dtypes.
@@ -194,7 +199,11 @@ class ExperimentPlanner:
         arguments = self._arguments(trial, self._target)
         tensors = self._tensors(arguments.given)
         steps = (*arguments.steps, *self._spoil(arguments, 7), *self._operand(trial, tensors))
-        side = self._side(check, trial, Basis.EARLIER_RUN, steps, arguments.given)
+        given = dict(arguments.given)
+        if trial.generator:
+            generator = invoke(TORCH, "Generator", Const(self._target.key.device))
+            given[trial.generator] = invoke(generator, "manual_seed", Const(5))
+        side = self._side(check, trial, Basis.EARLIER_RUN, steps, given)
         lines = [f"{name} = {expression.source()}" for name, expression in side.steps]
         lines += [side.call.source(), side.reading.source(), self.rules.unspecified or ""]
         repeats = 0
@@ -215,19 +224,23 @@ class ExperimentPlanner:
         )
 
     def _operand(self, trial: Trial, tensors: dict[str, Name]) -> list[tuple[str, Expression]]:
-        """The step that changes the second operand, in a trial that is about that."""
+        """The steps that change other operands than the first, in a trial that is about them."""
         if trial.operand is None:
             return []
         outs = {it.name for it in self.schema.outs} if trial.operand is Operand.SAME else set()
-        values = self._variant.values
-        operands = [it for name, it in tensors.items() if carries(values.get(name)) or name in outs]
-        if len(operands) == 1 and trial.operand is Operand.EXPANDED:
-            operands *= 2
-        if len(operands) < 2:
-            raise NoCall("the call has no second operand")
+        names = {*self._of_cells_dtype(trial), *outs}
+        operands = [variable for name, variable in tensors.items() if name in names]
+        chosen = [operands[it] for it in trial.operands if -len(operands) < it < len(operands)]
+        if not chosen:
+            raise NoCall("the call has no such operand")
         if trial.operand is Operand.SAME:
-            return [(operands[-1].name, operands[0])]
-        return [(operands[1].name, kit(trial.operand.value, operands[1]))]
+            return [(it.name, operands[0]) for it in chosen]
+        return [(it.name, kit(trial.operand.value, it)) for it in chosen]
+
+    def _of_cells_dtype(self, trial: Trial) -> list[str]:
+        """The tensor arguments that are no indices, masks or packed weights."""
+        specs = {name: specs_in(value) for name, value in self._values(trial).items()}
+        return [name for name, own in specs.items() if own and not (own[0].dtype or own[0].call)]
 
     def lone_reference(self, check: Check, trial: Trial, basis: Basis) -> LoneCall:
         if basis is Basis.NONE:
@@ -378,13 +391,14 @@ class ExperimentPlanner:
             outputs: Expression = Items(tuple(compared.values()))
             if trial.form is Form.TRANSPOSED:
                 outputs = kit("transposed", outputs)
-            is_twice = trial.differentiated is Differentiated.TWICE
-            reading = kit("second_gradients" if is_twice else "gradients", outputs, **named)
+            reading = kit(_GRADIENTS.get(trial.differentiated, "gradients"), outputs, **named)
         return Side(steps, call or self._dialect.call(self.schema, given), reading)
 
     def _leaves(self, trial: Trial, tensors: dict[str, Name]) -> list[str]:
         values = self._values(trial)
         leaves = [name for name in tensors if carries(values.get(name))]
+        if trial.is_variation:
+            leaves = [name for name in tensors if name in {*leaves, *self._of_cells_dtype(trial)}]
         if not leaves:
             raise NoCall("the call has no input that could have a gradient")
         if trial.differentiated is Differentiated.LAST:

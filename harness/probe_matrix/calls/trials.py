@@ -56,13 +56,15 @@ class Form(Enum):
 
 
 class Operand(Enum):
-    """What becomes of the second operand. Each value but the last is a function of the toolkit."""
+    """What becomes of other operands than the first. Each value is a function of the toolkit."""
 
     FIRST_ROW = "first_row"
+    VECTOR = "first_vector"
     FIRST_COLUMN = "first_column"
     TRANSPOSED = "with_shape_reversed"
-    EXPANDED = "expanded"  # In a call with one operand, this is done to the first.
-    SAME = "same"  # It is the very tensor that the first is.
+    EXPANDED = "expanded"
+    NAN = "with_nan"
+    SAME = "the very tensor that the first is"
 
 
 class Differentiated(Enum):
@@ -71,7 +73,8 @@ class Differentiated(Enum):
     ALL = auto()
     FIRST = auto()  # Only the first operand gets one.
     LAST = auto()
-    TWICE = auto()
+    TWICE = auto()  # The gradients of the gradients.
+    REPEATEDLY = auto()  # The backward pass runs a second time.
 
 
 _POSITIVE = (0.1, 0.9)
@@ -91,6 +94,8 @@ class Trial(NamedTuple):
     is_variation: bool = False
     arguments: tuple[tuple[str, Value], ...] = ()  # These replace the recipe's.
     operand: Operand | None = None
+    operands: tuple[int, ...] = (1,)  # Which it applies to, among the tensors of the cell's dtype.
+    generator: str | None = None  # The argument that gets a generator of its own.
     may_overflow: bool = False
     is_tiny: bool = False  # Its results need only be as exact as those of ordinary values.
 

@@ -22,6 +22,7 @@ from probe_matrix.core.checks import Check
 
 _SIGNED = (-2.5, 2.5)
 _SQUARE = (3, 3)
+_OTHERS = tuple(range(1, 8))
 _MAX_SETTINGS = 32
 _VECTORS = ("bias", "weight", "gamma", "beta", "scale")  # These usually have one dimension.
 _NUMBERS: dict[str, tuple[Value, ...]] = {
@@ -49,10 +50,13 @@ _COMMON = (
     Trial((0.5, 0.5), _SQUARE, name="equal"),
     Trial((-2.5, -0.1), _SQUARE, name="negative"),
     Trial(shape=_SQUARE, operand=Operand.FIRST_ROW, name="row"),
+    Trial(shape=_SQUARE, operand=Operand.FIRST_ROW, operands=(-1,), name="last-row"),
     Trial(shape=_SQUARE, operand=Operand.FIRST_COLUMN, name="column"),
+    Trial(shape=(2, 3, 3), operand=Operand.FIRST_ROW, operands=_OTHERS, name="batch"),
+    Trial(shape=(2, 3, 3), operand=Operand.VECTOR, operands=_OTHERS, name="batch-and-vectors"),
     Trial(shape=(2, 3), operand=Operand.TRANSPOSED, name="2x3-and-3x2"),
-    Trial(shape=_SQUARE, operand=Operand.EXPANDED, name="expanded"),
-    Trial(shape=_SQUARE, operand=Operand.SAME, name="same-tensor"),
+    Trial(shape=_SQUARE, operand=Operand.EXPANDED, operands=(0, *_OTHERS), name="expanded"),
+    Trial(shape=_SQUARE, operand=Operand.SAME, operands=(-1,), name="same-tensor"),
 )
 _COMMON_FLOATS = (
     Trial((0.0, 0.0), _SQUARE, name="all-zeros"),
@@ -60,9 +64,16 @@ _COMMON_FLOATS = (
     Trial((-1e-4, 1e-4), _SQUARE, is_tiny=True, name="tiny"),
     Trial((-1000, 1000), _SQUARE, may_overflow=True, name="wide"),
 )
-_RESULTS = (Trial(shape=(), name="0-dim"), Trial(shape=(3, 1031), name="3x1031"))
+_RESULTS = (
+    Trial(shape=(), name="0-dim"),
+    Trial(shape=(3, 1031), name="3x1031"),
+    Trial((1.0, 1.0), (2, 4099), name="many-ones"),  # 16 bits cannot count that far.
+)
+_NAN = Trial(shape=_SQUARE, special=Special.NAN, name="nan")
+_NAN_IN_LAST = Trial(shape=_SQUARE, operand=Operand.NAN, operands=(-1,), name="nan-in-last")
 _RESULTS_OF_FLOATS = (
-    Trial(shape=_SQUARE, special=Special.NAN, name="nan"),
+    _NAN,
+    _NAN_IN_LAST,
     Trial(shape=_SQUARE, special=Special.MASKED_ROW, name="masked-row"),
 )
 # It shows a formula that cancels out. 16 bits cannot tell its values apart.
@@ -74,6 +85,7 @@ _GRADIENTS = (
     Trial(differentiated=Differentiated.FIRST, name="first-alone"),
     Trial(differentiated=Differentiated.LAST, name="last-alone"),
     Trial(differentiated=Differentiated.TWICE, name="second-order"),
+    Trial(differentiated=Differentiated.REPEATEDLY, name="repeated"),
 )
 
 
@@ -96,8 +108,12 @@ def variations(check: Check, schema: Schema, values: Values, dtype: str) -> list
         trials += _RESULTS_OF_FLOATS
     if dtype in ("float32", "float64") and check is Check.VALUES:
         trials.append(_LARGE_MEAN)
+    generators = (it.name for it in schema.inputs if it.type == "Generator")
+    trials += [Trial(shape=_SQUARE, generator=it, name=f"{it}=seeded") for it in generators]
     for trial in _with_other_arguments(schema, values):
         trials += [trial, trial._replace(span=_SIGNED, name=f"{trial.name},signed")]
+    if is_float and check is Check.VALUES:
+        trials += _with_nan_times_zero(schema)
     return [trial._replace(is_variation=True) for trial in trials]
 
 
@@ -113,6 +129,15 @@ def _with_other_arguments(schema: Schema, values: Values) -> Iterator[Trial]:
     firsts = [own[0] for own in choices if own]
     if len(firsts) > 1:
         yield _trial(firsts, "all-arguments")
+
+
+def _with_nan_times_zero(schema: Schema) -> Iterator[Trial]:
+    """A factor of 0 often means that its operand is not to be read at all."""
+    for argument in schema.inputs:
+        if argument.type in ("float", "Scalar") and not argument.is_list:
+            for trial in (_NAN, _NAN_IN_LAST):
+                name = f"{argument.name}=0,{trial.name}"
+                yield trial._replace(arguments=((argument.name, 0),), name=name)
 
 
 def _trial(settings: list[_Setting], name: str) -> Trial:
@@ -169,7 +194,7 @@ def _others(argument: Argument, given: Value) -> tuple[Value, ...]:
     if _is_dimension(argument):
         return 0, 1, -1, -2
     # Any other that a recipe gives may be a size, past which a kernel would read unchecked.
-    return (2, 0, 3) if given in (None, 1) else ()
+    return (2, 0, 1, 3) if given in (None, 0, 1) else ()
 
 
 def _other_lists(argument: Argument, given: Value) -> tuple[Value, ...]:
@@ -177,8 +202,11 @@ def _other_lists(argument: Argument, given: Value) -> tuple[Value, ...]:
         return ()
     if _is_dimension(argument):
         return (0,), (-1,), (1, 0)
-    is_ours = given is None or (isinstance(given, tuple) and set(given) <= {1})
-    return ((1, 2), (2, 1)) if is_ours and argument.size in (None, 2) else ()
+    sizes = given if isinstance(given, tuple) else ()
+    if not set(sizes) <= {0, 1}:
+        return ()
+    length = argument.size or max(len(sizes), 2)
+    return tuple(tuple((first + place) % 2 + 1 for place in range(length)) for first in (0, 1))
 
 
 def _is_dimension(argument: Argument) -> bool:

@@ -17,6 +17,7 @@ from probe_matrix.worker.executor import lane_of
 from probe_matrix.worker.isolation import Isolator
 from probe_matrix.worker.summarising import Summarising
 
+_CALLS_PER_JOB = 16
 _TIMEOUTS_PER_CELL = 4  # The trials that a slow or hanging kernel has not had by then are left out.
 
 
@@ -47,18 +48,19 @@ class Summariser:
         return _with_randomness_shared(summaries, plans.is_of_library)
 
     def _run(self, calls: list[LoneCall], target: Target) -> list[TrialSummary]:
-        """All calls go in one job. After a crash they go one by one, each in a fresh process."""
+        """Several calls share a job. After a crash they go one by one, each in a fresh process."""
         answers: list[dict[str, Any]] = []
-        one_by_one = False
+        alone_until = 0
         while len(answers) < len(calls) and time.monotonic() < self._deadline:
-            rest = calls[len(answers) :]
-            reply = self._send(rest[:1] if one_by_one else rest, target, fresh=one_by_one)
+            one_by_one = len(answers) < alone_until
+            some = calls[len(answers) :][: 1 if one_by_one else _CALLS_PER_JOB]
+            reply = self._send(some, target, fresh=one_by_one)
             if "fault" not in reply:
                 answers += reply["answers"]
             elif one_by_one:
                 answers.append(reply)
             else:
-                one_by_one = True
+                alone_until = len(answers) + len(some)
         summaries = [_summary(call, answer) for call, answer in zip(calls, answers)]
         return list(filter(None, summaries))
 

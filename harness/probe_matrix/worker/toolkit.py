@@ -78,6 +78,10 @@ def first_row(x: Any) -> Any:
     return x[0]
 
 
+def first_vector(x: Any) -> Any:
+    return x.reshape(-1, x.shape[-1])[0]
+
+
 def first_column(x: Any) -> Any:
     return x[:, :1]
 
@@ -255,6 +259,22 @@ def second_gradients(outputs: Any, **inputs: Any) -> dict[str, Any]:
     first = torch.autograd.grad(total, list(leaves.values()), create_graph=True, allow_unused=True)
     zeros = {f"the gradient of {name}": torch.zeros_like(plain(x)) for name, x in leaves.items()}
     return gradients(first, **inputs) or zeros
+
+
+def repeated_gradients(outputs: Any, **inputs: Any) -> dict[str, Any]:
+    """A second backward pass, which shows one that overwrites what it is given or has saved."""
+    leaves = {name: x for name, x in parts(inputs) if x.requires_grad}
+    results = [x for _, x in parts(outputs) if getattr(x, "requires_grad", False)]
+    incoming = [scattered(list(x.shape), -1.5, 1.5).to(x.device, x.dtype) for x in results]
+    for _ in range(2):
+        found = torch.autograd.grad(
+            results, list(leaves.values()), incoming, retain_graph=True, allow_unused=True
+        )
+    named = {
+        f"the gradient of {name}": torch.zeros_like(plain(x)) if gradient is None else gradient
+        for (name, x), gradient in zip(leaves.items(), found)
+    }
+    return {**named, "the incoming gradient": incoming}
 
 
 def eigenvalues(values: Any, x: Any, dim: Any) -> Any:
