@@ -36,7 +36,7 @@ class Special(Enum):
     LIMITS = "with_limits"
     INFINITIES = "with_infinities"
     NAN = "with_nan"
-    HALVES = "in_halves"
+    TIES = "with_ties"
     MASKED_ROW = "with_masked_row"
 
 

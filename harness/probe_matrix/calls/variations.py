@@ -60,7 +60,7 @@ _COMMON = (
 )
 _COMMON_FLOATS = (
     Trial((0.0, 0.0), _SQUARE, name="all-zeros"),
-    Trial(_SIGNED, (4, 4), special=Special.HALVES, name="halves"),
+    Trial(_SIGNED, (6, 6), special=Special.TIES, name="ties"),
     Trial((-1e-4, 1e-4), _SQUARE, is_tiny=True, name="tiny"),
     Trial((-1000, 1000), _SQUARE, may_overflow=True, name="wide"),
 )
@@ -112,6 +112,9 @@ def variations(check: Check, schema: Schema, values: Values, dtype: str) -> list
     trials += [Trial(shape=_SQUARE, generator=it, name=f"{it}=seeded") for it in generators]
     for trial in _with_other_arguments(schema, values):
         trials += [trial, trial._replace(span=_SIGNED, name=f"{trial.name},signed")]
+        if trial.shape and any(isinstance(value, (int, tuple)) for _, value in trial.arguments):
+            # A dimension, a size or a flag may matter only where the sides differ.
+            trials.append(trial._replace(shape=(3, 2, 5), name=f"{trial.name},3x2x5"))
     if is_float and check is Check.VALUES:
         trials += _with_nan_times_zero(schema)
     return [trial._replace(is_variation=True) for trial in trials]

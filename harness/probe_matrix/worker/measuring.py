@@ -77,6 +77,8 @@ def for_trial(part: ResultPart, elements: Elements, trial: Trial) -> ResultPart:
     A finite result has to stay finite, and one that is infinite has to stay so, or become NaN.
     """
     is_unbounded = trial.special in (Special.INFINITIES, Special.NAN, Special.MASKED_ROW)
+    if trial.special is Special.TIES:
+        return part._replace(slack=())  # These inputs are exact, and a tie is what they are for.
     if not (elements.tolerance and part.values):
         return part
     if trial.special is Special.LIMITS and not elements.step:

@@ -64,9 +64,10 @@ def with_nan(x: Any) -> Any:
     return with_values(x, [0.5, float("nan")])
 
 
-def in_halves(x: Any) -> Any:
-    """Multiples of 0.5: rounding meets a tie in them, and a comparison meets its bound."""
-    return (x.float() * 2).round().div(2).to(x.dtype)
+def with_ties(x: Any) -> Any:
+    """Halves, quarters and eighths, in which rounding meets a tie and a comparison its bound."""
+    steps = (2.0 ** (torch.arange(x.numel()) % 3 + 1)).reshape(x.shape)
+    return ((x.float() * steps).round() / steps).to(x.dtype)
 
 
 def with_masked_row(x: Any) -> Any:
