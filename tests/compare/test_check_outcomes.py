@@ -147,3 +147,17 @@ def test_an_update_keeps_the_checks_that_the_run_did_not_make(release):
 def test_an_update_drops_the_checks_of_a_call_that_no_longer_runs():
     refused = results("2.6.0", cell("aten::flip", "refused"))
     assert updated(run(values="passed"), refused) == refused
+
+
+@pytest.mark.parametrize(
+    ("op", "torch", "kind"),
+    [
+        ("aten::gelu", "2.6.0", "change"),
+        ("aten::gelu", "2.7.1", "regression"),
+        ("shop::gelu", "2.6.0", "regression"),
+    ],
+)
+def test_an_unchanged_kernel_may_overflow_on_a_wider_processor(op, torch, kind):
+    old = results("2.6.0", cell(op, checks=checks(extremes="passed")), cpu_capability="AVX2")
+    new = results(torch, cell(op, checks=checks(extremes="wrong")), cpu_capability="AVX512")
+    assert found(compare(old, new)) == [(kind, "extremes")]

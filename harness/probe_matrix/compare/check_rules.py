@@ -22,6 +22,7 @@ from probe_matrix.core.checks import (
     Outcome,
 )
 from probe_matrix.core.drift import Drift, DriftKind, drift_between, is_mended
+from probe_matrix.core.opnames import is_of_pytorch
 from probe_matrix.core.summaries import TrialSummary, unpack
 from probe_matrix.core.text import first_line
 from probe_matrix.core.usage_error import InputError
@@ -197,10 +198,11 @@ def _processor_explains(
     result = cell.check(ruling.check) if ruling.check else None
     if result is None or ruling.kind is not Impact.REGRESSION:
         return False
-    has_same_numbers = ruling.drift is None and bool(same_calls(old, cell))
+    has_same_kernel = earlier.torch == environment.torch and is_of_pytorch(cell.op)
+    is_unchanged = ruling.drift is None and (has_same_kernel or bool(same_calls(old, cell)))
     # A vectorised loop may overflow on the largest float, where a plain one does not.
     is_overflow = result.check is Check.EXTREMES and result.outcome is Outcome.WRONG
-    if is_overflow and has_same_numbers and processors.differ(earlier, environment):
+    if is_overflow and is_unchanged and processors.differ(earlier, environment):
         return True
     if not processors.has_narrower_cpu(earlier, environment):
         return False
