@@ -84,6 +84,8 @@ class Summarising(NamedTuple):
         """With another seed, and other contents in unset memory. Empty if the call raises."""
         with filling_new_memory(), contextlib.suppress(Exception):
             return self._call(call, seed, nudge)
+        with contextlib.suppress(Exception):  # A quantized tensor cannot be resized in that mode.
+            return self._call(call, seed, nudge)
         return _Returned({}, [], False, {}, {})
 
     def _call(self, call: LoneCall, seed: int = 0, nudge: float = 0.0) -> _Returned:
