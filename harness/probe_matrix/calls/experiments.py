@@ -116,6 +116,7 @@ class _Arguments(NamedTuple):
     steps: tuple[tuple[str, Expression], ...]
     given: dict[str, Expression]
     inner: dict[str, Expression]
+    is_inexact: bool  # Its values may differ by a float32 rounding on another processor.
 
 
 class ExperimentPlanner:
@@ -206,6 +207,11 @@ class ExperimentPlanner:
         side = self._side(check, trial, Basis.EARLIER_RUN, steps, given)
         lines = [f"{name} = {expression.source()}" for name, expression in side.steps]
         lines += [side.call.source(), side.reading.source(), self.rules.unspecified or ""]
+        tolerance, nudge = self._tolerance(), _NUDGES.get(self._target.plain_dtype, 0.0)
+        if arguments.is_inexact:
+            tolerance = max(tolerance, _TOLERANCES["float32"])
+        if arguments.is_inexact or not nudge:
+            nudge = max(nudge, _NUDGES["float32"])
         repeats = 0
         if self.is_of_library:  # It may have a generator of its own, which no seed shows.
             repeats = 8 if check is Check.VALUES and not trial.is_variation else 1
@@ -216,8 +222,8 @@ class ExperimentPlanner:
             digest("\n".join(lines)),
             tensors={name: variable.name for name, variable in tensors.items()},
             read_only=[name for name in tensors if not self._mutates(name)],
-            tolerance=self._tolerance(),
-            nudge=_NUDGES.get(self._target.plain_dtype, _NUDGES["float32"]),
+            tolerance=tolerance,
+            nudge=nudge,
             has_values=not self.rules.unspecified,
             returns_view=any(it.is_aliased for it in self.schema.returns),
             repeats=repeats,
@@ -290,7 +296,8 @@ class ExperimentPlanner:
             steps, subclass = writer.steps, self._planner.subclass(target.key)
             if subclass:
                 steps = (("_", kit("read_as_dense", subclass.type, subclass.reader)), *steps)
-            self._written[trial, target] = _Arguments(steps, given, writer.inner)
+            is_inexact = writer.has_inexact_values or LAYER in given
+            self._written[trial, target] = _Arguments(steps, given, writer.inner, is_inexact)
         return self._written[trial, target]
 
     def _values(self, trial: Trial) -> Values:

@@ -175,6 +175,9 @@ class TrialWriter(ProgramWriter):
         self._counts: Counter[tuple[int, str]] = Counter()
         self._found = Ingredients(any_shape=True, first=None)
         self._changed = self._formed = 0
+        # A ramp, or another operator's result, is computed in float32. Its last bit depends on the
+        # processor, which a float64 result shows.
+        self.has_inexact_values = False
 
     @property
     def survey(self) -> Ingredients:
@@ -196,6 +199,7 @@ class TrialWriter(ProgramWriter):
     ) -> dict[str, Expression]:
         given = super().arguments(schema, values, op_recipes, target)
         if self._nesting:
+            self.has_inexact_values = True
             self.inner.update(given)
             self._found = self._found._replace(has_calls=True)
         lists = (it for it in values.values() if isinstance(it, tuple))
@@ -210,6 +214,8 @@ class TrialWriter(ProgramWriter):
         is_free = spec.fill == "ramp" and spec.data is None and not spec.dtype
         is_free = is_free and not {name, argument.name} & set(self._keep) and not argument.is_out
         self._note(spec, name, is_free, argument.is_out)
+        is_ramp = spec.fill == "ramp" and spec.data is None and not argument.is_out
+        self.has_inexact_values |= is_ramp and (self._trial.span is None or not is_free)
         if self._survey is None or self._trial.span is None:
             return self._convert(*tensors.filled(spec, dtype), key, dtype, spec)
         spec = self._reshaped(spec, key)

@@ -142,7 +142,7 @@ def other_numbers(old: ResultPart, new: ResultPart) -> str | None:
             first = len(old.values) // _numbers_per_element(old)
             return (
                 f"differs after its first {first} elements: a weighted sum of the others was "
-                f"{was:.7g}, and is {now:.7g}"
+                f"{was}, and is {now}"
             )
     return None
 

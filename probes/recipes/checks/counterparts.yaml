@@ -107,3 +107,7 @@
 - {ops: mkldnn_convolution, checks: {reference: {call: conv2d, rename: {self: input}}}}
 - {ops: _mkldnn_reshape, checks: {reference: reshape}}
 - {ops: _mkldnn_transpose, checks: {reference: transpose.int}}
+
+# Each of its many layers rounds to 16 bits, in another way on another processor.
+- ops: torch.nn.Transformer
+  checks: {dtypes: float16, tolerance: 0.02}
