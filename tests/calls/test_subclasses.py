@@ -66,7 +66,7 @@ def test_the_record_keeps_the_keys_and_the_version_of_torchao(project, run, tmp_
     results, record = read_results(project.folder / "probe-report"), Record(tmp_path)
     record.store(results)
     stored = record.load(record.releases()[0])
-    assert list(stored.cells) == list(results.cells)
+    assert list(stored.cells) == [cell._replace(summaries=None) for cell in results.cells]
     assert stored.environments[0].torchao == importlib.metadata.version("torchao")
 
 

@@ -10,6 +10,7 @@ from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.experiments import ExperimentPlanner, LoneCall
 from probe_matrix.core.cell import Target
 from probe_matrix.core.checks import ROUNDING_EXPLAINS, Check, CheckResult, Outcome
+from probe_matrix.core.keys import NEED_NO_HARDWARE
 from probe_matrix.core.status import Fault
 from probe_matrix.core.summaries import ResultPart, TrialSummary
 from probe_matrix.errors.cleanup import brief
@@ -27,11 +28,17 @@ class Summariser:
     ) -> None:
         self._isolator, self._engine_of, self._slot = isolator, engine_of, slot
         self._deadline = 0.0
+        self._has_own_process = False
 
     def summarise(
         self, plans: ExperimentPlanner, target: Target, results: Sequence[CheckResult]
     ) -> list[TrialSummary]:
         self._deadline = time.monotonic() + _TIMEOUTS_PER_CELL * self._isolator.limits.seconds
+        # A library may keep state, and its results must not depend on what was probed before. But
+        # a process that has to start a driver takes seconds.
+        self._has_own_process = plans.is_of_library and target.key.device in NEED_NO_HARDWARE
+        if self._has_own_process:
+            self._isolator.finish_probe()
         # A check that crashed has said all there is to say, and would cost another process.
         results = [it for it in results if it.outcome is not Outcome.CRASH]
         results = [it for it in results if not plans.why_not(it.check)]
@@ -65,11 +72,14 @@ class Summariser:
         return list(filter(None, summaries))
 
     def _send(self, calls: list[LoneCall], target: Target, fresh: bool) -> dict[str, Any]:
-        """These calls include inputs that a reference has rejected, so no check runs after them."""
         if fresh:
             self._isolator.finish_probe()
+        # An input that a reference has rejected may damage the host's memory, so no check is to
+        # follow it. An accelerator reports such damage, and has room for few processes.
+        purpose = "summaries" if target.key.device in NEED_NO_HARDWARE else "checks"
         job = Summarising(calls, target, self._engine_of(target), self._slot)
-        return self._isolator.run(job, f"summaries on {lane_of(target)}", fresh, repeat=False)
+        alone = fresh or self._has_own_process
+        return self._isolator.run(job, f"{purpose} on {lane_of(target)}", alone, repeat=False)
 
 
 def _calls(plans: ExperimentPlanner, checks: Sequence[Check]) -> Iterator[LoneCall]:
