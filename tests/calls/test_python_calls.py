@@ -158,7 +158,8 @@ def test_the_record_keeps_python_calls(project, run, tmp_path):
     results, record = read_results(project.folder / "probe-report"), Record(tmp_path)
     record.store(results)
     stored = record.load(record.releases()[0])
-    assert (list(stored.cells), stored.schemas) == (list(results.cells), results.schemas)
+    expected = [cell._replace(summaries=None) for cell in results.cells]
+    assert (list(stored.cells), stored.schemas) == (expected, results.schemas)
 
 
 def test_diff_finds_a_call_that_broke(project, run):

@@ -122,13 +122,11 @@ class Baseline:
                 )
             comparison = None
         lines = self._report(comparison, out_dir) if comparison else []
+        gaps = comparison.gaps if comparison else ()
         if self._target:
-            return BaselineOutcome(
-                False, lines + self._rewrite(results, self._target, is_selection)
-            )
-        if comparison is None:
-            return BaselineOutcome(False, lines)
-        return BaselineOutcome(bool(comparison.regressions), lines, gaps=comparison.gaps)
+            lines += self._rewrite(results, self._target, is_selection)
+            return BaselineOutcome(False, lines, gaps=gaps)
+        return BaselineOutcome(bool(comparison and comparison.regressions), lines, gaps=gaps)
 
     def compare(self, results: Results) -> Comparison | None:
         if self._old is None:
