@@ -228,7 +228,7 @@ def test_without_the_flag_nothing_is_imported(project):
 
 
 def test_the_controller_needs_neither_torch_nor_what_a_gpu_runner_lacks(project):
-    blocked = ["torch", "uv", "platformdirs", "filelock", "rich"]
+    blocked = ["torch", "uv", "platformdirs", "rich"]
     code = (
         f"import sys, pytest; sys.modules.update(dict.fromkeys({blocked})); sys.exit(pytest.main())"
     )

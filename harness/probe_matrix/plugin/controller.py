@@ -193,10 +193,8 @@ class Controller:
             terminalreporter.section("probe matrix")
         for line in self._gaps:
             terminalreporter.write_line(as_text(f"warning: {line}"), yellow=True, bold=True)
-        for line in self._lines:
-            terminalreporter.write_line(
-                printable(line)
-            )  # Some are our own commands to a CI runner.
+        for line in self._lines:  # Some are our own commands to a CI runner.
+            terminalreporter.write_line(printable(line))
         for line in self._warnings:
             terminalreporter.write_line(as_text(f"warning: {line}"), yellow=True)
         for line in self._errors:

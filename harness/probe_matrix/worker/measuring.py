@@ -20,6 +20,8 @@ from probe_matrix.core.summaries import SUMS, ResultPart
 from probe_matrix.worker.elements import Elements
 
 _SLACK = 4
+_MANY = 16
+_LEAST_SCALE = 1 / 16  # In float32, its tolerance is still ten roundings of a 1.
 # What stands for these in a sum. Each is far from the others, and from any number's logarithm.
 _NAN, _INFINITY, _MINUS_INFINITY = 1000.0, 2000.0, -3000.0
 
@@ -112,13 +114,18 @@ def of_random(name: str, draws: Sequence[Elements], is_seeded: bool) -> ResultPa
 def _scale(values: Sequence[float], moves: Sequence[float], relative: float) -> float:
     """The size that an element near zero is judged by: that of the others, but at least 1.
 
-    Our inputs are about 1, so a far smaller result may be nothing but rounding noise. It is known
-    to be more if it follows the inputs steadily, and then its own size counts.
+    Our inputs are about 1, so a far smaller result may be nothing but rounding noise. That is ruled
+    out if many elements all follow the inputs steadily, and then their own size counts. A few may
+    do so by chance.
     """
     pairs = [(abs(value), move) for value, move in zip(values, moves) if 0 < abs(value) < math.inf]
     typical = _median([size for size, _ in pairs])
-    is_steady = 0 < _median([move for _, move in pairs]) < relative * typical
-    return typical if is_steady else max(typical, 1.0)
+    if not 0 < _median([move for _, move in pairs]) < relative * typical:
+        return max(typical, 1.0)
+    are_all_steady = len(pairs) == len(values) and all(move < size / 4 for size, move in pairs)
+    if are_all_steady and len(values) >= _MANY:
+        return typical
+    return max(typical, _LEAST_SCALE)
 
 
 def _with_sums(part: ResultPart, elements: Elements, nudged: Elements) -> ResultPart:

@@ -269,4 +269,4 @@ def draws_other_numbers(x):
 
 @operator("harmless")
 def has_other_strides(x):
-    return (x * 2).mT.contiguous().mT
+    return (x * 2).transpose(0, -1).contiguous().transpose(0, -1)
