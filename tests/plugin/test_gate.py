@@ -158,7 +158,7 @@ def test_a_baseline_without_summaries_still_stops_a_kernel_that_raises_or_turns_
 def test_what_the_baseline_does_not_cover_leads_the_summary(baselined):
     cells = ("--probe-op=broken::triples,abs", "--probe-checks=none")
     run = baselined.probe(*CELLS, *cells, BASELINE, EDITED="1")
-    top = run.output.partition(" probe matrix ")[2].splitlines()[1:4]
+    top = [it for it in run.output.partition(" probe matrix ")[2].splitlines() if it][1:4]
     assert top[0].startswith(
         "warning: Only in this run, so not compared: 4 cells, such as aten::abs"
     )
