@@ -2,8 +2,8 @@
 
     python benchmarks/changed_results.py OLD_RESULTS OLD_PYTHON NEW_RESULTS NEW_PYTHON
 
-It draws from the alerts that come from summaries, at most one for each operator and check. Each
-alert's script is run with both Pythons, and the two outputs are printed for reading.
+It draws from the alerts that come from summaries. Each alert's script is run with both Pythons, and
+the two outputs are printed for reading.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ import subprocess
 import sys
 
 from probe_matrix.compare.comparison import Difference, compare
-from probe_matrix.core.opnames import base_name
 from probe_matrix.output.diff import repro_command
 from probe_matrix.store.files import read_results
 
@@ -42,16 +41,13 @@ def main() -> None:
     args = parser.parse_args()
     regressions = compare(read_results(args.old), read_results(args.new)).regressions
     alerts = [it for it in regressions if it.drift and not it.has_stopped_passing]
-    chooser = random.Random(0)
-    chooser.shuffle(alerts)
-    distinct = list({(base_name(it.cell.op), it.check): it for it in alerts}.values())
-    drawn = chooser.sample(distinct, min(args.draw, len(distinct)))
+    drawn = random.Random(0).sample(alerts, min(args.draw, len(alerts)))
     confirmed = 0
     for alert in drawn:
         before = output_of(alert, args.old, args.old_python)
         after = output_of(alert, args.new, args.new_python)
         confirmed += before != after
-        print(f"\n{repro_command(alert)}\n  {alert.drift}")
+        print(f"\n{repro_command(alert)}\n  {alert.drift.detail if alert.drift else ''}")
         changed = [line for line in difflib.ndiff(before, after) if line[0] in "+-"]
         for sign in "-+":
             for line in [it for it in changed if it[0] == sign][: SHOWN_LINES // 2]:

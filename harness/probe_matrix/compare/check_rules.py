@@ -64,7 +64,7 @@ def judge_checks(
 def _judge_check(old: Cell, new: Cell, before: CheckResult, after: CheckResult) -> Ruling | None:
     check = after.check
     pairs = [pair for pair in same_calls(old, new) if pair[0].check is check]
-    drift = _first_drift(pairs, _has_mended_values(old, new))
+    drift = _first_drift(_without_garbage(pairs, new.op), _has_mended_values(old, new))
     if before.outcome is Outcome.PASSED and after.failed:
         return Ruling(Impact.REGRESSION, _PASSED_BEFORE, None, check, drift)
     if not pairs and before.outcome is Outcome.PASSED and after.outcome is Outcome.SKIPPED:
@@ -92,6 +92,18 @@ def summaries_of(cell: Cell) -> list[TrialSummary]:
         return unpack(cell.summaries)
     except InputError as error:
         raise InputError(f"{cell.op} on {cell.id.target}: {error}; probe it again") from None
+
+
+def _without_garbage(
+    pairs: Sequence[tuple[TrialSummary, TrialSummary]], op: str
+) -> Sequence[tuple[TrialSummary, TrialSummary]]:
+    """Where one of PyTorch's kernels is wrong on both sides, it often returns stray memory.
+
+    A library's operator is compared all the same: its reference may be what does not fit it.
+    """
+    if not is_of_pytorch(op):
+        return pairs
+    return [(old, new) for old, new in pairs if not (old.reference and new.reference)]
 
 
 def _first_drift(

@@ -134,6 +134,9 @@ def write_report(
         return Report([folder / layers.BASE, *pages], results, set_aside)
 
     earlier = _readable(_finished_writing(folder))
+    base = folder / layers.BASE
+    if base not in earlier and holds_complete_run(base):
+        earlier = {base: Results([], []), **earlier}  # It may be mended, or be a later version's.
     unfinished = [run for run in earlier.values() if run.partial]
     displaced = _readable(layers.numbered(folder, layers.SET_ASIDE)).values()
     unfinished += [run for run in displaced if _agree_on("matrix", results, run)]

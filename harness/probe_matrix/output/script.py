@@ -79,8 +79,9 @@ def trial_script(
     side = call.side._replace(reading=kit("dict", call.side.reading, **inputs))
     lines = [
         "torch.set_printoptions(precision=10, sci_mode=False, linewidth=160)",
-        "for name, value in parts(run_call()):",
-        '    print(f"{name}:", plain(value))',
+        "found = dict(parts(run_call()))",
+        "for name, value in found.items():",
+        '    print(f"{name}:", plain(value), *sharing_memory(name, found))',
     ]
     header = script_header(target, imports, planner.subclass(target.key))
     if device == "cuda":

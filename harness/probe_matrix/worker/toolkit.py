@@ -226,6 +226,17 @@ def parts(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
+def sharing_memory(name: str, found: dict[str, Any]) -> list[str]:
+    """A remark for each other tensor that starts at the same address."""
+    addresses = {
+        key: x.data_ptr()
+        for key, x in found.items()
+        if type(x) is torch.Tensor and x.layout == torch.strided and x.numel()
+    }
+    own = addresses.pop(name, None)
+    return [f"(the memory of {key})" for key, it in addresses.items() if own and it == own]
+
+
 def weighted_sum(outputs: Any) -> Any:
     """One number that depends on each element of `outputs`, or None if none has a gradient."""
     terms: list[Any] = []
