@@ -24,7 +24,7 @@ from probe_matrix.calls.expression import (
 from probe_matrix.calls.planner import CallPlanner, Outs
 from probe_matrix.calls.recipe import CheckRules, Counterpart, Values, digest
 from probe_matrix.calls.schema import Schema
-from probe_matrix.calls.trials import TRIALS, Differentiated, Form, Operand, Trial, TrialWriter, kit
+from probe_matrix.calls.trials import TRIALS, Form, Gradients, Operand, Trial, TrialWriter, kit
 from probe_matrix.calls.variations import variations
 from probe_matrix.core import dtypes
 from probe_matrix.core.cell import Target
@@ -52,8 +52,8 @@ _OTHER = {
 _TOLERANCES = {"float16": 5e-3, "complex32": 5e-3, "bfloat16": 4e-2}
 _TOLERANCES.update(dict.fromkeys(("float32", "complex64", *dtypes.QUANTIZED), 2e-5))
 _GRADIENTS = {
-    Differentiated.TWICE: "second_gradients",
-    Differentiated.REPEATEDLY: "repeated_gradients",
+    Gradients.TWICE: "second_gradients",
+    Gradients.REPEATEDLY: "repeated_gradients",
 }
 _NEED_THEIR_OWN_OUT = (Check.EMPTY, Check.HYBRID, Check.BATCHED, Check.CSC, Check.BSR)
 _ROUNDING = 1 / 8  # How much of the tolerance an input's rounding may use up.
@@ -408,9 +408,9 @@ class ExperimentPlanner:
             leaves = [name for name in tensors if name in {*leaves, *self._of_cells_dtype(trial)}]
         if not leaves:
             raise NoCall("the call has no input that could have a gradient")
-        if trial.differentiated is Differentiated.LAST:
+        if trial.differentiated is Gradients.LAST:
             return leaves[-1:]
-        if trial.differentiated is Differentiated.FIRST or self.rules.reference:
+        if trial.differentiated is Gradients.FIRST or self.rules.reference:
             return leaves[:1]
         return leaves + [name for name in ("weight", "bias") if name in set(tensors) - set(leaves)]
 

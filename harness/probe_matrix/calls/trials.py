@@ -67,7 +67,7 @@ class Operand(Enum):
     SAME = "the very tensor that the first is"
 
 
-class Differentiated(Enum):
+class Gradients(Enum):
     """Which gradients are taken."""
 
     ALL = auto()
@@ -88,7 +88,7 @@ class Trial(NamedTuple):
     special: Special | None = None
     form: Form | None = None
     is_fallback: bool = False  # It is tried only if the trials before it gave no answer.
-    differentiated: Differentiated = Differentiated.ALL
+    differentiated: Gradients = Gradients.ALL
     name: str = "only"  # Tells it from the other trials of its check, in results files too.
     # The rest is for calls/variations.py.
     is_variation: bool = False
@@ -105,7 +105,7 @@ TRIALS: dict[Check, tuple[Trial, ...]] = {
     Check.VALUES: (Trial(span=None, name="plain"), Trial(shape=_LARGE, name="large")),
     Check.BACKWARD: (
         Trial(name="all"),
-        Trial(is_fallback=True, differentiated=Differentiated.FIRST, name="first"),
+        Trial(is_fallback=True, differentiated=Gradients.FIRST, name="first"),
     ),
     Check.SIGNED: (
         Trial((-0.9, 0.9), special=Special.ZEROS, name="zeros"),

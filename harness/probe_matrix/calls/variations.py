@@ -16,7 +16,7 @@ from probe_matrix.calls.binding import carries, specs_in
 from probe_matrix.calls.recipe import Role, Value, Values, ValueSpec
 from probe_matrix.calls.schema import Argument, Schema
 from probe_matrix.calls.tensors import shape_of
-from probe_matrix.calls.trials import Differentiated, Form, Operand, Special, Trial
+from probe_matrix.calls.trials import Form, Gradients, Operand, Special, Trial
 from probe_matrix.core import dtypes
 from probe_matrix.core.checks import Check
 
@@ -82,10 +82,10 @@ _GRADIENTS = (
     Trial(_SIGNED, (5, 5), name="signed"),
     Trial(_SIGNED, special=Special.ZEROS, name="zeros"),
     Trial(form=Form.TRANSPOSED, name="transposed"),
-    Trial(differentiated=Differentiated.FIRST, name="first-alone"),
-    Trial(differentiated=Differentiated.LAST, name="last-alone"),
-    Trial(differentiated=Differentiated.TWICE, name="second-order"),
-    Trial(differentiated=Differentiated.REPEATEDLY, name="repeated"),
+    Trial(differentiated=Gradients.FIRST, name="first-alone"),
+    Trial(differentiated=Gradients.LAST, name="last-alone"),
+    Trial(differentiated=Gradients.TWICE, name="second-order"),
+    Trial(differentiated=Gradients.REPEATEDLY, name="repeated"),
 )
 
 

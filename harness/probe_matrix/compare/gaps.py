@@ -32,10 +32,10 @@ class BlindSpot(Enum):
     )
     CHECKS_ONLY_OLD = "Checks that {old} has were not made in {new}: {cells}."
     CHECKS_ONLY_NEW = "Checks that {new} has were not made in {old}: {cells}."
-    UNCHECKED = "Neither side made checks, so a wrong result raises no alert: {cells}."
+    UNCHECKED = "Neither side made checks, so a wrong result raises no alert: {number}."
     NOT_SUMMARISED = (
         "The numbers that the calls return are not in both {old} and {new}, so a result that "
-        "changes together with its reference raises no alert: {cells}."
+        "changes together with its reference raises no alert: {number}."
     )
     NO_NUMBERS = (
         "Returns something random, unset or opaque, whose elements were not compared: {cells}."
