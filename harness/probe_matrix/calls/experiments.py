@@ -225,7 +225,7 @@ class ExperimentPlanner:
             tolerance=tolerance,
             nudge=nudge,
             has_values=not self.rules.unspecified,
-            returns_view=any(it.is_aliased for it in self.schema.returns),
+            returns_view=self.schema.returns_view,
             repeats=repeats,
         )
 

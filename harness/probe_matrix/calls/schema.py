@@ -51,7 +51,6 @@ class Argument:
     has_default: bool = False
     keyword_only: bool = False
     mutated: bool = False
-    is_aliased: bool = False  # It is annotated, as in `Tensor(a)` or `Tensor(a!)`.
 
     @cached_property
     def is_tensor(self) -> bool:
@@ -67,6 +66,7 @@ class Schema:
     op: str
     arguments: tuple[Argument, ...]
     returns: tuple[Argument, ...]
+    returns_view: bool = False  # A result is annotated, as in `Tensor(a)` or `Tensor(a!)`.
     # The rest is for Python calls.
     like: str | None = None  # The overload whose recipes it reuses.
     is_binding: bool = False  # It has the arguments and the results of that overload.
@@ -115,7 +115,8 @@ def _schema(op: str, rest: str, builtin: bool) -> Schema:
     parts, end = _split(rest)
     returned = rest[end:].strip()[len("->") :].strip()
     returns = _split(returned[1:] if returned.startswith("(") else returned + ")")[0]
-    return Schema(op, _arguments(parts, builtin), _arguments(returns, False))
+    returns_view = any(_ALIAS.search(it) for it in returns)
+    return Schema(op, _arguments(parts, builtin), _arguments(returns, False), returns_view)
 
 
 def _arguments(parts: list[str], builtin: bool) -> tuple[Argument, ...]:
@@ -161,7 +162,6 @@ def _argument(text: str, keyword_only: bool, builtin: bool) -> Argument:
         has_default=bool(equals),
         keyword_only=keyword_only,
         mutated="!" in declared,
-        is_aliased=_ALIAS.search(declared) is not None,
     )
 
 
