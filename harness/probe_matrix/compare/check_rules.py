@@ -47,9 +47,10 @@ def judge_checks(
     if not old.checks or (old.checks == new.checks and old.summaries == new.summaries):
         return []
     rulings: list[Ruling] = []
+    has_mended_values = _has_mended_values(old, new)
     for after in new.checks:
         before = old.check(after.check)
-        ruling = _judge_check(old, new, before, after) if before else None
+        ruling = _judge_check(old, new, before, after, has_mended_values) if before else None
         if ruling is None or _follows_from_values(ruling, after, rulings):
             continue
         if _machine_explains(ruling, new, earlier):
@@ -61,10 +62,12 @@ def judge_checks(
     return rulings
 
 
-def _judge_check(old: Cell, new: Cell, before: CheckResult, after: CheckResult) -> Ruling | None:
+def _judge_check(
+    old: Cell, new: Cell, before: CheckResult, after: CheckResult, has_mended_values: bool
+) -> Ruling | None:
     check = after.check
     pairs = [pair for pair in same_calls(old, new) if pair[0].check is check]
-    drift = _first_drift(_without_garbage(pairs, new.op), _has_mended_values(old, new))
+    drift = _first_drift(_without_garbage(pairs, new.op), has_mended_values)
     if before.outcome is Outcome.PASSED and after.failed:
         return Ruling(Impact.REGRESSION, _PASSED_BEFORE, None, check, drift)
     if not pairs and before.outcome is Outcome.PASSED and after.outcome is Outcome.SKIPPED:
