@@ -34,18 +34,18 @@ from probe_matrix.compare.comparison import compare
 from probe_matrix.core.cell import Target
 from probe_matrix.core.checks import Check, Outcome
 from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.results import Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.versions import pick_releases
 from probe_matrix.envs.provision import provision_all
 from probe_matrix.envs.requests import EnvRequest
 from probe_matrix.output.script import check_script
-from probe_matrix.run.expansion import expand
-from probe_matrix.run.matrix import load_matrix
-from probe_matrix.run.recipes import load_recipes
 from probe_matrix.run.recording import sweep
 from probe_matrix.run.runner import ProbeOptions, Runner
+from probe_matrix.spec.expansion import expand
+from probe_matrix.spec.matrix import load_matrix
+from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Results
 
 RECIPES = load_recipes()
 

@@ -24,7 +24,7 @@ def plan():
     from probe_matrix.calls.planner import CallPlanner
     from probe_matrix.calls.schema import SchemaIndex
     from probe_matrix.core.cell import Target
-    from probe_matrix.run.recipes import load_recipes
+    from probe_matrix.spec.recipes import load_recipes
     from probe_matrix.store.files import read_results
 
     results = read_results("probe-report")

@@ -44,8 +44,8 @@ WATCH = f"""
 SINGLE_PAGE = """
 import sys, time
 from probe_matrix.store.record import Record
-from probe_matrix.run.matrix import load_matrix
-from probe_matrix.run.recipes import load_recipes
+from probe_matrix.spec.matrix import load_matrix
+from probe_matrix.spec.recipes import load_recipes
 
 file, cookbook, core = Record().file("latest"), load_recipes(), load_matrix("core")
 if sys.argv[1] == "core":

@@ -17,7 +17,7 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.core.opnames import is_python_call
 from probe_matrix.core.status import Evidence, Status
-from probe_matrix.run.recipes import device_notes, load_recipes
+from probe_matrix.spec.recipes import device_notes, load_recipes
 from probe_matrix.store.record import Record
 from probe_matrix.worker import compat
 from probe_matrix.worker.derivation import view_of

@@ -68,11 +68,11 @@ else:
             return VERSION
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from probe_matrix.check import mend
+        from probe_matrix import mending
 
         # These also work on Python 3.8 with only torch, where the rest of the API cannot be loaded.
-        if name in mend.__all__:
-            return getattr(mend, name)
+        if name in mending.__all__:
+            return getattr(mending, name)
         from probe_matrix import api
 
         return getattr(api, name)

@@ -7,12 +7,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from probe_matrix.check.answers import Answer, Forecast, Verdict
-from probe_matrix.check.findings import EventCollector, Failure, Findings
-from probe_matrix.check.forecast import look_ahead_by_name
-from probe_matrix.check.matrixfile import write_matrix
-from probe_matrix.check.mend import MendReport, MendWarning, mend
-from probe_matrix.check.tracer.events import is_traceable, too_old
 from probe_matrix.core.checks import Check, CheckResult, Outcome
 from probe_matrix.core.status import Status
 from probe_matrix.core.usage_error import InputError
@@ -21,7 +15,13 @@ from probe_matrix.diagnose.explain import Diagnosis
 from probe_matrix.diagnose.remedies import Cause, Remedy
 from probe_matrix.lookup import support as supporting
 from probe_matrix.lookup.support import CheckSpan, History, Span
+from probe_matrix.mending import MendReport, MendWarning, mend
 from probe_matrix.output.check import forecast_text, report_text
+from probe_matrix.tracing.answers import Answer, Forecast, Verdict
+from probe_matrix.tracing.findings import EventCollector, Failure, Findings
+from probe_matrix.tracing.forecast import look_ahead_by_name
+from probe_matrix.tracing.matrixfile import write_matrix
+from probe_matrix.tracing.tracer.events import is_traceable, too_old
 
 __all__ = [
     "Answer",
@@ -89,7 +89,7 @@ def check_model(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> 
 
     if not is_traceable(torch.__version__):
         raise InputError(too_old(torch.__version__))
-    from probe_matrix.check.tracer.model import trace_model
+    from probe_matrix.tracing.tracer.model import trace_model
 
     collector = EventCollector()
     trace_model(model, inputs, keywords, collector.add)

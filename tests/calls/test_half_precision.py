@@ -6,11 +6,11 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.repro import repro_script
 from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.core.cell import Target
-from probe_matrix.run.expansion import expand
-from probe_matrix.run.matrix import load_matrix
-from probe_matrix.run.recipes import load_recipes
-from probe_matrix.run.runner import Build
-from probe_matrix.store.results import Environment
+from probe_matrix.core.results import Environment
+from probe_matrix.spec.build import Build
+from probe_matrix.spec.expansion import expand
+from probe_matrix.spec.matrix import load_matrix
+from probe_matrix.spec.recipes import load_recipes
 from support.runs import Project
 
 HALVES = ("float16", "bfloat16")

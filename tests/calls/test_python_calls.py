@@ -10,8 +10,8 @@ from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.core.cell import Target
 from probe_matrix.core.opnames import base_name, select_ops, split_op
 from probe_matrix.core.usage_error import InputError
-from probe_matrix.run.parsing import parse_op
-from probe_matrix.run.recipes import load_recipes
+from probe_matrix.spec.parsing import parse_op
+from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.files import read_results
 from probe_matrix.store.record import Record
 from support.runs import Project

@@ -10,10 +10,10 @@ from probe_matrix.core.keys import SUBCLASS_KEYS, key_named, parse_key
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.build import requirements
 from probe_matrix.envs.requests import EnvRequest
-from probe_matrix.run.expansion import require_subclasses, resolve_axes
-from probe_matrix.run.matrix import Matrix
-from probe_matrix.run.parsing import UserText
-from probe_matrix.run.recipes import load_recipes
+from probe_matrix.spec.expansion import require_subclasses, resolve_axes
+from probe_matrix.spec.matrix import Matrix
+from probe_matrix.spec.parsing import UserText
+from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.files import read_results
 from probe_matrix.store.record import Record
 from support.runs import OPERATORS, ROOT, Project

@@ -11,7 +11,7 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.core.cell import Target
 from probe_matrix.core.checks import Check
-from probe_matrix.run.recipes import load_recipes
+from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.record import Record
 
 DRAWN = 60

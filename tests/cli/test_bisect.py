@@ -6,11 +6,11 @@ import pytest
 
 from probe_matrix.cli.main import main
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.envs.provision import provision
 from probe_matrix.run.bisection import CellFinder
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Environment, Results
 from support.results import checks
 from support.wheels import Index, built, isolate, versions_in
 

@@ -223,7 +223,7 @@ def test_an_accepted_dry_run_is_not_known_to_run(check):
 
 def test_an_interrupted_dry_run_keeps_the_scripts_findings(check, monkeypatch):
     monkeypatch.setattr(
-        "probe_matrix.check.dryrun._ask", lambda *_: signal.raise_signal(signal.SIGTERM)
+        "probe_matrix.tracing.dryrun._ask", lambda *_: signal.raise_signal(signal.SIGTERM)
     )
     code, out, _ = check(f"{QUANTIZED}q + q", "--device=cuda")
     assert code != 0

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from probe_matrix.core.results import Device
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import one_line, printable
 from probe_matrix.store.files import read_results, write_results
 from probe_matrix.store.record import FOLDER_VARIABLE, Record
-from probe_matrix.store.results import Device
 from support.runs import Project
 
 RAW = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e]")

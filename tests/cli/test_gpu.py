@@ -10,9 +10,9 @@ import zipfile
 import pytest
 
 from probe_matrix.core.status import Evidence, Status
-from probe_matrix.run.expansion import expand
-from probe_matrix.run.matrix import load_matrix
-from probe_matrix.run.runner import Build
+from probe_matrix.spec.build import Build
+from probe_matrix.spec.expansion import expand
+from probe_matrix.spec.matrix import load_matrix
 from probe_matrix.store.files import read_results, write_results
 from probe_matrix.store.record import Record
 from support.results import cell, results

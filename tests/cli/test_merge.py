@@ -4,10 +4,10 @@ import pytest
 
 from probe_matrix.cli.main import main
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.store.files import read_results, write_results
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Environment, Results
 from support import results as made
 
 

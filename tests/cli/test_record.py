@@ -9,6 +9,7 @@ import pytest
 
 from probe_matrix.cli.main import main
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.results import Device, Environment, Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.provision import provision
@@ -16,7 +17,6 @@ from probe_matrix.run import recording
 from probe_matrix.store.files import write_results
 from probe_matrix.store.locks import locked
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Device, Environment, Results
 from support.wheels import Index, built, isolate, versions_in
 
 WATCH = Path(__file__).parents[2] / ".github/scripts/watch-probe"

@@ -2,9 +2,9 @@
 
 import pytest
 
+from probe_matrix.core.results import Device
 from probe_matrix.store.files import write_results
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Device
 from support.results import cell, checks, command, results
 
 H100 = Device("cuda", "H100", "570")

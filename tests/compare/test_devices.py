@@ -4,8 +4,8 @@ import pytest
 
 from probe_matrix.compare.baseline import updated
 from probe_matrix.compare.comparison import compare
+from probe_matrix.core.results import Device
 from probe_matrix.store.merge import absorb, merge
-from probe_matrix.store.results import Device
 from support.results import cell, results
 
 NATIVE, ON_CPU = cell(key="MPS"), cell(key="MPS", fallback="cpu")

@@ -1,8 +1,8 @@
 import pytest
 
 from probe_matrix.compare.rules import judge
+from probe_matrix.core.results import Device
 from probe_matrix.core.status import Status
-from probe_matrix.store.results import Device
 from support.results import cell, environment
 
 OWN = cell(status="registered", key="CUDA", kernel="own")

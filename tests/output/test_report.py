@@ -3,10 +3,10 @@ from hypothesis import strategies as st
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import keys_on
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.output.folder import write_report
 from probe_matrix.output.report import terminal_report
-from probe_matrix.store.results import Environment, Results
 
 KEYS = [key for device in ("cpu", "cuda") for key in keys_on(device)]
 

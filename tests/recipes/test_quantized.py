@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from probe_matrix.core.status import Status
-from probe_matrix.run.matrix import Matrix
-from probe_matrix.run.parsing import UserText
 from probe_matrix.run.recording import sweep
+from probe_matrix.spec.matrix import Matrix
+from probe_matrix.spec.parsing import UserText
 
 PAGE = Path(__file__).parents[2] / "docs" / "quantized-operators.md"
 DTYPES = ("float32", "int64", "uint8", "quint8", "qint8")

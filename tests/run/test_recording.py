@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from probe_matrix.run import recording
-from probe_matrix.run.matrix import load_matrix
 from probe_matrix.run.runner import Runner
+from probe_matrix.spec.matrix import load_matrix
 
 
 @pytest.fixture

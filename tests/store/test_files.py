@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from probe_matrix.core.results import Device
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store import files, jsonstream
 from probe_matrix.store.files import read_results, write_results
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Device
 from support.results import cell, plain, results
 
 SAMPLE = results(

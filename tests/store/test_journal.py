@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.files import read_results
 from probe_matrix.store.journal import NAME, Journal
-from probe_matrix.store.results import Environment, Results
 from support.results import cell
 
 BUILD = Environment("torch-2.6.0+cpu-py3.11-linux-x86_64", "2.6.0+cpu", "3.11", "linux-x86_64")

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from probe_matrix.core.results import Device
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.archive import Archive, Progress
 from probe_matrix.store.files import read_results, write_results
 from probe_matrix.store.locks import locked
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Device
 from support.results import cell, command, results
 
 # Enough cells that commands which start together are all reading before one of them writes.

@@ -4,9 +4,9 @@ from itertools import permutations
 import pytest
 
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.results import Device, Environment, Results
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.store.merge import absorb, merge
-from probe_matrix.store.results import Device, Environment, Results
 
 # Made up for the logic of merging: no cell here comes from a device.
 HOST = Environment("host", "2.6.0+cu124", "3.9.18", "linux-x86_64")

@@ -8,9 +8,9 @@ from torch.ao import quantization
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_named
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Environment, Results
 
 
 def quantized(tensor, dtype=torch.quint8):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_named
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Environment, Results
 
 CASES = json.loads((Path(__file__).parents[1] / "errors/cases.json").read_text("utf-8"))
 TEXTS = {case["name"]: case["text"] for case in CASES}

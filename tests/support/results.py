@@ -6,8 +6,8 @@ from probe_matrix.cli.main import main
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import checks_from_json
 from probe_matrix.core.keys import key_named
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status
-from probe_matrix.store.results import Environment, Results
 
 _UNCALLED = ("registered", "absent", "not-built", "not-applicable")
 

@@ -9,7 +9,7 @@ from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.core.cell import Target
 from probe_matrix.core.checks import Check, CheckResult, Outcome
 from probe_matrix.output.script import check_script
-from probe_matrix.run.recipes import load_recipes
+from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.files import read_results
 from probe_matrix.store.record import Record
 from support.results import cell

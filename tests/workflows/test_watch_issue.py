@@ -9,9 +9,9 @@ import pytest
 
 from probe_matrix.cli.main import main
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.store.files import write_results
-from probe_matrix.store.results import Environment, Results
 
 SCRIPT = Path(__file__).parents[2] / ".github/scripts/watch_issue.py"
 BOT = "github-actions[bot]"

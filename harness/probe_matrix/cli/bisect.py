@@ -22,7 +22,7 @@ from probe_matrix.lookup.names import overloads_named, resolve
 from probe_matrix.output.escaping import terminal_line
 from probe_matrix.output.summaries import bisection_json, bisection_lines
 from probe_matrix.run.bisection import Bisection, CellFinder, within_one_minor
-from probe_matrix.run.parsing import ALL_ENGINES, DEFAULT_ENGINE, parse_engine, parse_op
+from probe_matrix.spec.parsing import ALL_ENGINES, DEFAULT_ENGINE, parse_engine, parse_op
 from probe_matrix.store.record import Record
 
 

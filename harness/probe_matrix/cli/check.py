@@ -9,16 +9,16 @@ import shlex
 import sys
 from pathlib import Path
 
-from probe_matrix.check.answers import Forecast, Verdict
-from probe_matrix.check.findings import Findings
-from probe_matrix.check.forecast import look_ahead, parse_device
-from probe_matrix.check.matrixfile import require_replaceable, write_matrix
-from probe_matrix.check.process import ScriptRun, check_script, termination_as_interrupt
 from probe_matrix.core.text import printable
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import pick_releases
 from probe_matrix.output.check import forecast_text, report_text
 from probe_matrix.store.record import Record
+from probe_matrix.tracing.answers import Forecast, Verdict
+from probe_matrix.tracing.findings import Findings
+from probe_matrix.tracing.forecast import look_ahead, parse_device
+from probe_matrix.tracing.matrixfile import require_replaceable, write_matrix
+from probe_matrix.tracing.process import ScriptRun, check_script, termination_as_interrupt
 
 _OPTIONS_OF_CHECK = ("--json", "--torch", "--emit-matrix")
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from probe_matrix.compare.accepted import read_accepted
 from probe_matrix.compare.comparison import Comparison, compare
+from probe_matrix.core.results import Results, gc_paused
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import names_a_release
 from probe_matrix.lookup.names import Selection
@@ -24,7 +25,6 @@ from probe_matrix.output.ci import (
 from probe_matrix.output.diff import json_text, terminal_lines
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.files import changes_with, is_recorded, leads_through, read_results
-from probe_matrix.store.results import Results, gc_paused
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

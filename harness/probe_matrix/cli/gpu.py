@@ -12,6 +12,7 @@ from pathlib import Path
 
 from probe_matrix.compare.audit import Audit
 from probe_matrix.core.cell import CellId
+from probe_matrix.core.results import Results
 from probe_matrix.core.text import count, printable
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.output.escaping import without_commands
@@ -20,20 +21,20 @@ from probe_matrix.output.labels import describe
 from probe_matrix.output.summaries import audit_table
 from probe_matrix.run.auditing import claims_about, executed_on_device, why_no_dry_run
 from probe_matrix.run.device_run import TEST_LOG, DevicePlan, DeviceRun, open_archive
-from probe_matrix.run.matrix import load_matrix, parse_seconds
 from probe_matrix.run.parallel import Crew
-from probe_matrix.run.parsing import UserText, parse_checks_option, parse_module, resolve_device
 from probe_matrix.run.plan import missing_devices
-from probe_matrix.run.recipes import load_recipes
-from probe_matrix.run.runner import Build, ProbeOptions, Runner
+from probe_matrix.run.runner import ProbeOptions, Runner
 from probe_matrix.run.steps import Steps, workers_for
+from probe_matrix.spec.build import Build
+from probe_matrix.spec.matrix import load_matrix, parse_seconds
+from probe_matrix.spec.parsing import UserText, parse_checks_option, parse_module, resolve_device
+from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.archive import NAME as ARCHIVE
 from probe_matrix.store.archive import Archive
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.files import leads_through, read_results, write_results
 from probe_matrix.store.locks import locked
 from probe_matrix.store.merge import accelerator_cells
-from probe_matrix.store.results import Results
 
 UNFINISHED = 3
 _STEPS = ("statuses", "checks", "tests", "audit")

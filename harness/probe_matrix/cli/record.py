@@ -9,19 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from probe_matrix.core.locations import PACKAGE
+from probe_matrix.core.results import Results
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.provision import announcer, discard, plan_all
 from probe_matrix.envs.requests import EnvRequest, split_versions
 from probe_matrix.output.conflicts import conflict_text, correction_text
 from probe_matrix.output.summaries import disagreement_text
-from probe_matrix.run.matrix import load_matrix
-from probe_matrix.run.parsing import parse_checks_option
 from probe_matrix.run.recording import Recorder, is_whole
+from probe_matrix.spec.matrix import load_matrix
+from probe_matrix.spec.parsing import parse_checks_option
 from probe_matrix.store.corrections import Corrections
 from probe_matrix.store.files import locate, read_results
 from probe_matrix.store.merge import absorb, accelerator_cells
 from probe_matrix.store.record import FOLDER_VARIABLE, Record
-from probe_matrix.store.results import Results
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

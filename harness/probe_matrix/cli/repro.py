@@ -18,6 +18,7 @@ from probe_matrix.core.cell import Cell, CellId, uses_engine
 from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome, applies, parse_check
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.opnames import normalise_op, select_ops
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import first_line
 from probe_matrix.core.usage_error import InputError
@@ -27,12 +28,11 @@ from probe_matrix.lookup.support import verdict
 from probe_matrix.output.escaping import python_comment
 from probe_matrix.output.findings import defects
 from probe_matrix.output.script import check_script, trial_script
-from probe_matrix.run.parsing import ENGINES, parse_engine, parse_module, resolve_key
-from probe_matrix.run.recipes import load_recipes
 from probe_matrix.run.runner import ProbeOptions, Runner
+from probe_matrix.spec.parsing import ENGINES, parse_engine, parse_module, resolve_key
+from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.files import read_results
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Environment, Results
 
 _NEEDS_A_GPU = "That was a dry run, in which no kernel ran. This script needs a GPU."
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.results import Environment, Results, gc_paused
 from probe_matrix.core.status import Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import pick_releases
@@ -16,7 +17,6 @@ from probe_matrix.lookup.support import recorded_releases
 from probe_matrix.output.show import cell_lines, other_overloads, scope_line, why_nothing
 from probe_matrix.store.files import read_results, results_text
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Environment, Results, gc_paused
 
 _OVERLOADS_SHOWN = 3
 

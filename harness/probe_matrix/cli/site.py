@@ -14,7 +14,7 @@ from probe_matrix.core.usage_error import InputError
 from probe_matrix.output.folder import announces_regression
 from probe_matrix.output.site.publish import INDEX, publish
 from probe_matrix.output.site.sources import releases_named
-from probe_matrix.run.recipes import load_recipes
+from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.record import Record
 
 

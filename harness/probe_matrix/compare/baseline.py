@@ -13,7 +13,7 @@ from probe_matrix.compare.pairing import IndexedResults, Pairing
 from probe_matrix.compare.superseding import superseding
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.keys import NEED_NO_HARDWARE
-from probe_matrix.store.results import Environment, Results, asked_for, probed_by
+from probe_matrix.core.results import Environment, Results, asked_for, probed_by
 
 # In a baseline's fingerprint: the matrices of the runs that were stopped, and not finished since.
 _UNFINISHED = "unfinished"

@@ -15,11 +15,11 @@ from probe_matrix.core.drift import Drift, DriftKind
 from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name, split_op
+from probe_matrix.core.results import lacks_operator
 from probe_matrix.core.status import Fault, Status
 from probe_matrix.core.text import first_line
 from probe_matrix.errors.devices import OUT_OF_HOST_MEMORY
 from probe_matrix.lookup.support import verdict
-from probe_matrix.store.results import lacks_operator
 
 _NAMED_TENSORS = re.compile(r"(?i)dimname|(^|_)names?(_|$)")
 # For each way to depart from the earlier run: what a table says, and what a sentence says.

@@ -23,10 +23,10 @@ from probe_matrix.core.checks import (
 )
 from probe_matrix.core.drift import Drift, DriftKind, drift_between, is_mended
 from probe_matrix.core.opnames import is_of_pytorch
+from probe_matrix.core.results import Environment
 from probe_matrix.core.summaries import TrialSummary, unpack
 from probe_matrix.core.text import first_line
 from probe_matrix.core.usage_error import InputError
-from probe_matrix.store.results import Environment
 
 MACHINE_FAILED = "the machine failed during a check"
 _PASSED_BEFORE = "passed the check before"

@@ -25,10 +25,10 @@ from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome
 from probe_matrix.core.drift import Drift
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.results import Environment, Results, asked_for
 from probe_matrix.core.status import Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import release_order
-from probe_matrix.store.results import Environment, Results, asked_for
 
 NOT_RUN = "not run"
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import split_op
+from probe_matrix.core.results import Environment, Results, absent_cell, default_engines, lacking
 from probe_matrix.core.status import Status
 from probe_matrix.core.unlisted import unlisted_operators
 from probe_matrix.core.versions import version_of
-from probe_matrix.store.results import Environment, Results, absent_cell, default_engines, lacking
 
 # Operator, key and dtype, called a "place" here. The cells of one place differ only in engine.
 OpKeyDtype = tuple[str, str, str]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import HOST, NEED_NO_HARDWARE
 from probe_matrix.core.opnames import is_of_pytorch
+from probe_matrix.core.results import Environment, capability_rank
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import first_line
 from probe_matrix.errors.devices import NAMES_INSTRUCTIONS, NO_GPU, PROCESSOR_BOUND, blames_machine
-from probe_matrix.store.results import Environment, capability_rank
 
 
 def machine_explains(cell: Cell, error: str, earlier: Environment | None) -> bool:

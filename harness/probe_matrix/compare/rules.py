@@ -15,6 +15,7 @@ from probe_matrix.compare.processors import (
 from probe_matrix.compare.ruling import Impact, Ruling
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_named
+from probe_matrix.core.results import Environment
 from probe_matrix.core.status import FAILURES, NO_VERDICT, Evidence, Kernel, Status
 from probe_matrix.core.versions import major_minor
 from probe_matrix.errors.cleanup import warning_text
@@ -27,7 +28,6 @@ from probe_matrix.lookup.method import (
     is_promising,
     lacks_kernel,
 )
-from probe_matrix.store.results import Environment
 
 _UNSUPPORTED = FAILURES | {Status.ABSENT}
 _NO_DEVICE = "not run, for want of the device or of a build for it"

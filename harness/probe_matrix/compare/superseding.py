@@ -15,12 +15,12 @@ from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import ALL_CHECKS, Check, Outcome
 from probe_matrix.core.drift import drift_between
+from probe_matrix.core.results import Environment
 from probe_matrix.core.status import FAILURES, NO_VERDICT, Evidence, Status
 from probe_matrix.core.summaries import TrialSummary, pack, unpack
 from probe_matrix.core.verdict import Trouble
 from probe_matrix.errors.devices import trouble_in
 from probe_matrix.lookup.method import Method, differ_in_knowledge, has_kernel
-from probe_matrix.store.results import Environment
 
 _BEST_FIRST = (Method.EXECUTED, Method.DRY_RUN, Method.DERIVED)
 

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.results import gc_paused
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import release_named
 from probe_matrix.diagnose.facts import Symptom, facts_of
@@ -26,7 +27,6 @@ from probe_matrix.errors.logs import decode, find_errors
 from probe_matrix.errors.wordings import ErrorKind, Frame, LoggedError
 from probe_matrix.lookup.names import recorded_spelling
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import gc_paused
 
 # Each look-up reads from every recorded release, and a log of a test suite can name hundreds.
 MAX_LOOK_UPS = 25

@@ -15,10 +15,10 @@ from itertools import groupby
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import DTYPES
 from probe_matrix.core.keys import key_order
+from probe_matrix.core.results import Results
 from probe_matrix.core.status import FAILURES, Kernel, Status, Word
 from probe_matrix.lookup.method import BY_DTYPE, Method, is_promising, lacks_kernel
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Results
 
 
 class Availability(Word):

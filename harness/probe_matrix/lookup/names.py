@@ -23,10 +23,10 @@ from probe_matrix.core.opnames import (
     split_op,
     with_base,
 )
+from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status, parse_status
 from probe_matrix.core.usage_error import InputError, nearest, unknown
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Environment
 
 _OUTCOME_SPELLINGS = {
     **dict.fromkeys(("pass", "passes"), "passed"),

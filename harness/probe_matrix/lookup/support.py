@@ -13,6 +13,7 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import Check, CheckResult, Outcome, caveats, parse_check
 from probe_matrix.core.dtypes import dtype_order, parse_dtype
 from probe_matrix.core.keys import key_order, parse_key
+from probe_matrix.core.results import Results, default_engines
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import minor_of, pick_releases, short_release, timeline
@@ -21,7 +22,6 @@ from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.lookup.names import answer_order, resolve
 from probe_matrix.store.merge import knowledge
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Results, default_engines
 
 _KERNEL_WORDS: dict[Kernel | None, str] = {
     Kernel.COMPOSITE: "unknown (composite)",

@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 
-from probe_matrix.check.answers import Answer, Forecast, Verdict
-from probe_matrix.check.findings import MEANINGLESS, Failure, Findings
-from probe_matrix.check.tracer.events import CallSite
-from probe_matrix.check.tracer.installed import installed_path
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, printable
 from probe_matrix.diagnose.remedies import described
 from probe_matrix.output.explain import LABEL_WIDTH, WIDTH, labelled, remedy_lines
+from probe_matrix.tracing.answers import Answer, Forecast, Verdict
+from probe_matrix.tracing.findings import MEANINGLESS, Failure, Findings
+from probe_matrix.tracing.tracer.events import CallSite
+from probe_matrix.tracing.tracer.installed import installed_path
 
 Advised = tuple[tuple[str, str], ...]  # The text and the code of each remedy of a finding.
 

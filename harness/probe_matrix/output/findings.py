@@ -10,11 +10,11 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import INPUTS, Check, CheckResult, Outcome
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import count, first_line, one_line
 from probe_matrix.output.escaping import escape
 from probe_matrix.output.labels import describe
-from probe_matrix.store.results import Environment, Results
 
 
 class Defect(NamedTuple):

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from probe_matrix.compare.comparison import Comparison
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.results import Results
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.output.ci import junit, markdown
 from probe_matrix.output.diff import json_text
@@ -25,7 +26,6 @@ from probe_matrix.store import archive, journal, layers
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.files import holds_complete_run, read_results, write_results
 from probe_matrix.store.locks import locked
-from probe_matrix.store.results import Results
 
 # Each file, and what its first bytes hold if a run wrote it.
 _RESULTS = r'^\s*\{\s*"format"'

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_order
+from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.core.text import one_line
 from probe_matrix.lookup.checked import Soundness
 from probe_matrix.lookup.method import BY_DTYPE, Method
-from probe_matrix.store.results import Environment
 
 UNKNOWN, RESOLVED, FALLBACK = "unknown", "resolved", "cpu-fallback"
 ACCEPTED, TESTED = "accepted", "tested"

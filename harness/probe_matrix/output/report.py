@@ -13,6 +13,7 @@ from probe_matrix.compare.comparison import Comparison
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import CheckResult, Outcome
 from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.results import Results
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, first_line, one_line
 from probe_matrix.output.ci import markdown
@@ -22,7 +23,6 @@ from probe_matrix.output.labels import (
     legend,
 )
 from probe_matrix.output.tables import CaveatGroup, FailureGroup, Table, Tables
-from probe_matrix.store.results import Results
 
 DIFFERS = ("!", "the releases differ, in status, in where the call fails or in a check")
 

@@ -13,6 +13,7 @@ from probe_matrix.core.checks import Check, CheckResult, Outcome
 from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name, is_python_call, with_base
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status, Word
 from probe_matrix.core.text import count, first_line, one_line, wrapped
 from probe_matrix.core.versions import release_order
@@ -29,7 +30,6 @@ from probe_matrix.lookup.support import (
     verdict,
 )
 from probe_matrix.output.escaping import terminal_line
-from probe_matrix.store.results import Environment, Results
 
 _ACCEPTED = Gist(Status.REGISTERED, evidence=Evidence.DRY_RUN)
 _UNSUPPORTED = Gist(Status.REFUSED, evidence=Evidence.DECLARED)

@@ -10,6 +10,7 @@ from itertools import combinations
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.checks import CheckResult, Outcome, caveats
 from probe_matrix.core.opnames import select_ops
+from probe_matrix.core.results import Results
 from probe_matrix.core.status import FAILURES, Status
 from probe_matrix.lookup.checked import Soundness
 from probe_matrix.lookup.method import Method, differ_in_knowledge, dispatchers_differ
@@ -21,7 +22,6 @@ from probe_matrix.output.labels import (
     mark,
     word,
 )
-from probe_matrix.store.results import Results
 
 _MAX_KEYS_LISTED = 4
 # The counts of a summary have no marks, so these follow the name of their row.

@@ -23,6 +23,7 @@ from probe_matrix.compare.pairing import IndexedResults, Reference
 from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import normalise_op, select_ops
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, one_line, shown_path
 from probe_matrix.core.usage_error import InputError
@@ -38,7 +39,6 @@ from probe_matrix.store.files import is_recorded, locate, read_results, write_re
 from probe_matrix.store.locks import locked
 from probe_matrix.store.record import Record
 from probe_matrix.store.recordfile import SUFFIX
-from probe_matrix.store.results import Environment, Results
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ import pytest
 from probe_matrix.calls.recipe import digest
 from probe_matrix.compare.comparison import NothingInCommon
 from probe_matrix.core.cell import Cell, Loss, Probed
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import NO_VERDICT, Kernel, Status
 from probe_matrix.core.text import count, one_line, printable, shown_path
 from probe_matrix.core.unlisted import unlisted_operators
@@ -35,8 +36,6 @@ from probe_matrix.plugin.probing import (
 )
 from probe_matrix.plugin.settings import Settings, moved_rootdir_warning, read_settings
 from probe_matrix.plugin.stopping import Stopper
-from probe_matrix.run.expansion import expand, most_asked_first, shard
-from probe_matrix.run.matrix import Matrix
 from probe_matrix.run.plan import (
     RunPlan,
     Survey,
@@ -45,13 +44,14 @@ from probe_matrix.run.plan import (
     required_devices,
     survey,
 )
-from probe_matrix.run.recipes import unused_names
 from probe_matrix.run.resume import fingerprint, finished_cells
 from probe_matrix.run.unmatched import unmatched_rules
+from probe_matrix.spec.expansion import expand, most_asked_first, shard
+from probe_matrix.spec.matrix import Matrix
+from probe_matrix.spec.recipes import unused_names
 from probe_matrix.store.files import write_results
 from probe_matrix.store.journal import LOG, Journal
 from probe_matrix.store.layers import BASE, layers_in
-from probe_matrix.store.results import Environment, Results
 from probe_matrix.store.shards import SHARDS
 
 # Estimates of the time that a slow machine needs to end a run and write its report.

@@ -19,9 +19,9 @@ from probe_matrix.core.opnames import is_glob, is_python_call
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.requests import EnvRequest, split_versions
 from probe_matrix.output.folder import files_of_a_run, require_own_files
-from probe_matrix.run.matrix import Matrix, load_matrix, parse_isolation, parse_seconds
-from probe_matrix.run.parsing import UserText, parse_checks, parse_engine, parse_module, parse_op
 from probe_matrix.run.runner import ProbeOptions
+from probe_matrix.spec.matrix import Matrix, load_matrix, parse_isolation, parse_seconds
+from probe_matrix.spec.parsing import UserText, parse_checks, parse_engine, parse_module, parse_op
 from probe_matrix.store.files import changes_with, locate
 
 T = TypeVar("T")

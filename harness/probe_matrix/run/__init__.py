@@ -1,1 +1,1 @@
-"""Expands a matrix into cells and probes them in workers. Also records and bisects releases."""
+"""Probes cells in workers, for the plugin, `record`, `gpu` and `bisect`."""

@@ -7,14 +7,15 @@ from contextlib import closing
 from dataclasses import replace
 
 from probe_matrix.core.cell import Cell, CellId
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.provision import provision
 from probe_matrix.run.parallel import Crew
-from probe_matrix.run.runner import Build, Runner
+from probe_matrix.run.runner import Runner
 from probe_matrix.run.steps import Steps
+from probe_matrix.spec.build import Build
 from probe_matrix.store.merge import accelerator_cells
-from probe_matrix.store.results import Environment, Results
 
 
 def why_no_dry_run(runner: Runner, build: Build) -> str | None:

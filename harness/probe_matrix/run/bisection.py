@@ -11,6 +11,7 @@ from probe_matrix.core.cell import Cell, CellId, uses_engine
 from probe_matrix.core.checks import Check, CheckResult, Outcome
 from probe_matrix.core.keys import Key
 from probe_matrix.core.ranges import parse_range
+from probe_matrix.core.results import Results, default_engines
 from probe_matrix.core.status import Fault, Kernel, Status
 from probe_matrix.core.text import first_line, one_line, printable
 from probe_matrix.core.usage_error import InputError
@@ -27,10 +28,9 @@ from probe_matrix.lookup.method import (
     failed_without_verdict,
 )
 from probe_matrix.lookup.support import verdict
-from probe_matrix.run.recipes import load_recipes
 from probe_matrix.run.runner import ProbeOptions, Runner
+from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Results, default_engines
 
 _SILENT = (Status.INCONCLUSIVE, Status.NOT_BUILT)
 

@@ -19,13 +19,11 @@ from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.core.cell import Cell, CellId, Loss, Probed
 from probe_matrix.core.checks import applies
 from probe_matrix.core.locations import PROBES
+from probe_matrix.core.results import Results
 from probe_matrix.core.status import NO_VERDICT, Status
 from probe_matrix.core.text import count, first_line, one_line, shown_path
 from probe_matrix.core.usage_error import InputError
-from probe_matrix.run.expansion import expand, most_asked_first
-from probe_matrix.run.matrix import Matrix, load_matrix
 from probe_matrix.run.parallel import Crew
-from probe_matrix.run.parsing import UserText, checks_text
 from probe_matrix.run.plan import assemble
 from probe_matrix.run.resume import (
     build_differences,
@@ -35,11 +33,14 @@ from probe_matrix.run.resume import (
     why_outdated,
     within_limits,
 )
-from probe_matrix.run.runner import Build, ProbeOptions
+from probe_matrix.run.runner import ProbeOptions
 from probe_matrix.run.steps import Steps
+from probe_matrix.spec.build import Build
+from probe_matrix.spec.expansion import expand, most_asked_first
+from probe_matrix.spec.matrix import Matrix, load_matrix
+from probe_matrix.spec.parsing import UserText, checks_text
 from probe_matrix.store.archive import Archive, Part, Progress
 from probe_matrix.store.merge import accelerator_cells
-from probe_matrix.store.results import Results
 
 TEST_LOG = "tests.log"
 _TESTS = PROBES.parent / "tests"

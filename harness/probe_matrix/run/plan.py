@@ -17,14 +17,15 @@ from probe_matrix.core.cell import Cell, CellId, Probed
 from probe_matrix.core.checks import Check
 from probe_matrix.core.keys import NEED_NO_HARDWARE
 from probe_matrix.core.opnames import select_ops
+from probe_matrix.core.results import Environment, Results, gc_paused
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.requests import EnvRequest
-from probe_matrix.run.expansion import require_subclasses
-from probe_matrix.run.matrix import Matrix
-from probe_matrix.run.parsing import resolve_device
-from probe_matrix.run.recipes import load_recipes
-from probe_matrix.run.runner import Build, ProbeOptions, Runner
-from probe_matrix.store.results import Environment, Results, gc_paused
+from probe_matrix.run.runner import ProbeOptions, Runner
+from probe_matrix.spec.build import Build
+from probe_matrix.spec.expansion import require_subclasses
+from probe_matrix.spec.matrix import Matrix
+from probe_matrix.spec.parsing import resolve_device
+from probe_matrix.spec.recipes import load_recipes
 
 _MAX_IDLE = 6  # Each idle worker keeps torch in memory. A closed one restarts when needed.
 

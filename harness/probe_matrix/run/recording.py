@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.results import Results
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count
 from probe_matrix.core.usage_error import InputError
@@ -18,17 +19,16 @@ from probe_matrix.envs.build import ensure
 from probe_matrix.envs.plan import EnvPlan
 from probe_matrix.envs.provision import Say, discard
 from probe_matrix.envs.requests import ProvisionError
-from probe_matrix.run.expansion import expand, require_subclasses
-from probe_matrix.run.matrix import Matrix
 from probe_matrix.run.plan import RunPlan, assemble
-from probe_matrix.run.recipes import load_recipes
 from probe_matrix.run.resume import fingerprint, finished_cells
 from probe_matrix.run.runner import LOOK_AHEAD, ProbeOptions, Runner, WorkerKeepsDying
+from probe_matrix.spec.expansion import expand, require_subclasses
+from probe_matrix.spec.matrix import Matrix
+from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.journal import Journal
 from probe_matrix.store.locks import locked
 from probe_matrix.store.merge import absorb, accelerator_cells
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Results
 
 _CELLS_PER_REPORT = 10_000
 _UNFINISHED = ".unfinished"  # Ends the name of the folder with a release's journal.

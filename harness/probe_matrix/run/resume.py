@@ -16,19 +16,20 @@ from probe_matrix.calls.subclasses import Subclass
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.checks import Outcome
 from probe_matrix.core.keys import NEED_NO_HARDWARE
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Fault, Status
 from probe_matrix.core.text import shown_path
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.verdict import Trouble
 from probe_matrix.errors.devices import trouble_in
 from probe_matrix.run.digests import digest_of, own_digest
-from probe_matrix.run.parsing import checks_text
 from probe_matrix.run.plan import RunPlan
-from probe_matrix.run.recipes import device_notes
-from probe_matrix.run.runner import Build, ProbeOptions
+from probe_matrix.run.runner import ProbeOptions
+from probe_matrix.spec.build import Build
+from probe_matrix.spec.parsing import checks_text
+from probe_matrix.spec.recipes import device_notes
 from probe_matrix.store import layers
 from probe_matrix.store.files import read_results
-from probe_matrix.store.results import Environment, Results
 
 _CODE = {
     "torch": "torch has been rebuilt or edited",

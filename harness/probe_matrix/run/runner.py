@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,13 +19,14 @@ from probe_matrix.core.cell import CellId, Loss, Probed
 from probe_matrix.core.checks import ALL_CHECKS
 from probe_matrix.core.locations import PACKAGE
 from probe_matrix.core.own_version import VERSION
+from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import signal_name
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.variables import variables_for
 from probe_matrix.errors.cleanup import SCRATCH_PREFIX, scrub
-from probe_matrix.run.recipes import device_notes
-from probe_matrix.store.results import Environment
+from probe_matrix.spec.build import Build
+from probe_matrix.spec.recipes import device_notes
 from probe_matrix.worker.pipes import Listener
 from probe_matrix.worker.startup import DRY_RUN_VARIABLE, WORKER_VARIABLE
 
@@ -166,19 +167,6 @@ class ProbeOptions:
     checks: Sequence[str] = ALL_CHECKS  # What more is asked of each call that ran.
     required: str | None = None  # A device without which a worker refuses to start.
     python_calls: bool = True  # Whether to discover them, which takes a moment.
-
-
-@dataclass(frozen=True)
-class Build:
-    """What a worker found in its interpreter."""
-
-    environment: Environment
-    schemas: Mapping[str, str]
-    vendor: str | None
-    missing: Mapping[str, str]  # Why each other type of device cannot be used.
-    must_spawn: bool = False  # An import has started a driver, so each child is spawned.
-    free_device_bytes: Mapping[str, int] = field(default_factory=dict)
-    sources: Mapping[str, Sequence[str]] = field(default_factory=dict)  # See worker/sources.py.
 
 
 class Runner:

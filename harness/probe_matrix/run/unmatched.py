@@ -18,7 +18,8 @@ from probe_matrix.core.opnames import select_ops
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, one_line, shown_path
 from probe_matrix.core.usage_error import nearest
-from probe_matrix.run.cellsets import (
+from probe_matrix.run.plan import Survey, missing_devices, required_devices
+from probe_matrix.spec.cellsets import (
     CellSet,
     Matcher,
     before_exclusions,
@@ -27,10 +28,9 @@ from probe_matrix.run.cellsets import (
     union,
     without,
 )
-from probe_matrix.run.matrix import Matrix
-from probe_matrix.run.parsing import UserText
-from probe_matrix.run.plan import Survey, missing_devices, required_devices
-from probe_matrix.run.selectors import Expectation, Selector
+from probe_matrix.spec.matrix import Matrix
+from probe_matrix.spec.parsing import UserText
+from probe_matrix.spec.selectors import Expectation, Selector
 
 _MAX_RULES = 5
 _MAX_NAMES = 4

@@ -16,13 +16,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from probe_matrix.core.cell import Cell, CellId
+from probe_matrix.core.results import Results, gc_paused, probed_by
 from probe_matrix.core.status import Word
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.decoding import check_format, decode_results
 from probe_matrix.store.jsonstream import JsonStream
 from probe_matrix.store.recordfile import MAX_DECOMPRESSED
-from probe_matrix.store.results import Results, gc_paused, probed_by
 
 NAME = "gpu-run.zip"
 MAGIC = b"PK\x03\x04"

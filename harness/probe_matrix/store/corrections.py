@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.checks import Check, Outcome
+from probe_matrix.core.results import Device, Environment, Results
 from probe_matrix.core.status import Status
 from probe_matrix.store.merge import accelerator_cells, is_executed_verdict, is_worse
-from probe_matrix.store.results import Device, Environment, Results
 
 
 @dataclass(frozen=True)

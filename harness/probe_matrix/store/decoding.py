@@ -11,11 +11,11 @@ from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome
 from probe_matrix.core.dtypes import normalise_dtype
 from probe_matrix.core.keys import key_named, normalise_key
 from probe_matrix.core.own_version import VERSION
+from probe_matrix.core.results import FORMAT, Device, Environment, Results
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status
 from probe_matrix.core.usage_error import InputError, unknown
 from probe_matrix.core.versions import version_of
 from probe_matrix.store.jsonstream import JsonStream
-from probe_matrix.store.results import FORMAT, Device, Environment, Results
 
 ENUMS: dict[str, type[Enum]] = {
     "status": Status,

@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
+from probe_matrix.core.results import Results
 from probe_matrix.core.text import one_line
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import names_a_release
@@ -31,7 +32,6 @@ from probe_matrix.store.recordfile import (
     RecordFile,
     encode_record,
 )
-from probe_matrix.store.results import Results
 
 _SUFFIXES = (".json", ".json.gz", ".json.xz", SUFFIX)
 _GZIP_MAGIC = b"\x1f\x8b"

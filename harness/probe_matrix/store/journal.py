@@ -19,12 +19,12 @@ from pathlib import Path
 from typing import IO
 
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.results import FORMAT, Environment, Results
 from probe_matrix.core.text import count, one_line
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.decoding import check_format, decode_results
 from probe_matrix.store.jsonstream import JsonStream
-from probe_matrix.store.results import FORMAT, Environment, Results
 
 NAME = "progress.jsonl"
 SIGNATURE = "probe-matrix-progress"

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.locations import REPORTS
+from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import find_release, names_a_release, pick_release, release_order
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.locks import locked
 from probe_matrix.store.recordfile import SUFFIX, RecordFile, encode_record
-from probe_matrix.store.results import Environment, Results
 
 FOLDER_VARIABLE = "PROBE_MATRIX_RECORD"
 

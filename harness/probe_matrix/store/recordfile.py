@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.results import Results, absent_cell, lacking
 from probe_matrix.core.unlisted import unless_unlisted
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.blocks import (
@@ -32,7 +33,6 @@ from probe_matrix.store.blocks import (
 )
 from probe_matrix.store.decoding import check_format, decode_environments
 from probe_matrix.store.jsonstream import MAX_VALUE
-from probe_matrix.store.results import Results, absent_cell, lacking
 
 RECORD_FORMAT = 2
 SUFFIX = ".jsonl.xz"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from probe_matrix.store.results import Results
+from probe_matrix.core.results import Results
 
 SHARDS = "shards"  # In a fingerprint: the shards that the results hold, such as `1/3 2/3`.
 

@@ -6,7 +6,7 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.core.checks import caveats
 from probe_matrix.output.script import check_script
-from probe_matrix.run.recipes import load_recipes
+from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.files import read_results
 from support.pages import build_site, checks
 from support.results import cell, results

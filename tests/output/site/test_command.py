@@ -9,10 +9,10 @@ import pytest
 
 from probe_matrix.compare.causes import group_by_cause
 from probe_matrix.compare.comparison import compare
+from probe_matrix.core.results import Results
 from probe_matrix.output.folder import write_report
 from probe_matrix.store.files import write_results
 from probe_matrix.store.record import Record
-from probe_matrix.store.results import Results
 from support.pages import build_site
 from support.results import cell, command, plain, results
 

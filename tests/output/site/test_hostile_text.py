@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from probe_matrix.core.results import Device
 from probe_matrix.output.site.page import single_page
-from probe_matrix.store.results import Device
 from support.pages import build_site, checks
 from support.results import cell, results, side_by_side
 

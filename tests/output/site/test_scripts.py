@@ -18,7 +18,7 @@ from probe_matrix.output.site.scripts import (
     ScriptBook,
     Scriptwriter,
 )
-from probe_matrix.run.recipes import load_recipes
+from probe_matrix.spec.recipes import load_recipes
 from support.results import cell, environment
 
 RECIPES = load_recipes()

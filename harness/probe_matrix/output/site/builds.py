@@ -11,6 +11,7 @@ from typing import Any
 from probe_matrix.compare.successors import Successors
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import is_python_call, split_op
+from probe_matrix.core.results import Environment, Results, default_engines
 from probe_matrix.core.status import FAILURES, Evidence, Kernel, Status
 from probe_matrix.diagnose.facts import kernel_stem
 from probe_matrix.errors.parser import kernel_in
@@ -19,7 +20,6 @@ from probe_matrix.output.labels import environment_labels
 from probe_matrix.output.site.checks import scorecard
 from probe_matrix.output.site.numbering import SHARDS, Numbering, Store, inert_json, shard_of
 from probe_matrix.output.site.scripts import ScriptBook, Scriptwriter
-from probe_matrix.store.results import Environment, Results, default_engines
 
 NOT_PROBED = "."
 _LETTERS = {

@@ -16,6 +16,7 @@ from probe_matrix.core.opnames import (
     select_ops,
     split_op,
 )
+from probe_matrix.core.results import FORMAT, asked_for, capability_rank, lacking
 from probe_matrix.core.unlisted import unlisted_operators
 from probe_matrix.core.versions import short_release, timeline
 from probe_matrix.errors import devices
@@ -25,8 +26,7 @@ from probe_matrix.output.site.builds import FIELDS, SiteBuild, SiteColumn
 from probe_matrix.output.site.checks import checks_catalog
 from probe_matrix.output.site.marks import MarkTable
 from probe_matrix.output.site.numbering import Numbering, Store, inert_json, shard_of
-from probe_matrix.run.matrix import load_matrix
-from probe_matrix.store.results import FORMAT, asked_for, capability_rank, lacking
+from probe_matrix.spec.matrix import load_matrix
 
 _OWN_NAMESPACES = ("aten", "quantized")
 # The first screen has these after the core operators.

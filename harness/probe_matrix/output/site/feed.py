@@ -9,10 +9,10 @@ from urllib.parse import quote, urlencode
 
 from probe_matrix.compare.causes import group_by_cause
 from probe_matrix.compare.comparison import NothingInCommon, compare
+from probe_matrix.core.results import Results
 from probe_matrix.core.text import count
 from probe_matrix.output.diff import alert_lines, extent, headline
 from probe_matrix.output.site.page import render
-from probe_matrix.store.results import Results
 
 _MAX_CAUSES = 40
 _MAX_LINES = 5

@@ -15,6 +15,7 @@ from probe_matrix.compare.comparison import Comparison
 from probe_matrix.core.dtypes import QUANTIZED, normalise_dtype
 from probe_matrix.core.keys import DEVICES, TensorKind, keys_on
 from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.results import Results, gc_paused
 from probe_matrix.core.text import count, one_line
 from probe_matrix.diagnose.facts import CHECKED_KINDS, DTYPE_FAMILIES, UNRECORDED_KINDS
 from probe_matrix.diagnose.recorded import KERNEL_KINDS
@@ -27,8 +28,7 @@ from probe_matrix.output.site.catalog import catalog
 from probe_matrix.output.site.numbering import Store, inert_json
 from probe_matrix.output.site.scripts import ScriptBook
 from probe_matrix.output.site.sources import releases_in
-from probe_matrix.run.recipes import load_recipes
-from probe_matrix.store.results import Results, gc_paused
+from probe_matrix.spec.recipes import load_recipes
 
 ASSETS = Path(__file__).with_name("assets")
 _STYLES = ("theme", "layout", "marks", "matrix", "cell", "reports")

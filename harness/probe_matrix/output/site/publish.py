@@ -15,6 +15,7 @@ from itertools import groupby
 from pathlib import Path
 
 from probe_matrix.calls.recipe import RecipeIndex
+from probe_matrix.core.results import gc_paused
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.output.site.builds import SiteBuild, builds_of
 from probe_matrix.output.site.feed import FeedEntry, entry_for, feed
@@ -22,7 +23,6 @@ from probe_matrix.output.site.page import GENERATOR, page
 from probe_matrix.output.site.scripts import ScriptBook, era_of
 from probe_matrix.output.site.sources import ReleaseResults
 from probe_matrix.store.atomic import write_atomically
-from probe_matrix.store.results import gc_paused
 
 INDEX, FEED = "index.html", "feed.xml"
 # A page on file:// may not fetch JSON, but it may load a script.

@@ -16,10 +16,10 @@ from probe_matrix.calls.schema import Schema, SchemaIndex
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_named
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status
 from probe_matrix.output.script import check_script
 from probe_matrix.output.site.numbering import SHARDS, Numbering, Store, inert_json, shard_of
-from probe_matrix.store.results import Environment
 
 NO_CALL, OTHER_RECIPE, NO_SCHEMA = -1, -2, -3
 # The releases in which `Dialect` starts to write some call differently.

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.results import Results
 from probe_matrix.core.text import count
 from probe_matrix.core.versions import release_order
 from probe_matrix.store.files import locate, read_results
 from probe_matrix.store.merge import merge
 from probe_matrix.store.recordfile import SUFFIX, RecordFile
-from probe_matrix.store.results import Results
 
 
 @dataclass(frozen=True)

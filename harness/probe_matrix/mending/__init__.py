@@ -1,0 +1,44 @@
+"""Makes a quantized model run, and measures the cost. Python 3.8, standard library and torch.
+
+This file, `report` and `edits` import no torch. Saved models name the classes of `module`, `sites`,
+`folding`, `weights` and `report`, so those keep their names.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Iterable
+
+from probe_matrix.calls.dialect import release_of
+from probe_matrix.core.usage_error import InputError
+from probe_matrix.mending.report import MendReport, MendWarning
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["InputError", "MendReport", "MendWarning", "mend"]
+
+# The first release with `TorchFunctionMode`, through which the repairs are made.
+_FIRST_RELEASE = (1, 13)
+
+
+def mend(
+    model: torch.nn.Module,
+    calibration: Iterable[Any],
+    *,
+    route: str | None = None,
+    min_sqnr: float = 15,
+) -> torch.nn.Module:
+    """Returns a quantized copy of `model` that runs. Print its `mend_report` to see what was done.
+
+    `model` is a float model, or a converted one that fails. Each item of `calibration` is an input:
+    a tensor, a tuple of arguments or a dict of keywords. For a float model, the result comes from
+    the fastest route whose signal-to-noise ratio reaches `min_sqnr` decibels, or from `route`:
+    "fx", "eager", "dynamic" or "torchao".
+    """
+    import torch
+
+    if release_of(torch.__version__) < _FIRST_RELEASE:
+        raise InputError(f"mend needs torch 1.13.0 or later, and this is torch {torch.__version__}")
+    from probe_matrix.mending.mending import mend_model
+
+    return mend_model(model, calibration, route, min_sqnr)
