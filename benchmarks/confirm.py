@@ -30,10 +30,11 @@ from tabulate import tabulate
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.repro import repro_script
 from probe_matrix.calls.schema import SchemaIndex
+from probe_matrix.checks.registry import Check
 from probe_matrix.compare.comparison import compare
 from probe_matrix.core.cell import Target
-from probe_matrix.core.checks import Check, Outcome
 from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.versions import pick_releases

@@ -12,8 +12,6 @@ from pathlib import Path
 
 import torch
 
-from probe_matrix.calls.expression import BUILTINS
-
 PLANNED = Path("calls.pickle")
 torch.set_num_threads(1)
 CALLS = pickle.loads(PLANNED.read_bytes()) if PLANNED.exists() else []
@@ -35,19 +33,16 @@ def plan():
         if cell.evidence == "executed":
             with contextlib.suppress(NoCall):
                 variant = planner.variants(cell.op, target)[cell.variant]
-                program = planner.program(cell.op, target, variant)
+                program = planner.program(cell.op, target, variant).compiled()
         yield program, cell.fault is not None
 
 
 def call(program):
     if program is None:
         return
-    scope = {"torch": torch, **BUILTINS}
     with contextlib.suppress(Exception), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for name, expression in program.steps:
-            scope[name] = expression.evaluate(scope)
-        program.call.evaluate(scope)
+        program.call.run(program.arguments.run({"torch": torch}))
 
 
 def pytest_generate_tests(metafunc):

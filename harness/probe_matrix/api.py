@@ -7,7 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from probe_matrix.core.checks import Check, CheckResult, Outcome
+from probe_matrix.checks.registry import Check
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.status import Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.diagnose import explain as explaining

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from probe_matrix.checks.registry import Check
+from probe_matrix.checks.summaries.stored import ResultPart, TrialSummary, pack, unpack
 from probe_matrix.compare.baseline import updated
 from probe_matrix.compare.comparison import compare
-from probe_matrix.core.checks import Check
 from probe_matrix.core.results import Device
-from probe_matrix.core.summaries import ResultPart, TrialSummary, pack, unpack
 from probe_matrix.store.files import read_results, write_results
 from probe_matrix.store.merge import merge
 from support.results import cell, checks, results, side_by_side

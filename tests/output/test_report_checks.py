@@ -1,6 +1,6 @@
 """Partial support in a run's terminal report and in matrix.md."""
 
-from probe_matrix.core.checks import ALL_CHECKS
+from probe_matrix.checks.registry import ALL_CHECKS
 from probe_matrix.output.report import markdown_report, terminal_report
 from support.results import cell, checks, results, side_by_side
 

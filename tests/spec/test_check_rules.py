@@ -2,7 +2,7 @@
 
 import pytest
 
-from probe_matrix.core.checks import ALL_CHECKS
+from probe_matrix.checks.registry import ALL_CHECKS
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.spec.matrix import load_matrix
 from support.results import cell, checks, environment

@@ -140,7 +140,7 @@ def test_too_many_cells_are_refused(cells):
 )
 def test_expectations(matrix, rule, verdict, holds):
     probe = CellId("2.10.0", "aten::add.Tensor", "CUDA", "cuda", "float32", None)
-    cell = Cell.from_json({**probe._asdict(), "evidence": "executed", **verdict})
+    cell = Cell.from_json({**probe._asdict(), "evidence": "executed", **verdict}, ())
     expectation = matrix(f"operators: add\nexpect: {rule}").expectation(cell, NEW.environment)
     assert (expectation.breach(cell) is None) == holds
 

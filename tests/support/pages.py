@@ -5,9 +5,10 @@ import io
 import json
 from dataclasses import replace
 
+from probe_matrix.checks.registry import ALL_CHECKS
 from probe_matrix.cli.main import main
-from probe_matrix.core.checks import checks_from_json
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.outcomes import checks_from_json
 from probe_matrix.store.files import write_results
 from probe_matrix.store.record import Record
 
@@ -43,7 +44,7 @@ def checks(**outcomes):
         )
         for name, it in outcomes.items()
     }
-    return checks_from_json(entries)
+    return checks_from_json(entries, ALL_CHECKS)
 
 
 def build_site(folder, *parts, options=(), suffix=".json"):

@@ -2,10 +2,11 @@
 
 import json
 
+from probe_matrix.checks.registry import ALL_CHECKS
 from probe_matrix.cli.main import main
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import checks_from_json
 from probe_matrix.core.keys import key_named
+from probe_matrix.core.outcomes import checks_from_json
 from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status
 
@@ -66,5 +67,6 @@ def checks(**outcomes):
     """Such as `checks(values="passed", per_channel="fails: the error")`."""
     parts = {name.replace("_", "-"): text.partition(": ") for name, text in outcomes.items()}
     return checks_from_json(
-        {name: {"outcome": it[0], "message": it[2] or None} for name, it in parts.items()}
+        {name: {"outcome": it[0], "message": it[2] or None} for name, it in parts.items()},
+        ALL_CHECKS,
     )

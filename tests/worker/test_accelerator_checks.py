@@ -6,8 +6,9 @@ import pytest
 
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.schema import SchemaIndex
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Target
-from probe_matrix.core.checks import Check, CheckResult, Outcome
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.output.script import check_script
 from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.files import read_results
@@ -182,15 +183,17 @@ assert not cudnn.allow_tf32 and not matmul.allow_tf32
 
 EXPERIMENT = """
 import torch
-from probe_matrix.calls.experiments import Experiment, Side
 from probe_matrix.calls.expression import Const
-from probe_matrix.core.cell import Target
-from probe_matrix.worker import devices, experiment
+from probe_matrix.checks.comparing import ExperimentCode
+from probe_matrix.checks.sides import Side
+from probe_matrix.worker import devices
+from probe_matrix.worker.check_jobs import Comparing, Setting
+from probe_matrix.worker.jobs import ChildState
 
 devices.start = devices.synchronise = lambda *_: None
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
-nothing = Experiment(Side((), Const(0), Const(0)), None, None, False, 0.0)
-experiment.Comparing(nothing, Target("CUDA"), None, 0, False).run(print)
+nothing = ExperimentCode(Side((), Const(0), Const(0)).compiled(), None)
+Comparing([nothing], Setting("cuda", None, 0)).run(ChildState())
 print(torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32)
 """
 

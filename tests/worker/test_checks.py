@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from probe_matrix.core.checks import Outcome
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.store.files import read_results
 
 MATRIX = """

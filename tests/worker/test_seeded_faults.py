@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from probe_matrix.core.checks import Check, Outcome
+from probe_matrix.checks.registry import Check
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.store.files import read_results
 
 # Importing the backend would claim the only PrivateUse1 device of this process.

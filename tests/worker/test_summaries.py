@@ -4,13 +4,13 @@ import random
 
 import pytest
 import torch
-
-from probe_matrix.core.checks import Check
-from probe_matrix.core.drift import other_numbers
-from probe_matrix.core.summaries import TrialSummary, pack, unpack
-from probe_matrix.core.usage_error import InputError
-from probe_matrix.worker.elements import elements_of
 from probe_matrix.worker.measuring import measured
+
+from probe_matrix.checks.registry import Check
+from probe_matrix.checks.summaries.drift import other_numbers
+from probe_matrix.checks.summaries.elements import elements_of
+from probe_matrix.checks.summaries.stored import TrialSummary, pack, unpack
+from probe_matrix.core.usage_error import InputError
 
 SIZES = (1, 81, 96, 97, 1000, 4096)
 # A change that is well past the dtype's tolerance, for values of about 1.

@@ -1,25 +1,21 @@
 """The few forms of expression that a call is made of.
 
-The worker evaluates them and `repro` prints them, so a script makes exactly the probe's call. No
-text is ever compiled: a recipe can only supply constants and name operators, and the expressions
-of a tensor subclass are translated into these forms.
+Their source is what a child executes and what `repro` prints. None of it is text that a user wrote:
+a recipe can only supply constants and name operators, and the expressions of a tensor subclass are
+translated into these forms.
 """
 
 from __future__ import annotations
 
-import importlib
 import keyword
 from functools import lru_cache
-from typing import Any, Iterable, NamedTuple, Union
+from typing import Any, NamedTuple, Union
 
 from probe_matrix.calls.syntax import SPELLINGS
 
 
 class Const(NamedTuple):
     value: Any
-
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        return self.value
 
     def source(self) -> str:
         return repr(self.value)
@@ -28,9 +24,6 @@ class Const(NamedTuple):
 class Name(NamedTuple):
     name: str
 
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        return scope[self.name]
-
     def source(self) -> str:
         return self.name
 
@@ -38,9 +31,6 @@ class Name(NamedTuple):
 class Attribute(NamedTuple):
     owner: Any
     name: str
-
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        return getattr(self.owner.evaluate(scope), self.name)
 
     def source(self) -> str:
         if is_identifier(self.name):
@@ -53,11 +43,6 @@ class Member(NamedTuple):
 
     name: str
 
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        if self.name in SPELLINGS:
-            return SPELLINGS[self.name].function
-        return lambda tensor, /, *args, **kwargs: getattr(tensor, self.name)(*args, **kwargs)
-
     def spell(self, parts: list[str]) -> str:
         if self.name in SPELLINGS:
             return SPELLINGS[self.name].template.format(*parts)
@@ -68,9 +53,6 @@ class Slice(NamedTuple):
     start: int | None
     stop: int | None
 
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        return slice(*self)
-
     def source(self) -> str:
         return ":".join("" if it is None else str(it) for it in self)
 
@@ -80,15 +62,15 @@ class Call(NamedTuple):
     args: tuple[Any, ...] = ()
     kwargs: tuple[tuple[str, Any], ...] = ()
 
-    def operands(self, scope: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        args = [arg.evaluate(scope) for arg in self.args]
-        if not self.kwargs:
-            return args, {}
-        return args, {name: arg.evaluate(scope) for name, arg in self.kwargs}
+    @property
+    def is_of_member(self) -> bool:
+        return isinstance(self.function, Member)
 
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        args, kwargs = self.operands(scope)
-        return self.function.evaluate(scope)(*args, **kwargs)
+    @property
+    def is_statement(self) -> bool:
+        """Whether it is written as `x += y` is, which has no value."""
+        spelling = SPELLINGS.get(self.function.name) if self.is_of_member else None
+        return spelling is not None and spelling.is_statement
 
     def source(self) -> str:
         parts = [arg.source() for arg in self.args] + [
@@ -104,18 +86,12 @@ class Item(NamedTuple):
     owner: Any
     position: int
 
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        return self.owner.evaluate(scope)[self.position]
-
     def source(self) -> str:
         return f"{self.owner.source()}[{self.position}]"
 
 
 class Items(NamedTuple):
     items: tuple[Any, ...]
-
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        return [item.evaluate(scope) for item in self.items]
 
     def source(self) -> str:
         return f"[{', '.join(item.source() for item in self.items)}]"
@@ -127,10 +103,6 @@ class Each(NamedTuple):
     body: Any
     over: Any
 
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        elements = self.over.evaluate(scope)
-        return [self.body.evaluate({**scope, ELEMENT.name: element}) for element in elements]
-
     def source(self) -> str:
         return f"[{self.body.source()} for {ELEMENT.name} in {self.over.source()}]"
 
@@ -140,10 +112,6 @@ class IfEqual(NamedTuple):
     right: Any
     then: Any
     otherwise: Any
-
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        equal = self.left.evaluate(scope) == self.right.evaluate(scope)
-        return (self.then if equal else self.otherwise).evaluate(scope)
 
     def source(self) -> str:
         test = f"{self.left.source()} == {self.right.source()}"
@@ -156,43 +124,14 @@ class FirstOf(NamedTuple):
     owners: tuple[Any, ...]
     name: str
 
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        for owner in self.owners[:-1]:
-            if hasattr(owner.evaluate(scope), self.name):
-                return getattr(owner.evaluate(scope), self.name)
-        return getattr(self.owners[-1].evaluate(scope), self.name)
-
     def source(self) -> str:
         tries = [f"getattr({owner.source()}, {self.name!r}, None)" for owner in self.owners]
         return f"({' or '.join(tries)})"
 
 
-class Package(NamedTuple):
-    """A top-level package, once its `modules` are imported. A script imports them at its top."""
-
-    name: str
-    modules: tuple[str, ...]
-
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        return _imported(self.name, self.modules)
-
-    def source(self) -> str:
-        return self.name
-
-
-@lru_cache(maxsize=None)
-def _imported(package: str, modules: tuple[str, ...]) -> Any:
-    for module in modules:
-        importlib.import_module(module)
-    return importlib.import_module(package)
-
-
 class Either(NamedTuple):
     first: Any
     second: Any
-
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        return self.first.evaluate(scope) or self.second.evaluate(scope)
 
     def source(self) -> str:
         return f"{self.first.source()} or {self.second.source()}"
@@ -201,22 +140,16 @@ class Either(NamedTuple):
 class Grouped(NamedTuple):
     inner: Any
 
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        return self.inner.evaluate(scope)
-
     def source(self) -> str:
         return f"({self.inner.source()})"
 
 
 class Lambda(NamedTuple):
-    parameter: str
+    parameters: tuple[str, ...]
     body: Any
 
-    def evaluate(self, scope: dict[str, Any]) -> Any:
-        return lambda value: self.body.evaluate({**BUILTINS, self.parameter: value})
-
     def source(self) -> str:
-        return f"lambda {self.parameter}: {self.body.source()}"
+        return f"lambda {', '.join(self.parameters)}: {self.body.source()}"
 
 
 Expression = Union[
@@ -230,7 +163,6 @@ Expression = Union[
     IfEqual,
     FirstOf,
     Slice,
-    Package,
     Either,
     Grouped,
     Lambda,
@@ -238,7 +170,7 @@ Expression = Union[
 
 TORCH = Name("torch")
 ELEMENT = Name("each")
-BUILTINS = {"list": list, "tuple": tuple, "getattr": getattr}
+BUILTINS = ("list", "tuple", "getattr")
 
 
 @lru_cache(maxsize=4096)
@@ -246,24 +178,22 @@ def is_identifier(name: str) -> bool:
     return name.isidentifier() and not keyword.iskeyword(name)
 
 
-def run_steps(steps: Iterable[tuple[str, Expression]], scope: dict[str, Any]) -> dict[str, Any]:
-    """Assigns each value to its variable or, as for `layer.weight`, to a variable's attribute."""
-    for name, expression in steps:
-        owner, _, attribute = name.partition(".")
-        if attribute:
-            setattr(scope[owner], attribute, expression.evaluate(scope))
-        else:
-            scope[name] = expression.evaluate(scope)
-    return scope
-
-
 def assignment(variable: str, expression: Expression) -> list[str]:
     """The lines that give `variable` the value. That of `x += y` is `x`."""
-    if isinstance(expression, Call) and isinstance(expression.function, Member):
-        spelling = SPELLINGS.get(expression.function.name)
-        if spelling and spelling.is_statement:
-            return [expression.source(), f"{variable} = {expression.args[0].source()}"]
+    if isinstance(expression, Call) and expression.is_statement:
+        return [expression.source(), f"{variable} = {expression.args[0].source()}"]
     return [f"{variable} = {expression.source()}"]
+
+
+def as_value(expression: Expression) -> Expression:
+    """The same where no statement can stand: `x += y` becomes `[x.__iadd__(y), x][1]`."""
+    if not isinstance(expression, Call) or not expression.is_statement:
+        return expression
+    tensor, *others = expression.args
+    others = [
+        Call(Name("slice"), tuple(map(Const, it))) if isinstance(it, Slice) else it for it in others
+    ]
+    return Item(Items((invoke(tensor, expression.function.name, *others), tensor)), 1)
 
 
 @lru_cache(maxsize=1024)

@@ -80,8 +80,8 @@ class CallPlanner:
     ) -> None:
         self.schema_index = schema_index
         self._recipe_index = recipe_index
-        self._dialect = Dialect(torch_version)
-        self.indexes = recipe_index, schema_index, self._dialect
+        self.dialect = Dialect(torch_version)
+        self.indexes = recipe_index, schema_index, self.dialect
         self._op_recipes: dict[str, OperatorRecipes] = {}
         self._variants: dict[tuple[str, str], list[Variant]] = {}
 
@@ -110,7 +110,7 @@ class CallPlanner:
 
     def check_rules(self, op: str, target: Target) -> CheckRules:
         schema, key = self.schema_index[op], target.key
-        where = key, target.dtype, self._dialect.release
+        where = key, target.dtype, self.dialect.release
         rules = self._recipe_index.check_rules(self._sharing_checks(op), *where)
         if schema.like and not schema.is_binding:  # Its results may be others than the operator's.
             own = self._recipe_index.check_rules([op], *where)
@@ -165,8 +165,13 @@ class CallPlanner:
 
     def program(self, op: str, target: Target, variant: Variant) -> Program:
         writer = self._writer()
+        schema = self.schema_index[op]
         given = self.arguments(op, target, variant, writer)
-        return writer.finish(self._dialect.call(self.schema_index[op], given), given, target.key)
+        for argument in schema.inputs:
+            if argument.type == "Storage" and argument.name in given:
+                # Its tensor is not to be made within the call, which a dispatch mode may watch.
+                given[argument.name] = writer.assign(argument.name, given[argument.name])
+        return writer.finish(self.dialect.call(schema, given), given, target.key)
 
     def arguments(
         self, op: str, target: Target, variant: Variant, writer: ProgramWriter
@@ -186,8 +191,8 @@ class CallPlanner:
 
     def sample_program(self, target: Target) -> Program:
         writer = self._writer()
-        call = invoke(TORCH, "is_tensor", writer.carrier(ValueSpec(), target))
-        return writer.finish(call, {}, target.key)
+        tensor = writer.assign("x", writer.carrier(ValueSpec(), target))
+        return writer.finish(invoke(TORCH, "is_tensor", tensor), {}, target.key)
 
     def needed_by(self, ops: Iterable[str]) -> set[str]:
         """`ops`, and every overload whose schema is needed to plan their calls."""
@@ -284,7 +289,7 @@ class CallPlanner:
             for item in functional.arguments
             if item.name in given or not item.has_default
         }
-        return writer.assign("expected", self._dialect.call(functional, shared))
+        return writer.assign("expected", self.dialect.call(functional, shared))
 
 
 def _described(variants: Iterable[Variant], schema: Schema) -> list[Variant]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from probe_matrix.calls import tensors
 from probe_matrix.calls.binding import (
@@ -16,6 +15,7 @@ from probe_matrix.calls.binding import (
     recipes_of,
     with_role,
 )
+from probe_matrix.calls.code import Code, Formula, Steps, assignments, compiled, formula, imported
 from probe_matrix.calls.dialect import LAYER, TRAINING, Dialect
 from probe_matrix.calls.expression import (
     BUILTINS,
@@ -30,6 +30,8 @@ from probe_matrix.calls.expression import (
     Item,
     Items,
     Name,
+    Slice,
+    assignment,
     invoke,
     is_identifier,
     torch_name,
@@ -43,19 +45,46 @@ from probe_matrix.core.keys import Key, TensorKind
 from probe_matrix.core.opnames import is_python_call
 
 WEIGHT = "weight"
+RESULT = "__result__"
 _MAX_NESTING = 6
 _TAKEN = frozenset({TORCH.name, ELEMENT.name, *BUILTINS})
 _REAL_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 _DIMENSION_NAMES = "ABCDEFGH"
-# What programs share is sent to a child only once. Floats are left out, since -0.0 equals 0.0.
-_name, _constant = lru_cache(maxsize=1024)(Name), lru_cache(maxsize=1024, typed=True)(Const)
+
+
+class ProgramCode(NamedTuple):
+    """A `Program`, compiled for a child."""
+
+    arguments: Code
+    operands: Formula  # A list of the function and of the call's arguments.
+    call: Code  # It assigns `RESULT`.
+    subclass: Formula | None
+
+    def prepare(self, torch: Any) -> tuple[dict[str, Any], Any, list[Any]]:
+        """Makes the arguments. Gives the scope for `call`, what it calls, and with what."""
+        scope = self.arguments.run({TORCH.name: torch})
+        function, *operands = self.operands.value(scope)
+        return scope, function, operands
 
 
 class Program(NamedTuple):
-    steps: tuple[tuple[str, Expression], ...]
+    steps: Steps
     call: Call
     given: tuple[tuple[str, Expression], ...] = ()  # The call's arguments, by their schema's names.
-    subclass: Expression | None = None  # The class that the call has to dispatch on.
+    subclass: Subclass | None = None  # The class that the call has to dispatch on.
+
+    def compiled(self) -> ProgramCode:
+        call, subclass = self.call, self.subclass
+        imports = imported(subclass.imports) if subclass else []
+        function = Const(None) if call.is_of_member else call.function
+        operands = [it for it in call.args if not isinstance(it, Slice)]
+        operands += [value for _, value in call.kwargs]
+        return ProgramCode(
+            compiled([*imports, *assignments(self.steps)]),
+            formula(Items((function, *operands)).source()),
+            compiled(assignment(RESULT, call)),
+            formula(subclass.type.source()) if subclass else None,
+        )
 
 
 class ProgramWriter:
@@ -71,17 +100,21 @@ class ProgramWriter:
         self._results: dict[tuple[object, ...], Name] = {}
         self._shared: dict[str, Name] = {}
         self._nesting = 0
+        self._packages: set[str] = set()  # Those that a subclass's expressions name.
 
     @property
-    def steps(self) -> tuple[tuple[str, Expression], ...]:
+    def steps(self) -> Steps:
         return tuple(self._steps.items())
 
     def finish(self, call: Call, given: dict[str, Expression], key: Key) -> Program:
-        subclass = self._subclass(key)
-        return Program(self.steps, call, tuple(given.items()), subclass.type if subclass else None)
+        return Program(self.steps, call, tuple(given.items()), self._subclass(key))
 
     def _subclass(self, key: Key) -> Subclass | None:
-        return self._recipe_index.subclasses[key.subclass] if key.subclass else None
+        if not key.subclass:
+            return None
+        subclass = self._recipe_index.subclasses[key.subclass]
+        self._packages.update(module.partition(".")[0] for module in subclass.imports)
+        return subclass
 
     def _share(self, hint: str, expression: Expression) -> Name:
         if expression.source() not in self._shared:
@@ -123,11 +156,13 @@ class ProgramWriter:
     def assign(self, hint: str, expression: Expression) -> Name:
         stem = "x" if hint == "self" or not is_identifier(hint) else hint
         name, number = stem, 1
-        while name in self._steps or name in _TAKEN or name in self.reserved:
+        while (
+            name in self._steps or name in _TAKEN or name in self.reserved or name in self._packages
+        ):
             number += 1
             name = f"{stem}{number}"
         self._steps[name] = expression
-        return _name(name)
+        return Name(name)
 
     def arguments(
         self, schema: Schema, values: Values, op_recipes: OperatorRecipes, target: Target
@@ -255,7 +290,7 @@ class ProgramWriter:
         if isinstance(value, int) and type_name == "float":
             return Const(float(value))
         if not isinstance(value, str) or type_name == "str":
-            return Const(value) if isinstance(value, float) else _constant(value)
+            return Const(value)
         if type_name == "ScalarType":
             return torch_name(_dtype(value, target))
         if type_name == "MemoryFormat":

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from probe_matrix.calls.binding import (
-    NoCall,
-)
-from probe_matrix.calls.expression import (
-    Expression,
-    assignment,
-    is_identifier,
-)
+from probe_matrix.calls.binding import NoCall
+from probe_matrix.calls.code import assignments, imported
+from probe_matrix.calls.expression import Expression, assignment, is_identifier
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.subclasses import Subclass
 from probe_matrix.core.cell import Target
@@ -30,7 +25,7 @@ def repro_script(
         raise NoCall("the cell was probed with another recipe than the one installed")
     program = planner.program(op, target, variants[variant])
     lines = script_header(target, imports, planner.subclass(target.key))
-    lines += [f"{name} = {expression.source()}" for name, expression in program.steps]
+    lines += assignments(program.steps)
     call = _call_lines(program.call, target.key.device)
     return "\n".join([*lines, "", *call, 'print("ok")', ""])
 
@@ -39,8 +34,7 @@ def script_header(
     target: Target, imports: Sequence[str], subclass: Subclass | None = None
 ) -> list[str]:
     lines = ["import torch"]
-    imports = list(dict.fromkeys([*imports, *(subclass.imports if subclass else ())]))
-    lines += [f"import {name}" for name in imports if all(map(is_identifier, name.split(".")))]
+    lines += imported(dict.fromkeys([*imports, *(subclass.imports if subclass else ())]))
     if target.key.device == "lazy":
         lines += ["import torch._lazy.metrics", "import torch._lazy.ts_backend", ""]
         lines += ["torch._lazy.ts_backend.init()"]

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from typing import Any, Callable, Mapping
 
 from probe_matrix.calls.expression import (
+    BUILTINS,
     Attribute,
     Call,
     Const,
@@ -21,7 +22,6 @@ from probe_matrix.calls.expression import (
     Lambda,
     Member,
     Name,
-    Package,
 )
 from probe_matrix.core.status import Word
 
@@ -32,7 +32,6 @@ _ARITHMETIC = {
     ast.Div: "truediv",
     ast.FloorDiv: "floordiv",
 }
-_BUILTINS = ("list", "tuple", "getattr")
 TENSOR_NAME, SHAPE_NAME, CLASS_NAME = "x", "shape", "cls"
 
 # Keeps an expression in a variable, which it returns. The first argument suggests the name.
@@ -100,7 +99,7 @@ class Subclass:
     @cached_property
     def reader(self) -> Expression:
         """A function that turns a tensor of the subclass back into a dense one."""
-        return Lambda(TENSOR_NAME, self.as_dense(Name(TENSOR_NAME)))
+        return Lambda((TENSOR_NAME,), self.as_dense(Name(TENSOR_NAME)))
 
     def shared_values(self, names: dict[str, Expression], share: Share) -> dict[str, Expression]:
         """`names`, with the class and the values that all tensors of a call have in common."""
@@ -143,8 +142,8 @@ class _Translator:
             return Attribute(self.expression(node.value), node.attr)
         if isinstance(node, (ast.List, ast.Tuple)):
             items = tuple(map(self.expression, node.elts))
-            if all(isinstance(it, Const) for it in items):
-                values = [it.evaluate({}) for it in items]
+            values = [it.value for it in items if isinstance(it, Const)]
+            if len(values) == len(items):
                 return Const(values if isinstance(node, ast.List) else tuple(values))
             return Items(items)
         if isinstance(node, ast.Call) and all(it.arg for it in node.keywords):
@@ -161,13 +160,12 @@ class _Translator:
     def _name(self, name: str) -> Expression:
         if name in self._names:
             return self._names[name]
-        if name in _BUILTINS:
+        if name in BUILTINS:
             return Name(name)
-        modules = tuple(it for it in self._imports if it.partition(".")[0] == name)
-        if not modules and name != "torch":
+        if name not in ("torch", *(module.partition(".")[0] for module in self._imports)):
             known = ", ".join(dict.fromkeys([*self._names, "torch", *self._imports]))
             raise SyntaxError(f"{name!r} is not defined; the names here are {known}")
-        return Package(name, modules)
+        return Name(name)
 
     def _item(self, node: Any) -> Expression:
         # Python 3.8 wraps an index in a node of its own.

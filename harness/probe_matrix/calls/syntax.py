@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from typing import Any, Callable, NamedTuple
+from typing import NamedTuple
 
 _BINARY = {
     **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"},
@@ -12,11 +11,11 @@ _BINARY = {
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _PROPERTIES = ("T", "H", "mT", "mH", "real", "imag", "data")
+_BUILT_INS = ("abs", "bool", "complex", "float", "int", "len", "repr", "reversed")
 
 
 class Spelling(NamedTuple):
     template: str  # The tensor is operand 0.
-    function: Callable[..., Any]
     is_statement: bool = False  # It changes operand 0, and has no value of its own.
 
     @property
@@ -24,41 +23,25 @@ class Spelling(NamedTuple):
         return self.template.count("{")
 
 
-def _swapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda tensor, other: function(other, tensor)
-
-
-def _set_item(tensor: Any, index: Any, value: Any) -> Any:
-    tensor[index] = value
-    return tensor
-
-
 def _binary(name: str, symbol: str) -> dict[str, Spelling]:
-    function = getattr(operator, f"__{name}__")
     return {
-        f"__{name}__": Spelling(f"{{0}} {symbol} {{1}}", function),
-        f"__r{name}__": Spelling(f"{{1}} {symbol} {{0}}", _swapped(function)),
-        f"__i{name}__": Spelling(f"{{0}} {symbol}= {{1}}", getattr(operator, f"i{name}"), True),
+        f"__{name}__": Spelling(f"{{0}} {symbol} {{1}}"),
+        f"__r{name}__": Spelling(f"{{1}} {symbol} {{0}}"),
+        f"__i{name}__": Spelling(f"{{0}} {symbol}= {{1}}", is_statement=True),
     }
 
 
 # The attributes of `Tensor` that people use without calling them by name.
 SPELLINGS: dict[str, Spelling] = {
     **{name: it for pair in _BINARY.items() for name, it in _binary(*pair).items()},
-    **{
-        f"__{name}__": Spelling(f"{{0}} {symbol} {{1}}", getattr(operator, name))
-        for name, symbol in _COMPARISONS.items()
-    },
-    **{
-        f"__{it.__name__}__": Spelling(f"{it.__name__}({{0}})", it)
-        for it in (abs, bool, complex, float, int, len, repr, reversed)
-    },
-    **{name: Spelling(f"{{0}}.{name}", operator.attrgetter(name)) for name in _PROPERTIES},
-    "__neg__": Spelling("-{0}", operator.neg),
-    "__pos__": Spelling("+{0}", operator.pos),
-    "__invert__": Spelling("~{0}", operator.invert),
-    "__iter__": Spelling("list({0})", list),
-    "__contains__": Spelling("{1} in {0}", operator.contains),
-    "__getitem__": Spelling("{0}[{1}]", operator.getitem),
-    "__setitem__": Spelling("{0}[{1}] = {2}", _set_item, True),
+    **{f"__{name}__": Spelling(f"{{0}} {symbol} {{1}}") for name, symbol in _COMPARISONS.items()},
+    **{f"__{name}__": Spelling(f"{name}({{0}})") for name in _BUILT_INS},
+    **{name: Spelling(f"{{0}}.{name}") for name in _PROPERTIES},
+    "__neg__": Spelling("-{0}"),
+    "__pos__": Spelling("+{0}"),
+    "__invert__": Spelling("~{0}"),
+    "__iter__": Spelling("list({0})"),
+    "__contains__": Spelling("{1} in {0}"),
+    "__getitem__": Spelling("{0}[{1}]"),
+    "__setitem__": Spelling("{0}[{1}] = {2}", is_statement=True),
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from probe_matrix.core.checks import applies, parse_check
+from probe_matrix.checks.registry import applies, parse_check
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.keys import parse_key
 from probe_matrix.core.opnames import base_name, is_glob, is_python_call, normalise_op

@@ -14,10 +14,11 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.recipe import RecipeIndex
 from probe_matrix.calls.repro import repro_script
 from probe_matrix.calls.schema import SchemaIndex
+from probe_matrix.checks.registry import ALL_CHECKS, Check, applies, parse_check
 from probe_matrix.core.cell import Cell, CellId, uses_engine
-from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome, applies, parse_check
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.opnames import normalise_op, select_ops
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import first_line

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, timezone
 from pathlib import Path
 
+from probe_matrix.checks.registry import parse_check
 from probe_matrix.compare.comparison import Comparison, Difference
-from probe_matrix.core.checks import FAILED, Outcome, parse_check
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.keys import parse_key
 from probe_matrix.core.opnames import normalise_op, select_ops
+from probe_matrix.core.outcomes import FAILED, Outcome
 from probe_matrix.core.status import parse_status
 from probe_matrix.core.text import shown_path
 from probe_matrix.core.usage_error import InputError, unknown

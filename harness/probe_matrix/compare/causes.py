@@ -7,14 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from probe_matrix.checks.registry import INPUTS, Check
+from probe_matrix.checks.summaries.drift import Drift, DriftKind
 from probe_matrix.compare.comparison import Difference
 from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import INPUTS, Check, CheckResult, Outcome
-from probe_matrix.core.drift import Drift, DriftKind
 from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name, split_op
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import lacks_operator
 from probe_matrix.core.status import Fault, Status
 from probe_matrix.core.text import first_line

@@ -9,24 +9,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
+from probe_matrix.checks.registry import Check
+from probe_matrix.checks.summaries.drift import Drift, DriftKind, drift_between, is_mended
+from probe_matrix.checks.summaries.stored import TrialSummary, unpack
 from probe_matrix.compare import processors
 from probe_matrix.compare.ruling import Impact, Ruling
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import (
-    AGREED_BY_CHANCE,
-    CALL_RAISED,
-    IS_RANDOM,
-    REFERENCE_RAISED,
-    Check,
-    CheckResult,
-    Outcome,
-)
-from probe_matrix.core.drift import Drift, DriftKind, drift_between, is_mended
 from probe_matrix.core.opnames import is_of_pytorch
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Environment
-from probe_matrix.core.summaries import TrialSummary, unpack
 from probe_matrix.core.text import first_line
 from probe_matrix.core.usage_error import InputError
+from probe_matrix.store.migrations import AGREED_BY_CHANCE, CALL_RAISED, IS_RANDOM, REFERENCE_RAISED
 
 MACHINE_FAILED = "the machine failed during a check"
 _PASSED_BEFORE = "passed the check before"

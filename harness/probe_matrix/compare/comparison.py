@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from probe_matrix.checks.registry import ALL_CHECKS, Check
+from probe_matrix.checks.summaries.drift import Drift
 from probe_matrix.compare.check_rules import MACHINE_FAILED, judge_checks
 from probe_matrix.compare.gaps import (
     BlindSpot,
@@ -21,10 +23,9 @@ from probe_matrix.compare.rules import judge, judge_arrival
 from probe_matrix.compare.ruling import Impact
 from probe_matrix.compare.successors import Successors
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome
-from probe_matrix.core.drift import Drift
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Environment, Results, asked_for
 from probe_matrix.core.status import Status
 from probe_matrix.core.usage_error import InputError

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 
+from probe_matrix.checks.registry import Check
 from probe_matrix.compare.check_rules import summaries_of
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import Check, Outcome
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.status import NO_VERDICT, Evidence, Status
 from probe_matrix.core.text import count
 from probe_matrix.lookup.method import Method

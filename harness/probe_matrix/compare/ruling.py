@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from probe_matrix.core.checks import Check
-from probe_matrix.core.drift import Drift
+from probe_matrix.checks.registry import Check
+from probe_matrix.checks.summaries.drift import Drift
 from probe_matrix.core.status import Word
 
 

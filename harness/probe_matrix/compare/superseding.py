@@ -8,16 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from probe_matrix.checks.registry import ALL_CHECKS, Check
+from probe_matrix.checks.summaries.drift import drift_between
+from probe_matrix.checks.summaries.stored import TrialSummary, pack, unpack
 from probe_matrix.compare.check_rules import MACHINE_FAILED
 from probe_matrix.compare.comparison import between
 from probe_matrix.compare.rules import loss_across_methods
 from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import ALL_CHECKS, Check, Outcome
-from probe_matrix.core.drift import drift_between
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import FAILURES, NO_VERDICT, Evidence, Status
-from probe_matrix.core.summaries import TrialSummary, pack, unpack
 from probe_matrix.core.verdict import Trouble
 from probe_matrix.errors.devices import trouble_in
 from probe_matrix.lookup.method import Method, differ_in_knowledge, has_kernel

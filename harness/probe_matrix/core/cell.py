@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Iterable, Mapping, NamedTuple
 
-from probe_matrix.core.checks import Check, CheckResult, checks_from_json, checks_to_json
 from probe_matrix.core.keys import Key, TensorKind, key_named
 from probe_matrix.core.opnames import split_op
+from probe_matrix.core.outcomes import CheckName, CheckResult, checks_from_json, checks_to_json
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status, Word
 
 _PACKED_NAMESPACES = ("quantized", "_quantized", "sparse", "torch.ao.nn.quantized")
@@ -87,11 +87,11 @@ class Cell(NamedTuple):
     fallback: Fallback | None = None
     reaches: tuple[str, ...] = ()  # The overloads that a composite kernel or a Python call ends in.
     checks: tuple[CheckResult, ...] = ()  # What more is known of an `ok` call.
-    # What the checks' calls returned, packed by core/summaries.py. Two runs may differ here by
-    # rounding. The record does not keep it. `summaries.with_earlier` joins those of two runs.
+    # What the checks' calls returned, packed by checks/summaries/stored.py. Two runs may differ
+    # here by rounding. The record does not keep it.
     summaries: str | None = None
 
-    def check(self, name: Check | str) -> CheckResult | None:
+    def check(self, name: str) -> CheckResult | None:
         """The result of one check, or None if it was not made."""
         return next((it for it in self.checks if it.check == name), None)
 
@@ -129,11 +129,14 @@ class Cell(NamedTuple):
         return {**data, "checks": checks_to_json(self.checks)} if self.checks else data
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Cell:
+    def from_json(cls, data: Mapping[str, Any], checks: Iterable[CheckName]) -> Cell:
+        """`checks` are all that there are. It trusts `data`, which a worker wrote."""
         values = {name: data[name] for name in cls._fields if data.get(name) is not None}
         for name, convert in _CONVERTERS.items():
             if name in values:
                 values[name] = convert(values[name])
+        if "checks" in values:
+            values["checks"] = checks_from_json(values["checks"], checks)
         values.setdefault("engine", None)
         return cls(**values)
 
@@ -149,7 +152,6 @@ _CONVERTERS: dict[str, Any] = {
     "warnings": tuple,
     "fallback": Fallback,
     "reaches": tuple,
-    "checks": checks_from_json,
 }
 
 
@@ -170,5 +172,5 @@ class Probed(NamedTuple):
         return {**self.cell.to_json(), "loss": self.loss and self.loss.value}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Probed:
-        return cls(Cell.from_json(data), data["loss"] and Loss(data["loss"]))
+    def from_json(cls, data: Mapping[str, Any], checks: Iterable[CheckName]) -> Probed:
+        return cls(Cell.from_json(data, checks), data["loss"] and Loss(data["loss"]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from probe_matrix.core.checks import Check
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.dtypes import QUANTIZED
 from probe_matrix.core.keys import key_named
 from probe_matrix.core.opnames import split_op

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from probe_matrix.calls.schema import parse_schema
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import FAILED, Check, Outcome
 from probe_matrix.core.keys import key_named, key_order
 from probe_matrix.core.opnames import base_name, split_op
+from probe_matrix.core.outcomes import FAILED, Outcome
 from probe_matrix.core.status import FAILURES, Evidence, Status
 from probe_matrix.core.versions import major_minor
 from probe_matrix.diagnose.facts import DTYPE_FAMILIES, Symptom, kernel_stem, public_name

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 
-from probe_matrix.core.checks import INPUTS
+from probe_matrix.checks.registry import INPUTS
 from probe_matrix.core.dtypes import DTYPES
 from probe_matrix.core.keys import DEVICES, key_named
 from probe_matrix.core.opnames import split_op

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from probe_matrix.checks.caveats import caveats
+from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome, caveats
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.status import Word
 
 NOT_CHECKED = "not checked"

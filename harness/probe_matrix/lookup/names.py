@@ -9,8 +9,8 @@ from functools import cache, cached_property
 from typing import Any
 
 from probe_matrix.calls.syntax import SPELLINGS
+from probe_matrix.checks.registry import Check, select_checks
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import FAILED, Check, CheckResult, Outcome, select_checks
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.keys import DEVICES, parse_key
 from probe_matrix.core.locations import PROBES
@@ -23,6 +23,7 @@ from probe_matrix.core.opnames import (
     split_op,
     with_base,
 )
+from probe_matrix.core.outcomes import FAILED, CheckResult, Outcome
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status, parse_status
 from probe_matrix.core.usage_error import InputError, nearest, unknown

@@ -9,10 +9,12 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from probe_matrix.checks.caveats import caveats
+from probe_matrix.checks.registry import Check, parse_check
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import Check, CheckResult, Outcome, caveats, parse_check
 from probe_matrix.core.dtypes import dtype_order, parse_dtype
 from probe_matrix.core.keys import key_order, parse_key
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Results, default_engines
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status
 from probe_matrix.core.usage_error import InputError

@@ -7,12 +7,12 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from probe_matrix.checks.summaries.drift import Drift, DriftKind
 from probe_matrix.compare.causes import Alert, Row, cause_of, group_by_cause
 from probe_matrix.compare.comparison import Comparison, Difference
 from probe_matrix.compare.ruling import Impact
-from probe_matrix.core.checks import Outcome
-from probe_matrix.core.drift import Drift, DriftKind
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, first_line, one_line, wrapped
 from probe_matrix.output.escaping import without_commands

@@ -6,10 +6,11 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from probe_matrix.checks.registry import INPUTS, Check
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import INPUTS, Check, CheckResult, Outcome
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import count, first_line, one_line

@@ -11,8 +11,8 @@ from tabulate import tabulate
 
 from probe_matrix.compare.comparison import Comparison
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import CheckResult, Outcome
 from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Results
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, first_line, one_line

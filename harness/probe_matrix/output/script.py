@@ -8,14 +8,17 @@ from collections.abc import Sequence
 from functools import cache
 
 from probe_matrix.calls.binding import NoCall
-from probe_matrix.calls.experiments import RETURNED, ExperimentPlanner, Side
-from probe_matrix.calls.expression import Name, assignment
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.repro import script_header, wait_lines
-from probe_matrix.calls.trials import kit
+from probe_matrix.checks.experiments import experiment_behind, plan_experiment, why_not_made
+from probe_matrix.checks.references import describe
+from probe_matrix.checks.registry import Check, definition_of
+from probe_matrix.checks.sides import CellCall, Side
+from probe_matrix.checks.summaries.lone_calls import lone_side, summarised_trials
+from probe_matrix.checks.trial import kit
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import Check, CheckResult
 from probe_matrix.core.locations import PACKAGE
+from probe_matrix.core.outcomes import CheckResult
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.output.escaping import python_comment
 
@@ -33,17 +36,15 @@ def check_script(
 ) -> str:
     """The script of the experiment that failed, or else of the first. Raises `NoCall`."""
     target, device = cell.id.target, cell.id.target.key.device
-    plans = ExperimentPlanner(planner, cell.op, target, cell.variant)
-    steps = plans.steps(result.check)
-    reason = plans.why_not(result.check)
-    if reason or not 0 <= result.variant < len(steps):
-        raise NoCall(reason or "the check was made with another recipe than the one installed")
-    trial, basis = steps[result.variant]
-    experiment = plans.plan(result.check, trial, basis)
+    call, check = CellCall(planner, cell.op, target, cell.variant), definition_of(result.check)
+    if reason := why_not_made(call, check):
+        raise NoCall(reason)
+    trial, basis = experiment_behind(call, result)
+    experiment = plan_experiment(call, check, trial, basis)
     blocks = [_function("run_call", f"The call on {cell.key}.", experiment.actual, device)]
     lines = ["actual = run_call()", 'print("actual:", actual, flush=True)']
     if experiment.reference:
-        about = f"The reference is {plans.describe(basis)}."
+        about = f"The reference is {describe(call, basis)}."
         blocks.insert(0, _function("run_reference", about, experiment.reference, "cpu"))
         lines = [
             "reference = run_reference()",
@@ -52,7 +53,7 @@ def check_script(
             'print("actual:", {name: plain(it) for name, it in actual.items()}, flush=True)',
             f"compare_forms(actual, reference, {experiment.device!r}, {experiment.was_cast})",
         ]
-        if device != "meta" and not plans.rules.unspecified:
+        if experiment.compares_values:
             lines.append(f"compare_values(actual, reference, {experiment.tolerance!r})")
     header = script_header(target, imports, planner.subclass(target.key))
     if device == "cuda":
@@ -67,16 +68,17 @@ def trial_script(
 ) -> str:
     """A script that prints what one trial of a check returns, to run before and after a change."""
     target, device = cell.id.target, cell.id.target.key.device
-    plans = ExperimentPlanner(planner, cell.op, target, cell.variant)
-    trials = {trial.name: trial for trial in plans.trials(check)}
+    call = CellCall(planner, cell.op, target, cell.variant)
+    trials = {trial.name: trial for trial in summarised_trials(call, check)}
     if name not in trials:
         raise InputError(f"the check {check} has no trial {name!r}; it has {', '.join(trials)}")
-    if reason := plans.why_not(check):
+    if reason := why_not_made(call, definition_of(check)):
         raise NoCall(reason)
-    call = plans.lone_call(check, trials[name])
+    side = lone_side(call, check, trials[name])
     # Its other inputs are printed too, since it may have started to overwrite one.
-    inputs = {f"the argument {it}": Name(call.tensors[it]) for it in call.read_only}
-    side = call.side._replace(reading=kit("dict", call.side.reading, **inputs))
+    tensors = call.arguments(trials[name], target).tensors
+    inputs = {f"the argument {it}": tensors[it] for it in tensors if it not in call.mutated}
+    side = side._replace(reading=kit("dict", side.reading, **inputs))
     lines = [
         "torch.set_printoptions(precision=10, sci_mode=False, linewidth=160)",
         "found = dict(parts(run_call()))",
@@ -99,8 +101,8 @@ def _function(name: str, about: str, side: Side, device: str) -> str:
     lines = [
         python_comment(" ".join(about.split())),
         "torch.manual_seed(0)",
-        *(f"{variable} = {expression.source()}" for variable, expression in side.steps),
-        *assignment(RETURNED.name, side.call),
+        *side.argument_lines(),
+        *side.call_lines(),
         *wait_lines(device),
         f"return {side.reading.source()}",
     ]
@@ -121,7 +123,7 @@ def _helpers(code: str) -> list[str]:
 @cache
 def _toolkit() -> dict[str, str]:
     """Its source by name, without annotations. Importing it would import torch."""
-    module = ast.parse((PACKAGE / "worker" / "toolkit.py").read_text(encoding="utf-8"))
+    module = ast.parse((PACKAGE / "checks" / "toolkit.py").read_text(encoding="utf-8"))
     found = {}
     for node in module.body:
         if isinstance(node, ast.FunctionDef):

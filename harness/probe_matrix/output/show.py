@@ -8,11 +8,12 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import Check, CheckResult, Outcome
 from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name, is_python_call, with_base
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status, Word
 from probe_matrix.core.text import count, first_line, one_line, wrapped

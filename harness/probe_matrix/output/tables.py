@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from probe_matrix.checks.caveats import caveats
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import CheckResult, Outcome, caveats
 from probe_matrix.core.opnames import select_ops
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Results
 from probe_matrix.core.status import FAILURES, Status
 from probe_matrix.lookup.checked import Soundness

@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from probe_matrix.calls.recipe import digest
+from probe_matrix.checks.registry import ALL_CHECKS
 from probe_matrix.compare.comparison import NothingInCommon
 from probe_matrix.core.cell import Cell, Loss, Probed
 from probe_matrix.core.results import Environment, Results
@@ -151,7 +152,7 @@ class Controller:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
         result = vars(report).pop("probe_result", None)
         if result:
-            cell, loss = Probed.from_json(json.loads(result))
+            cell, loss = Probed.from_json(json.loads(result), ALL_CHECKS)
             if loss is Loss.DEVICE:
                 self._note_loss(cell)
             self._keep(report.nodeid, cell)

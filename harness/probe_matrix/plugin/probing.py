@@ -14,8 +14,8 @@ from typing import Any
 
 import pytest
 
+from probe_matrix.checks.caveats import caveats
 from probe_matrix.core.cell import Cell, CellId, Probed
-from probe_matrix.core.checks import caveats
 from probe_matrix.core.text import printable
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.output.escaping import without_commands

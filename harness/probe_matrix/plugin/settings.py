@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import pytest
 
-from probe_matrix.core.checks import Check
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.opnames import is_glob, is_python_call
 from probe_matrix.core.usage_error import InputError

@@ -7,9 +7,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell, CellId, uses_engine
-from probe_matrix.core.checks import Check, CheckResult, Outcome
 from probe_matrix.core.keys import Key
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.ranges import parse_range
 from probe_matrix.core.results import Results, default_engines
 from probe_matrix.core.status import Fault, Kernel, Status

@@ -16,8 +16,8 @@ from pathlib import Path
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.recipe import RecipeIndex
 from probe_matrix.calls.schema import SchemaIndex
+from probe_matrix.checks.registry import applies
 from probe_matrix.core.cell import Cell, CellId, Loss, Probed
-from probe_matrix.core.checks import applies
 from probe_matrix.core.locations import PROBES
 from probe_matrix.core.results import Results
 from probe_matrix.core.status import NO_VERDICT, Status

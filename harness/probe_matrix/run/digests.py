@@ -14,7 +14,7 @@ from probe_matrix.core.locations import PACKAGE
 from probe_matrix.worker.sources import code_in
 
 # The parts of this package that run in the worker, and so decide what a cell says.
-_PROBING = ("core", "errors", "calls", "worker")
+_PROBING = ("core", "errors", "calls", "checks", "worker")
 _CHUNK = 1 << 20
 
 

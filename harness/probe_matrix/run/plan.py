@@ -13,8 +13,8 @@ from typing import Any
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.recipe import RecipeIndex
 from probe_matrix.calls.schema import SchemaIndex
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell, CellId, Probed
-from probe_matrix.core.checks import Check
 from probe_matrix.core.keys import NEED_NO_HARDWARE
 from probe_matrix.core.opnames import select_ops
 from probe_matrix.core.results import Environment, Results, gc_paused

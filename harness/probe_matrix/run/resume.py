@@ -14,8 +14,8 @@ from typing import Any
 from probe_matrix.calls.recipe import Recipe, digest
 from probe_matrix.calls.subclasses import Subclass
 from probe_matrix.core.cell import Cell, CellId
-from probe_matrix.core.checks import Outcome
 from probe_matrix.core.keys import NEED_NO_HARDWARE
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Fault, Status
 from probe_matrix.core.text import shown_path

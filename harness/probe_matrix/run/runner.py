@@ -15,8 +15,8 @@ from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
 
+from probe_matrix.checks.registry import ALL_CHECKS
 from probe_matrix.core.cell import CellId, Loss, Probed
-from probe_matrix.core.checks import ALL_CHECKS
 from probe_matrix.core.locations import PACKAGE
 from probe_matrix.core.own_version import VERSION
 from probe_matrix.core.results import Environment
@@ -308,7 +308,7 @@ class _Worker:
         while True:  # Discard the answers for `upcoming` cells that were then skipped.
             answer = worker.receive(60 + _CALLS_PER_CELL * self._options.timeout)
             if self._asked.popleft() == cell_id:
-                return Probed.from_json(answer)
+                return Probed.from_json(answer, ALL_CHECKS)
 
     def close(self) -> None:
         self._asked.clear()

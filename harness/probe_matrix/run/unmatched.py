@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from probe_matrix.checks.registry import Check, applies
 from probe_matrix.core.cell import CellId
-from probe_matrix.core.checks import Check, applies
 from probe_matrix.core.locations import MATRICES
 from probe_matrix.core.opnames import select_ops
 from probe_matrix.core.status import Status

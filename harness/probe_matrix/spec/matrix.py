@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from probe_matrix.checks.registry import ALL_CHECKS, Check, applies
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import ALL_CHECKS, Check, applies
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.locations import MATRICES
 from probe_matrix.core.opnames import is_python_call

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from probe_matrix.core.checks import ALL_CHECKS, Check, select_checks
+from probe_matrix.checks.registry import ALL_CHECKS, Check, select_checks
 from probe_matrix.core.keys import DEVICES, PRIVATE_USE, Key, parse_key
 from probe_matrix.core.opnames import is_python_call, normalise_op
 from probe_matrix.core.usage_error import InputError, unknown

@@ -13,7 +13,7 @@ from probe_matrix.calls.binding import CELL, OTHER_DTYPES, PLAIN, REAL, SAME_ARG
 from probe_matrix.calls.recipe import DEFINITIONS, FORWARD, Recipe, RecipeIndex, Role
 from probe_matrix.calls.schema import Argument, ancestors, parse_schema
 from probe_matrix.calls.tensors import FILLS, LAYOUTS
-from probe_matrix.core.checks import parse_check
+from probe_matrix.checks.registry import parse_check
 from probe_matrix.core.dtypes import FEW_KERNELS, parse_dtype
 from probe_matrix.core.keys import parse_key
 from probe_matrix.core.locations import PROBES

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from probe_matrix.checks.registry import Check, parse_check
 from probe_matrix.core.cell import Cell, CellId
-from probe_matrix.core.checks import Check, Outcome, parse_check
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.keys import DEVICES, SUBCLASS_KEYS
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.ranges import ReleaseRange, VersionForm, parse_ranges
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status, parse_status

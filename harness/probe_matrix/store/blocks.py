@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import Check, CheckResult, Outcome
 from probe_matrix.core.opnames import split_op
+from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.store.decoding import ENUMS
 
 # Environment, key, device, dtype and engine.
@@ -270,5 +271,9 @@ class Format1Unpacker(Unpacker):
 
 
 def _check_result(row: Sequence[Any]) -> CheckResult:
-    check, outcome, message, variant, *_ = row
-    return CheckResult(_CHECKS[check], _OUTCOMES[outcome], message, variant)
+    check, outcome, message, variant, *named = row
+    reason, trial, reference, *_ = (*named, None, None, None)
+    reason = reason and CheckReason(reason)
+    return CheckResult(
+        _CHECKS[check], _OUTCOMES[outcome], message, variant, reason, trial, reference
+    )

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell, CellId
-from probe_matrix.core.checks import Check, Outcome
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Device, Environment, Results
 from probe_matrix.core.status import Status
 from probe_matrix.store.merge import accelerator_cells, is_executed_verdict, is_worse

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any
 
+from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.core.cell import Cell, CellId
-from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome
 from probe_matrix.core.dtypes import normalise_dtype
 from probe_matrix.core.keys import key_named, normalise_key
+from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.core.own_version import VERSION
 from probe_matrix.core.results import FORMAT, Device, Environment, Results
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status
@@ -225,9 +226,13 @@ def _checks(value: object) -> list[CheckResult]:
             outcome = _word("outcome", data["outcome"], Outcome)
             message = _text("message", data["message"]) if "message" in data else None
             variant = _count("variant", data.get("variant", 0))
+            reason = _word("reason", data["reason"], CheckReason) if "reason" in data else None
+            trial, reference = (
+                _text(name, data[name]) if name in data else None for name in ("trial", "reference")
+            )
         except InputError as error:
             raise InputError(f"the check {check}: {error}") from None
-        found.append(CheckResult(check, outcome, message, variant))
+        found.append(CheckResult(check, outcome, message, variant, reason, trial, reference))
     return sorted(found, key=lambda it: ALL_CHECKS.index(it.check))
 
 

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from probe_matrix.checks.registry import ALL_CHECKS
+from probe_matrix.checks.summaries.stored import with_earlier
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import ALL_CHECKS
 from probe_matrix.core.results import Environment, Results, lacking, probed_by
 from probe_matrix.core.status import Status
-from probe_matrix.core.summaries import with_earlier
 from probe_matrix.store.journal import NAME as JOURNAL
 from probe_matrix.store.merge import knowledge
 

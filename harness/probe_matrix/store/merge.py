@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from probe_matrix.checks.registry import ALL_CHECKS, Check
+from probe_matrix.checks.summaries.stored import with_earlier
 from probe_matrix.core.cell import Cell, CellId
-from probe_matrix.core.checks import ALL_CHECKS, Check, CheckResult, Outcome
 from probe_matrix.core.keys import NEED_NO_HARDWARE
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Environment, Results, capability_rank, probed_by
 from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status
-from probe_matrix.core.summaries import with_earlier
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.shards import with_shards_of
 

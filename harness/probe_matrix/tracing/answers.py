@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from probe_matrix.core.checks import Check, Outcome
+from probe_matrix.checks.registry import Check
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status, Word
 from probe_matrix.tracing.tracer.events import CallSite, Phase
 

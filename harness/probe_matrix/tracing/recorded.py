@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from probe_matrix.calls.schema import SchemaIndex
+from probe_matrix.checks.registry import Check
 from probe_matrix.compare.causes import what_happens
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.checks import Check, CheckResult, Outcome
 from probe_matrix.core.keys import key_named
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.status import FAILURES, Evidence, Kernel, Status
 from probe_matrix.core.text import first_line
 from probe_matrix.store.record import Record

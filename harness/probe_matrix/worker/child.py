@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import binascii
 import contextlib
 import io
 import os
@@ -9,9 +10,8 @@ import pickle
 import sys
 from typing import IO, Any
 
-from probe_matrix.worker.startup import load, prepare_to_fault, private_streams, send
+from probe_matrix.worker.startup import load, prepare_to_fault, private_streams
 
-READY = "ready"
 _END_OF_SERIES = None
 _JOBS_PER_SERIES = 200  # Both processes keep every job of a series in memory.
 
@@ -38,21 +38,29 @@ class JobEncoder:
         return self._buffer.getvalue()
 
 
+def decode_answer(line: bytes) -> tuple[Any, bool]:
+    """A job's answer, and whether the child is spent."""
+    answer, is_spent = pickle.loads(binascii.a2b_base64(line))
+    return answer, is_spent
+
+
 def work(jobs: IO[bytes], answers: IO[bytes], folder: str) -> None:
+    from probe_matrix.worker.jobs import ChildState  # It imports torch, which `main` has to first.
+
     prepare_to_fault()
     os.mkdir(folder)
     os.chdir(folder)
     own = os.getpid()
-
-    def emit(answer: object) -> None:
-        if os.getpid() != own:  # The operator has forked, and its copy must not answer too.
-            os._exit(0)
-        send(answers, answer)
-
     with contextlib.suppress(EOFError):
         while True:
             for job in iter(pickle.Unpickler(jobs).load, _END_OF_SERIES):
-                job.run(emit)
+                state = ChildState()
+                answer = job.run(state)
+                if os.getpid() != own:  # The operator has forked, and its copy must not answer.
+                    os._exit(0)
+                # As one line, so that the worker can tell a whole answer from a part of one.
+                answers.write(binascii.b2a_base64(pickle.dumps((answer, state.is_spent))))
+                answers.flush()
 
 
 def main() -> None:
@@ -63,6 +71,7 @@ def main() -> None:
     from probe_matrix.worker.compat import configure
 
     configure()
-    send(answers, READY)
+    answers.write(b"ready\n")
+    answers.flush()
     work(jobs, answers, folder)
     os._exit(0)

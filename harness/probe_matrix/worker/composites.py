@@ -11,12 +11,13 @@ from typing import Any, Callable, NamedTuple
 
 import torch
 
-from probe_matrix.calls.program import Program
+from probe_matrix.calls.code import Formula
+from probe_matrix.calls.program import ProgramCode
 from probe_matrix.calls.tensors import KINDS, LAYOUTS, kind_of
 from probe_matrix.core import dtypes
 from probe_matrix.core.keys import Key, TensorKind
 from probe_matrix.worker import compat
-from probe_matrix.worker.jobs import Emit, operands, set_engine, tensors_in, variables
+from probe_matrix.worker.jobs import ChildState, set_engine, tensors_in
 from probe_matrix.worker.table import Backend, KernelEntry, composite_alias
 
 CAN_FOLLOW = compat.RELEASE >= (2, 1)
@@ -35,32 +36,30 @@ class CallPath(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """A job that follows a composite. `program` makes CPU tensors in place of those of `key`."""
+    """A job that follows a composite. `code` makes CPU tensors in place of those of `key`."""
 
-    program: Program
+    code: ProgramCode
     engine: str | None
     key: Key
     backend: Backend
     # The arguments that are made dense, although on `key` they would be of another kind.
-    stand_ins: tuple[str, ...] = ()
+    stand_ins: Formula
 
-    def run(self, emit: Emit) -> None:
+    def run(self, child: ChildState) -> CallPath:
         follower = _Follower(self)
         is_whole = False
         try:
             set_engine(self.engine)
             torch.default_generator.manual_seed(0)
-            scope = variables(self.program)
-            function, args, kwargs = operands(self.program, scope)
-            given = (it for name, it in self.program.given if name in self.stand_ins)
-            follower.note_stand_ins([it.evaluate(scope) for it in given])
+            scope, _, _ = self.code.prepare(torch)
+            follower.note_stand_ins(self.stand_ins.value(scope))
             # Autograd would decompose `linear` before the mode could see it.
             with torch._C._AutoDispatchBelowAutograd(), follower.mode:
-                function(*args, **kwargs)
+                self.code.call.run(scope)
             is_whole = follower.branch is None
         except Exception:
             pass  # The part of the path before the error is still valid.
-        emit({"ends": follower.ends, "is_whole": is_whole, "branch": follower.branch})
+        return CallPath(follower.ends, is_whole, follower.branch)
 
 
 class _Branched(Exception):

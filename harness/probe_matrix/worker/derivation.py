@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any, Iterable, Iterator, Mapping, Sequence
 
 from probe_matrix.calls.binding import NoCall
+from probe_matrix.calls.code import formula
+from probe_matrix.calls.expression import Items
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.core.cell import Cell, CellId, Target
 from probe_matrix.core.keys import Key, TensorKind
@@ -15,6 +17,7 @@ from probe_matrix.worker import compat, devices
 from probe_matrix.worker.composites import CAN_FOLLOW, CallPath, Trace
 from probe_matrix.worker.executor import Executor
 from probe_matrix.worker.isolation import Isolator
+from probe_matrix.worker.jobs import Death
 from probe_matrix.worker.table import Backend, KernelEntry, dumped_table, kernel_keys
 from probe_matrix.worker.upstream.calls import View
 from probe_matrix.worker.upstream.cells import Upstream
@@ -139,14 +142,16 @@ class Deriver:
         if found is None:
             return
         program, made = found
+        engine = self._executor.engine_of(made)
         alone = bool(self._planner.op_recipes(op).first("alone"))
         is_alike = made.key.kind is target.key.kind
         for stand_ins in [()] if is_alike else self._planner.carrier_choices(op, target):
-            trace = Trace(program, self._executor.engine_of(made), target.key, backend, stand_ins)
-            answer = self._isolator.run(trace, "trace", alone)
+            values = Items(tuple(value for name, value in program.given if name in stand_ins))
+            trace = Trace(program.compiled(), engine, target.key, backend, formula(values.source()))
+            path = self._isolator.run(trace, "trace", alone)
             self._isolator.finish_probe()
-            if "fault" not in answer:
-                yield CallPath(**answer)
+            if not isinstance(path, Death):
+                yield path
 
     def _backend(self, device: str) -> Backend:
         return view_of(device, self._notes).backend

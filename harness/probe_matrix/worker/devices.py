@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import re
 import subprocess
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -44,23 +44,33 @@ def unusable_after_fork() -> list[str]:
     ]
 
 
-def inspect(device: str, slot: int) -> dict[str, Any]:
-    """Describes the device if it runs code, and otherwise says why it does not."""
+class DeviceReport(NamedTuple):
+    """What a child found of one type of device."""
+
+    details: dict[str, Any] | None = None  # As a results file lists it. None if it runs no code.
+    problem: str = ""
+    is_absent: bool = False  # The machine has none.
+
+
+def inspect(device: str, slot: int) -> DeviceReport:
     module = torch.backends.mps if device == "mps" else _module(device)
     try:
         if hasattr(module, "is_available") and not module.is_available():
-            return {"problem": f"torch finds no {device} device", "absent": True}
+            return DeviceReport(problem=f"torch finds no {device} device", is_absent=True)
         start(device, slot)
         tensor = torch.ones(2).to(device)
         if device == "cuda":
             total = tensor.add(1).tolist()  # Raises when the wheel has no code for this GPU.
             if total != [2, 2] and not runtime.loaded():
-                return {"problem": f"the cuda device runs no kernel: 1 + 1 gave {total[0]:g}"}
+                problem = f"the cuda device runs no kernel: 1 + 1 gave {total[0]:g}"
+                return DeviceReport(problem=problem)
         synchronise(device)
         details = _cuda_details() if device == "cuda" else {}
-        return {"type": device, "name": _name(module) or device, **details, **_memory(module)}
+        name = _name(module) or device
+        return DeviceReport({"type": device, "name": name, **details, **_memory(module)})
     except Exception as error:
-        return {"problem": f"the {device} device cannot run code: {str(error).strip()[:300]}"}
+        problem = f"the {device} device cannot run code: {str(error).strip()[:300]}"
+        return DeviceReport(problem=problem)
 
 
 def start(device: str, slot: int) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
 from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.planner import CallPlanner, Variant
@@ -24,9 +24,10 @@ from probe_matrix.core.verdict import (
 from probe_matrix.errors.blame import meaning_of, missing_rule, trouble_of
 from probe_matrix.errors.cleanup import is_dispatch_error, without_trace
 from probe_matrix.worker import compat, devices
+from probe_matrix.worker.attempt import Attempt, Missed
 from probe_matrix.worker.isolation import Isolator
-from probe_matrix.worker.jobs import Attempt, Missed
-from probe_matrix.worker.reach import CAN_WATCH, Reaching
+from probe_matrix.worker.jobs import Death
+from probe_matrix.worker.reach import CAN_WATCH, Reached, Reaching
 from probe_matrix.worker.table import dumped_table
 
 # Seconds before each try. Another process may hold the memory for a while.
@@ -72,7 +73,7 @@ class Executor:
     def execute(self, cell_id: CellId) -> Cell:
         """Raises `NoCall` if no call can be planned, and `DeviceLost` if the device is down."""
         op, target = cell_id.op, cell_id.target
-        reached: dict[str, Any] = {}
+        reached = Reached()
         control = None
         if is_python_call(op):
             # Once the verdict is in, the cell's process also serves what follows from it.
@@ -88,10 +89,10 @@ class Executor:
             self.samples.require_working(target.key.device)
         control = control or (self._control(op, target) if result.needs_control else None)
         cell = judge(cell_id, result, str(control) if control else None)
-        if cell.failed_op == op and reached.get("raised_in"):
-            cell = cell._replace(failed_op=reached["raised_in"])
+        if cell.failed_op == op and reached.raised_in:
+            cell = cell._replace(failed_op=reached.raised_in)
         is_known = cell.status is not Status.INCONCLUSIVE
-        return cell._replace(reaches=tuple(reached.get("reaches", ()))) if is_known else cell
+        return cell._replace(reaches=reached.operators) if is_known else cell
 
     def _control_at_home(self, op: str, cell: Target, result: CallResult) -> Target | None:
         """Tries the likeliest control after a refusal. It is not kept as that target's result."""
@@ -104,16 +105,18 @@ class Executor:
         works = any(it.status is Status.OK for it in self._try_variants(op, home))
         return home if works else None
 
-    def _reached(self, op: str, target: Target, seen: Observation) -> dict[str, Any]:
+    def _reached(self, op: str, target: Target, seen: Observation) -> Reached:
         """What a Python call reaches. Nothing, if it ends in another way when it is watched."""
         if not (CAN_WATCH and seen.called) or seen.fault or trouble_of(seen, target.key):
-            return {}
+            return Reached()
         variant = self._planner.variants(op, target)[seen.variant]
         program = self._planner.program(op, target, variant)
-        job = Reaching(program, target, self.engine_of(target), self._slot)
+        job = Reaching(program.compiled(), target, self.engine_of(target), self._slot)
         alone = bool(variant.op_recipes.first("alone"))
         answer = self._isolator.run(job, f"reaching on {lane_of(target)}", alone)
-        return answer if answer.get("exception") == seen.exception else {}
+        if isinstance(answer, Death) or answer.exception != seen.exception:
+            return Reached()
+        return answer
 
     def best_program(self, op: str, target: Target) -> tuple[Program, Target] | None:
         """A call that succeeds on this key, with any dtype, or else the one that fails."""
@@ -177,12 +180,12 @@ class Executor:
             # Guessed tensors must never reach a kernel.
             return unmade._replace(message=f"no argument of the recipe fits {target.key_name}")
         try:
-            program = self._planner.program(op, target, variant)
+            code = self._planner.program(op, target, variant).compiled()
         except NoCall as reason:
             return unmade._replace(message=str(reason))
         has_table = compat.HAS_TABLE and not target.key.subclass
         alone = bool(variant.op_recipes.first("alone")) or (variant.bare and not has_table)
-        attempt = Attempt(program, target, self.engine_of(target), self._slot, variant.is_factory)
+        attempt = Attempt(code, target, self.engine_of(target), self._slot, variant.is_factory)
         seen = self._run(unmade, attempt, alone)
         if trouble_of(seen, target.key):
             # Retry in a fresh process: the error may be temporary, or caused by an earlier call.
@@ -194,18 +197,18 @@ class Executor:
 
     def _observe_sample(self, program: Program, target: Target) -> Observation:
         try:
-            attempt = Attempt(program, target, self.engine_of(target), self._slot)
+            attempt = Attempt(program.compiled(), target, self.engine_of(target), self._slot)
             return self._run(Observation(), attempt)
         finally:
             self._isolator.finish_probe()
 
     def _run(self, unmade: Observation, attempt: Attempt, alone: bool = False) -> Observation:
         answer = self._isolator.run(attempt, lane_of(attempt.target), alone)
-        message = answer.get("message")
+        seen = answer.observation if isinstance(answer, Death) else answer.seen
         # Keep a dispatcher error whole, because its list of keys is parsed later.
-        if message and not is_dispatch_error(message):
-            answer["message"] = without_trace(message)
-        return unmade._replace(**answer)
+        if seen.message and not is_dispatch_error(seen.message):
+            seen = seen._replace(message=without_trace(seen.message))
+        return seen._replace(variant=unmade.variant, bare=unmade.bare, has_out=unmade.has_out)
 
     def _control(self, op: str, cell: Target) -> Target | None:
         return self._first_success(op, [cell, *self._control_targets(op, cell)])

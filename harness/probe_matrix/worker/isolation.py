@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import itertools
-import json
 import os
+import pickle
 import shutil
 import signal
 import subprocess
 import sys
 import time
 import traceback
-from typing import Any, NamedTuple, Sequence
+from typing import NamedTuple, Sequence, TypeVar, cast
 
 from probe_matrix.core.locations import PACKAGE
 from probe_matrix.core.status import Fault
 from probe_matrix.core.text import signal_name
 from probe_matrix.errors.cleanup import without_clock
-from probe_matrix.worker.child import JobEncoder, work
+from probe_matrix.worker import compat, devices
+from probe_matrix.worker.attempt import Attempted
+from probe_matrix.worker.child import JobEncoder, decode_answer, work
 from probe_matrix.worker.compat import after_fork
-from probe_matrix.worker.jobs import CALL_MARK, Attempt, Checkup, with_output
+from probe_matrix.worker.jobs import CALL_MARK, ChildState, Death, Job
 from probe_matrix.worker.pipes import Listener
 from probe_matrix.worker.startup import resident_bytes
 
@@ -40,6 +42,20 @@ class Limits(NamedTuple):
 
 _INSPECTION_LIMITS = Limits(seconds=180, megabytes=16_384)  # A driver can be slow to start.
 
+_Answer = TypeVar("_Answer")
+
+
+class Health(NamedTuple):
+    unusable: Sequence[str] = ()  # The devices that a forked child cannot use.
+    cpu_capability: str | None = None
+
+
+class _Checkup:
+    """Asks in a child what needs a fork, or what would start a driver in the worker."""
+
+    def run(self, child: ChildState) -> Health:
+        return Health(devices.unusable_after_fork(), compat.cpu_capability())
+
 
 class Isolator:
     def __init__(self, scratch: str, imports: Sequence[str], private: Sequence[int]) -> None:
@@ -56,34 +72,43 @@ class Isolator:
         self._dismissed: list[Child] = []
 
     def run(
-        self, job: Any, lane: str, alone: bool = False, repeat: bool = True, hurry: bool = False
-    ) -> dict[str, Any]:
+        self,
+        job: Job[_Answer],
+        lane: str,
+        alone: bool = False,
+        repeat: bool = True,
+        hurry: bool = False,
+        time_limit: float = 1.0,
+    ) -> _Answer | Death:
         """Runs a job. Jobs up to the next `finish_probe` share a process while it stays usable.
 
         In batch mode each lane has a process of its own. Starting a backend changes the errors of
         the others, and a crash on the CPU should not cost a new start of a GPU's driver.
         `hurry` cuts the timeout short, for a caller that confirms a hang with the whole timeout.
+        `time_limit` multiplies it.
         """
-        seconds = min(self.limits.seconds, _HURRIED_SECONDS)
-        limits = self.limits._replace(seconds=seconds) if hurry and self.forks else self.limits
+        seconds = self.limits.seconds
+        if hurry and self.forks:
+            seconds = min(seconds, _HURRIED_SECONDS)
+        limits = Limits(seconds * time_limit, self.limits.megabytes)
         if self.batch and not alone:
             child = self._shared[lane] = self._usable(self._shared.pop(lane, None))
             answer = child.run(job, limits)
             # An earlier probe may have caused the fault, so repeat the job in a fresh process.
-            if "fault" not in answer or child.jobs_done == 1 or not repeat:
+            if not isinstance(answer, Death) or child.jobs_done == 1 or not repeat:
                 return answer
         previous, self._current = self._current, None
         self._current = self._usable(previous)
         return self._current.run(job, limits)
 
-    def run_fresh(self, job: Any) -> dict[str, Any]:
+    def run_fresh(self, job: Job[_Answer]) -> _Answer | Death:
         self.finish_probe()
         self._current = self._usable(None)
         answer = self._current.run(job, _INSPECTION_LIMITS)
         self.finish_probe()
         return answer
 
-    def check_up(self) -> dict[str, Any]:
+    def check_up(self) -> Health:
         """Switches to spawning if forked children cannot use a device. Call it after every import.
 
         Only a child can tell: `torch.cuda.is_available()` breaks later forks and sets no flag.
@@ -91,10 +116,11 @@ class Isolator:
         for child in filter(None, (*self._shared.values(), self._spare)):
             self._dismiss(child)  # It was forked before the import.
         self._shared, self._spare = {}, None
-        answer = self.run_fresh(Checkup())
-        unusable = set(answer.get("unusable", ())) - set(self.absent)
-        self.forks = self.forks and not unusable
-        return answer
+        answer = self.run_fresh(_Checkup())
+        health = Health() if isinstance(answer, Death) else answer
+        if set(health.unusable) - set(self.absent):
+            self.forks = False
+        return health
 
     def finish_probe(self) -> None:
         if self._current:
@@ -158,8 +184,7 @@ class Child:
             os.close(end)
         self._listener = Listener(answers, output, CALL_MARK.encode())
 
-    def run(self, job: Any, limits: Limits) -> dict[str, Any]:
-        """The job's answer or, if there was none, the fields that describe the fault."""
+    def run(self, job: Job[_Answer], limits: Limits) -> _Answer | Death:
         try:
             if self._spawned and not self.jobs_done:
                 self._listener.line(_STARTUP_SECONDS)  # Importing torch has its own timeout.
@@ -174,12 +199,13 @@ class Child:
                 breach = self._exceeded_limit(deadline, limits)
                 if breach:
                     return self._fault(*breach)
-            answer, printed = json.loads(line), self._listener.printed()
-            if isinstance(job, Attempt):
-                answer = with_output(answer, printed)
-            self.spent = bool(answer.pop("spent", False))
-            return dict(answer)
-        except (EOFError, BrokenPipeError, ValueError, AttributeError):
+            answer, is_spent = decode_answer(line)
+            state = ChildState(is_spent)
+            if isinstance(answer, Attempted):
+                answer = answer.with_output(self._listener.printed(), state)
+            self.spent = state.is_spent
+            return cast(_Answer, answer)
+        except (EOFError, BrokenPipeError, ValueError, TypeError, pickle.UnpicklingError):
             return self._describe_exit()
 
     def dismiss(self) -> None:
@@ -211,7 +237,7 @@ class Child:
             return Fault.HANG, f"no answer within {limits.seconds:g} s"
         return None
 
-    def _describe_exit(self) -> dict[str, Any]:
+    def _describe_exit(self) -> Death:
         # The pipe closes a moment before the process ends, unless the call itself closed it.
         deadline = time.monotonic() + 2
         while not self._has_ended(block=False) and time.monotonic() < deadline:
@@ -221,16 +247,15 @@ class Child:
         if self._status >= 0:
             return self._fault(Fault.EXIT, f"the process exited with code {self._status}")
         name = signal_name(-self._status)
-        return {**self._fault(Fault.SIGNAL, f"killed by {name}"), "signal": name}
+        return self._fault(Fault.SIGNAL, f"killed by {name}")._replace(signal=name)
 
-    def _fault(self, fault: Fault, message: str) -> dict[str, Any]:
+    def _fault(self, fault: Fault, message: str) -> Death:
         self.spent = True
         self._kill()
         self._has_ended(block=True)
         stderr = without_clock(_call_output(self._listener.last_words())) or None
-        called = self._listener.is_marked
-        answer = {"called": called, "fault": fault, "message": message, "stderr": stderr}
-        return {**answer, "signal": "SIGKILL"} if fault is Fault.MEMORY else answer
+        killed_by = "SIGKILL" if fault is Fault.MEMORY else None
+        return Death(fault, message, self._listener.is_marked, killed_by, stderr)
 
     def _kill(self) -> None:
         if self._spawned:

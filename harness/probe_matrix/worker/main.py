@@ -18,7 +18,7 @@ def main() -> None:
     except StartupError as error:
         send(answers, {"error": str(error)})
         return
-    from probe_matrix.worker.prober import serve
+    from probe_matrix.worker.serving import serve
 
     serve(requests, answers, scratch, imports)
     os._exit(0)  # Unloading torch takes a noticeable time, and achieves nothing.

@@ -1,143 +1,30 @@
-"""Answers the controller: describes this build of torch, then probes one cell after another."""
+"""Finds the status of one cell: from its call, or from what this build says without one."""
 
 from __future__ import annotations
 
-import json
-import platform
 import re
-import sys
-import time
-from typing import IO, Any, Collection, Mapping, Sequence
+from typing import Collection
 
 import torch
 
 from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.planner import CallPlanner
-from probe_matrix.calls.recipe import RecipeIndex
-from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.core.cell import Cell, CellId, Loss, Probed, Target
-from probe_matrix.core.checks import Check
 from probe_matrix.core.keys import HOST, NEED_NO_HARDWARE, Key, TensorKind
 from probe_matrix.core.opnames import is_python_call
-from probe_matrix.core.status import Evidence, Fault, Kernel, Status
+from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.core.unlisted import unless_unlisted
 from probe_matrix.core.verdict import Observation
 from probe_matrix.errors.cleanup import MAX_TEXT, scrub, without_trace
 from probe_matrix.errors.devices import lacking_dtype
 from probe_matrix.worker import compat, devices
 from probe_matrix.worker.checker import Checker
-from probe_matrix.worker.compat import configure, import_for_meta, warm
 from probe_matrix.worker.derivation import Deriver
-from probe_matrix.worker.discovery import python_schemas
 from probe_matrix.worker.dry_cells import DryProber
 from probe_matrix.worker.dryrun import runtime
-from probe_matrix.worker.executor import PAUSES, DeviceLost, Executor
-from probe_matrix.worker.isolation import Isolator, Limits
-from probe_matrix.worker.jobs import Inspection
-from probe_matrix.worker.sources import sources
-from probe_matrix.worker.startup import send
-from probe_matrix.worker.subclasses import import_subclass, torchao_version
-from probe_matrix.worker.table import dumped_table, forget_tables, names_key
-
-
-def serve(requests: IO[bytes], answers: IO[bytes], scratch: str, imports: Sequence[str]) -> None:
-    settings = json.loads(requests.readline())
-    configure()
-    schemas = compat.discover()
-    recipe_index = RecipeIndex(settings["recipes"])
-    if settings["python_calls"]:
-        schemas.update(python_schemas(recipe_index, SchemaIndex(schemas)))
-    planner = CallPlanner(recipe_index, SchemaIndex(schemas), torch.__version__)
-    warm()
-    isolator = Isolator(scratch, imports, private=(requests.fileno(), answers.fileno()))
-    isolator.batch = settings["isolation"] == "batch"
-    isolator.limits = Limits(settings["timeout"], settings["memory"])
-    build = _describe(isolator, settings, bool(imports))
-    isolator.absent = list(build["missing"])
-    executor = Executor(planner, isolator, build["default_engine"], settings["slot"])
-    deriver = Deriver(planner, executor, isolator, settings["device_notes"])
-    present = [device["type"] for device in build["devices"]]
-    checks = [check for check in Check if check in settings["checks"]]
-    checker = Checker(
-        planner, isolator, checks, executor.engine_of, settings["slot"], bool(present)
-    )
-    prober = Prober(planner, executor, deriver, checker, present, settings["derive"])
-    send(answers, {**build, "schemas": schemas, "sources": sources(imports, settings["recipes"])})
-    met: set[str] = set()
-    for line in requests:
-        cell_id = CellId(*json.loads(line))
-        key = cell_id.target.key
-        if (key.subclass or key.device) not in met:
-            met.add(key.subclass or key.device)
-            _get_ready(key.device, isolator, settings["derive"])
-            subclass = planner.subclass(key)
-            if subclass and not import_subclass(subclass):
-                import_for_meta()  # Subclasses import the same modules on first use.
-                isolator.check_up()
-        send(answers, prober.probe(cell_id).to_json())
-        isolator.finish_probe()
-        isolator.prepare()
-
-
-def _get_ready(device: str, isolator: Isolator, derive: bool) -> None:
-    """Does the setup that a device needs before its first cell."""
-    if device == devices.LAZY and derive and devices.is_built(device):
-        devices.start(device, 0)  # Until then its kernels are not in the dispatcher's table.
-        forget_tables()
-    if device in ("meta", devices.LAZY):  # The lazy backend gets its shapes from the Meta kernels.
-        import_for_meta()
-        isolator.check_up()
-
-
-def _inspect(isolator: Isolator, inspection: Inspection, has_imports: bool) -> dict[str, Any]:
-    for pause in PAUSES:
-        time.sleep(pause)
-        answer = isolator.run_fresh(inspection)
-        if "type" in answer or answer.get("absent") or answer.get("fault") is Fault.HANG:
-            break
-    if "type" in answer or answer.get("absent") or not (has_imports and isolator.forks):
-        return answer
-    # An imported module may have started the driver without torch noticing, so try spawning.
-    isolator.forks = False
-    spawned = isolator.run_fresh(inspection)
-    isolator.forks = "type" not in spawned
-    return spawned
-
-
-def _describe(isolator: Isolator, settings: Mapping[str, Any], has_imports: bool) -> dict[str, Any]:
-    could_fork, checkup = isolator.forks, isolator.check_up()
-    found, missing, absent = [], {}, []
-    for device in [*devices.accelerators(), devices.LAZY]:
-        if not devices.is_built(device):
-            missing[device] = f"this build of torch has no {device} backend"
-            continue
-        if device == devices.LAZY or settings["derive"]:
-            continue
-        answer = _inspect(isolator, Inspection(device, settings["slot"]), has_imports)
-        if "type" in answer:
-            found.append(answer)
-        else:
-            missing[device] = scrub(answer.get("problem") or f"{device}: {answer['message']}")
-        if answer.get("absent"):
-            absent.append(device)
-    engine = torch.backends.quantized.engine
-    return {
-        "torch": str(torch.__version__),
-        "python": platform.python_version(),
-        "platform": f"{sys.platform}-{platform.machine().lower()}",
-        "torchao": torchao_version(),
-        "cpu_capability": checkup.get("cpu_capability"),
-        "must_spawn": could_fork and not isolator.forks,
-        "devices": found,
-        "missing": missing,
-        "has_cuda": devices.is_built("cuda"),
-        "absent": absent,
-        "vendor": compat.vendor_device(),
-        "engines": compat.engines(),
-        "default_engine": engine
-        if engine in compat.engines()
-        else next(iter(compat.engines()), None),
-    }
+from probe_matrix.worker.executor import DeviceLost, Executor
+from probe_matrix.worker.subclasses import import_subclass
+from probe_matrix.worker.table import dumped_table, names_key
 
 
 class Prober:

@@ -5,40 +5,49 @@ from __future__ import annotations
 import warnings
 from typing import Any, NamedTuple
 
-from probe_matrix.calls.program import Program
+import torch
+
+from probe_matrix.calls.program import ProgramCode
 from probe_matrix.core.cell import Target
 from probe_matrix.worker import compat
 from probe_matrix.worker.composites import dispatch_mode, overload_name, restore_scalars
-from probe_matrix.worker.jobs import Emit, guarded, operands, reset, set_engine
+from probe_matrix.worker.jobs import ChildState, guarded, reset, set_engine
 
 CAN_WATCH = compat.RELEASE >= (1, 13)
 
 
+class Reached(NamedTuple):
+    operators: tuple[str, ...] = ()
+    exception: str | None = None
+    raised_in: str | None = None  # The operator that raised it, if one did.
+
+
 class Reaching(NamedTuple):
-    program: Program
+    code: ProgramCode
     target: Target
     engine: str | None
     slot: int
 
-    def run(self, emit: Emit) -> None:
-        device, reached = self.target.key.device, set()
-        answer: dict[str, Any] = {}
+    def run(self, child: ChildState) -> Reached:
+        device = self.target.key.device
+        reached: set[str] = set()
+        running: str | None = None
 
         def note(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-            op = overload_name(function._schema)
-            reached.add(op)
+            nonlocal running
+            running = overload_name(function._schema)
+            reached.add(running)
             restore_scalars(function._schema, args)
-            answer["raised_in"] = op
             result = function(*args, **kwargs)
-            answer["raised_in"] = None
+            running = None
             return result
 
         set_engine(self.engine)
-        with guarded(answer, device), warnings.catch_warnings():
+        with guarded(child, device) as caught, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             reset(device, self.slot)
-            function, args, kwargs = operands(self.program)
+            scope, _, _ = self.code.prepare(torch)
             with dispatch_mode(note):
-                function(*args, **kwargs)
-        answer.pop("message", None)
-        emit({**answer, "reaches": sorted(op for op in reached if not op.startswith("prim::"))})
+                self.code.call.run(scope)
+        operators = tuple(sorted(op for op in reached if not op.startswith("prim::")))
+        return Reached(operators, caught.exception, running)

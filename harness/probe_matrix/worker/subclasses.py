@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.metadata
 
-from probe_matrix.calls.expression import BUILTINS
+from probe_matrix.calls.code import compiled, imported
 from probe_matrix.calls.subclasses import Subclass
 from probe_matrix.core.status import Status
 
@@ -31,7 +31,7 @@ def import_subclass(subclass: Subclass) -> tuple[Status, str] | None:
                 return Status.NOT_BUILT, f"{package} is not installed"
             return Status.NOT_BUILT, f"`import {module}` failed: {error}"
     try:
-        subclass.type.evaluate(dict(BUILTINS))
+        compiled([*imported(("torch", *subclass.imports)), subclass.type.source()]).run({})
     except AttributeError as error:
         return Status.ABSENT, f"this release cannot make a {subclass.key} tensor: {error}"
     return None

@@ -4,7 +4,7 @@ import pytest
 
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.schema import SchemaIndex
-from probe_matrix.core.checks import caveats
+from probe_matrix.checks.caveats import caveats
 from probe_matrix.output.script import check_script
 from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.files import read_results

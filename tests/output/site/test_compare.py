@@ -7,9 +7,9 @@ import pytest
 
 from probe_matrix.compare.causes import group_by_cause
 from probe_matrix.compare.comparison import compare
-from probe_matrix.core.checks import CALL_RAISED, IS_RANDOM, REFERENCE_RAISED
 from probe_matrix.core.status import Status
 from probe_matrix.output.diff import document, extent
+from probe_matrix.store.migrations import CALL_RAISED, IS_RANDOM, REFERENCE_RAISED
 from support.methods import WAYS
 from support.pages import build_site, checks
 from support.results import cell, results

@@ -103,7 +103,15 @@ def _numbered(outcome: Any, values: Numbering) -> list[Any]:
     numbers: list[Any] = [values[it] for it in fields]
     numbers[_MESSAGE] = _pieces(outcome[_MESSAGE], values)
     numbers[_CHECKS] = [
-        values[values[it.check], values[it.outcome], _pieces(it.message, values), it.variant]
+        values[
+            values[it.check],
+            values[it.outcome],
+            _pieces(it.message, values),
+            it.variant,
+            values[it.reason],
+            values[it.trial],
+            values[it.reference],
+        ]
         for it in outcome[_CHECKS]
     ]
     return numbers

@@ -5,19 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from probe_matrix.core.checks import (
-    ALL_CHECKS,
-    CALL_RAISED,
-    INPUTS,
-    IS_RANDOM,
-    REFERENCE_RAISED,
-    Check,
-    CheckResult,
-    Outcome,
-    applies,
-    caveats,
-)
+from probe_matrix.checks.caveats import caveats
+from probe_matrix.checks.registry import ALL_CHECKS, INPUTS, applies, definition_of
 from probe_matrix.core.keys import key_named
+from probe_matrix.core.outcomes import CheckResult, Outcome
+from probe_matrix.store.migrations import CALL_RAISED, IS_RANDOM, REFERENCE_RAISED
 
 _NOT_MADE = "."
 _LETTERS = {
@@ -28,11 +20,6 @@ _LETTERS = {
     Outcome.SKIPPED: "s",
 }
 _OUTCOMES = {letter: outcome for outcome, letter in _LETTERS.items()}
-_QUESTIONS = {
-    Check.VALUES: "Do the result's values, shape, dtype and device match the reference?",
-    Check.BACKWARD: "Does the backward pass run, and give the reference's gradients?",
-    **{it: f"Does it run on {inputs}, and match the reference?" for it, inputs in INPUTS.items()},
-}
 
 
 def scorecard(results: Iterable[CheckResult]) -> str:
@@ -46,7 +33,7 @@ UNCHECKED = scorecard(())
 
 def checks_catalog(targets: Iterable[tuple[str, str, str, str | None]]) -> dict[str, Any]:
     return {
-        "questions": [(check, _QUESTIONS[check]) for check in ALL_CHECKS],
+        "questions": [(check, definition_of(check).question) for check in ALL_CHECKS],
         "inputs": INPUTS,
         "reasons": {
             "reference_raised": REFERENCE_RAISED,

@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
 from probe_matrix.calls.tensors import kind_of
-from probe_matrix.core.checks import Check
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.dtypes import QUANTIZED
 from probe_matrix.core.keys import TensorKind
 from probe_matrix.core.opnames import split_op

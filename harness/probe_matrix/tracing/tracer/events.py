@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Callable, Union, get_args
 
 from probe_matrix.calls.dialect import release_of
-from probe_matrix.core.checks import Check
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.status import Word
 from probe_matrix.errors.logs import find_errors
 from probe_matrix.errors.parser import parse_error

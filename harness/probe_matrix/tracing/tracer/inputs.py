@@ -8,7 +8,7 @@ from typing import Any, Sequence
 import torch
 
 from probe_matrix.calls.tensors import kind_of
-from probe_matrix.core.checks import ALL_CHECKS, Check
+from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.core.keys import TensorKind
 from probe_matrix.tracing.tracer.tensors import TracedCall, key_of, leading, tensors_in
 

@@ -10,7 +10,7 @@ from typing import Any, Hashable
 
 import torch
 
-from probe_matrix.core.checks import Check
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.keys import TensorKind
 from probe_matrix.core.opnames import split_op
 from probe_matrix.tracing.tracer.arguments import given_arguments

@@ -7,14 +7,14 @@ for the overloads that it really calls, with the dtypes that they really get, wh
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
 
 import torch
 
-from probe_matrix.calls.program import Program
+from probe_matrix.calls.program import ProgramCode
 from probe_matrix.core.dtypes import normalise_dtype
 from probe_matrix.worker.composites import dispatch_mode, overload_name, restore_scalars
-from probe_matrix.worker.jobs import Emit, operands, tensors_in
+from probe_matrix.worker.jobs import ChildState, tensors_in
 from probe_matrix.worker.table import Backend, KernelEntry, composite_alias, shared_kernels
 
 
@@ -34,11 +34,6 @@ class CallNode(NamedTuple):
         dtypes = dict.fromkeys(new if it == old else it for it in self.dtypes)
         inner = tuple(it.retyped(old, new) for it in self.inner)
         return self._replace(dtypes=tuple(dtypes), inner=inner)
-
-    @classmethod
-    def from_json(cls, data: Sequence[Any]) -> CallNode:
-        op, dtypes, takes_tensors, inner = data
-        return cls(op, tuple(dtypes), takes_tensors, tuple(map(cls.from_json, inner)))
 
 
 class View(NamedTuple):
@@ -133,25 +128,20 @@ class Recorded(NamedTuple):
         calls = tuple(call.retyped(old, new) for call in self.calls)
         return Recorded(calls, tuple(new if it == old else it for it in self.given))
 
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Recorded:
-        return cls(tuple(map(CallNode.from_json, data["calls"])), tuple(data["given"]))
-
 
 class Recording(NamedTuple):
     """A job that records a cell's call. It has no calls if it fails."""
 
-    program: Program
+    code: ProgramCode
     view: View
 
-    def run(self, emit: Emit) -> None:
+    def run(self, child: ChildState) -> Recorded:
         try:
             torch.default_generator.manual_seed(0)
-            function, args, kwargs = operands(self.program)
-            values = [*args, *kwargs.values()]
-            given = [it.dtype for it in tensors_in(values)]
-            given += [it for it in values if isinstance(it, torch.dtype)]
-            calls = record(lambda: function(*args, **kwargs), [self.view])
+            scope, _, operands = self.code.prepare(torch)
+            given = [tensor.dtype for tensor in tensors_in(operands)]
+            given += [operand for operand in operands if isinstance(operand, torch.dtype)]
+            calls = record(lambda: self.code.call.run(scope), [self.view])
         except Exception:
-            calls, given = (), []
-        emit({"calls": calls, "given": [normalise_dtype(str(it)) for it in given]})
+            return Recorded((), ())
+        return Recorded(calls, tuple(normalise_dtype(str(dtype)) for dtype in given))

@@ -15,8 +15,9 @@ from probe_matrix.core.opnames import is_python_call
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.worker.executor import Executor
 from probe_matrix.worker.isolation import Isolator
+from probe_matrix.worker.jobs import Death
 from probe_matrix.worker.table import KernelEntry
-from probe_matrix.worker.upstream.calls import Recorded, Recording, View
+from probe_matrix.worker.upstream.calls import Recording, View
 from probe_matrix.worker.upstream.lists import DeviceLists, Standing, Unreadable, read_lists
 from probe_matrix.worker.upstream.verdict import Ground, Listing, listing_of
 
@@ -88,11 +89,11 @@ class Upstream:
         program, made = found
         alone = bool(self._planner.op_recipes(op).first("alone"))
         for each in chain([program], self._programs(op, made)):
-            answer = self._isolator.run(Recording(each, view), "trace", alone)
+            answer = self._isolator.run(Recording(each.compiled(), view), "trace", alone)
             self._isolator.finish_probe()
-            if "fault" in answer:
+            if isinstance(answer, Death):
                 break
-            recorded = Recorded.from_json(answer).retyped(made.dtype, cell_id.dtype)
+            recorded = answer.retyped(made.dtype, cell_id.dtype)
             # `Tensor.to` is not to blame if we ask it for float64: take the recipe's next call.
             if not any(dtype in lists.lacking for dtype in recorded.given):
                 return listing_of(recorded.calls, lists, view), on_cpu

@@ -67,9 +67,9 @@ function storedCell(cell, build) {
   const always = CELL_FIELDS.indexOf("message");
   const holds = (value) => (Array.isArray(value) ? value.length : value);
   const fields = CELL_FIELDS.filter((field, i) => i <= always || holds(cell[field]));
-  const stored = ({ check, outcome, message, variant }) => [
+  const stored = ({ check, outcome, message, ...others }) => [
     check,
-    { outcome, message, ...(variant && { variant }) },
+    { outcome, message, ...Object.fromEntries(Object.entries(others).filter(([, it]) => it)) },
   ];
   return {
     environment: build.environment.id,

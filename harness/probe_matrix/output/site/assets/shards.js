@@ -28,11 +28,14 @@ function loadShard(name) {
 function outcomeOf(shard, number) {
   const { values } = shard;
   const text = (pieces) => (pieces.length ? pieces.map((it) => values[it]).join("'") : null);
-  const result = ([check, outcome, message, variant]) => ({
+  const result = ([check, outcome, message, variant, reason, trial, reference]) => ({
     check: values[check],
     outcome: values[outcome],
     message: text(message),
     variant,
+    reason: values[reason],
+    trial: values[trial],
+    reference: values[reference],
   });
   const read = (value, field) => {
     if (field === "checks") return value.map((it) => result(values[it]));

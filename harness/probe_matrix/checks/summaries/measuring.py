@@ -15,9 +15,9 @@ from typing import Any, Sequence
 
 import torch
 
-from probe_matrix.calls.trials import Special, Trial
-from probe_matrix.core.summaries import SUMS, ResultPart
-from probe_matrix.worker.elements import Elements
+from probe_matrix.checks.summaries.elements import Elements
+from probe_matrix.checks.summaries.stored import SUMS, ResultPart
+from probe_matrix.checks.trial import Special, Trial
 
 _SLACK = 4
 _MANY = 16

@@ -16,9 +16,10 @@ from probe_matrix.calls.binding import carries, specs_in
 from probe_matrix.calls.recipe import Role, Value, Values, ValueSpec
 from probe_matrix.calls.schema import Argument, Schema
 from probe_matrix.calls.tensors import shape_of
-from probe_matrix.calls.trials import Form, Gradients, Operand, Special, Trial
+from probe_matrix.checks.definitions.non_contiguous import TRANSPOSED
+from probe_matrix.checks.registry import Check
+from probe_matrix.checks.trial import Gradients, Operand, Special, Trial
 from probe_matrix.core import dtypes
-from probe_matrix.core.checks import Check
 
 _SIGNED = (-2.5, 2.5)
 _SQUARE = (3, 3)
@@ -81,7 +82,7 @@ _LARGE_MEAN = Trial((1000, 1001), _SQUARE, may_overflow=True, name="large-mean")
 _GRADIENTS = (
     Trial(_SIGNED, (5, 5), name="signed"),
     Trial(_SIGNED, special=Special.ZEROS, name="zeros"),
-    Trial(form=Form.TRANSPOSED, name="transposed"),
+    Trial(form=TRANSPOSED, name="transposed"),
     Trial(differentiated=Gradients.FIRST, name="first-alone"),
     Trial(differentiated=Gradients.LAST, name="last-alone"),
     Trial(differentiated=Gradients.TWICE, name="second-order"),

@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple, Sequence
 
-from probe_matrix.core.checks import Check
+from probe_matrix.checks.registry import Check
+from probe_matrix.checks.summaries.stored import ResultPart, TrialSummary
 from probe_matrix.core.status import Word
-from probe_matrix.core.summaries import ResultPart, TrialSummary
 
 _MANY_STEPS = 8
 

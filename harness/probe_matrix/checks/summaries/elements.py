@@ -8,8 +8,8 @@ from typing import Any, Iterator, NamedTuple
 import torch
 
 from probe_matrix.calls.recipe import digest
-from probe_matrix.core.summaries import KEPT_FIRST, KEPT_WHOLE
-from probe_matrix.worker import devices, toolkit
+from probe_matrix.checks import toolkit
+from probe_matrix.checks.summaries.stored import KEPT_FIRST, KEPT_WHOLE
 
 _COARSEST = 0.25  # The tolerance of 8-bit floats.
 _MAX_TEXT = 100
@@ -58,7 +58,7 @@ def is_dense(value: Any) -> bool:
     """Whether it is an ordinary tensor, with memory that holds its elements."""
     if type(value) is not torch.Tensor or getattr(value, "is_nested", False):
         return False
-    return bool(value.layout == torch.strided and value.device.type not in ("meta", devices.LAZY))
+    return bool(value.layout == torch.strided and value.device.type not in ("meta", "lazy"))
 
 
 def elements_of(value: Any) -> Elements:
@@ -107,7 +107,6 @@ def _tensor_elements(tensor: Any) -> Elements:
             unread.kind, list(dense.shape), flat.tolist(), rest, tolerance, _step(tensor)
         )
     except Exception:
-        devices.synchronise(tensor.device.type)  # It raises again if the device has failed.
         return unread
 
 

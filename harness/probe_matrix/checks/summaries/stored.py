@@ -11,7 +11,7 @@ import json
 import zlib
 from typing import Any, Iterable, NamedTuple, Sequence
 
-from probe_matrix.core.checks import Check
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.usage_error import InputError
 
 KEPT_WHOLE = 96  # A tensor of up to so many numbers is kept, since sums would save little.
@@ -52,8 +52,9 @@ class TrialSummary(NamedTuple):
     error: str | None = None  # What it raised, or how its process died.
     crashed: bool = False
     reference: Sequence[ResultPart] = ()  # The check's reference, if the result differs from it.
-    is_variation: bool = False  # See calls/variations.py.
+    is_variation: bool = False  # See variations.py.
     returns_view: bool = False  # Its schema says that a result shares an argument's memory.
+    met_illegal_instruction: bool = False  # That is how it crashed.
 
 
 def pack(summaries: Iterable[TrialSummary]) -> str | None:
