@@ -17,7 +17,7 @@ from probe_matrix.output.explain import LABEL_WIDTH, WIDTH, labelled, remedy_lin
 from probe_matrix.tracing.answers import Answer, Forecast, Verdict
 from probe_matrix.tracing.findings import MEANINGLESS, Failure, Findings
 from probe_matrix.tracing.tracer.events import CallSite
-from probe_matrix.tracing.tracer.installed import installed_path
+from probe_matrix.tracing.tracer.shared.installed import installed_path
 
 Advised = tuple[tuple[str, str], ...]  # The text and the code of each remedy of a finding.
 

@@ -8,7 +8,7 @@ from probe_matrix.diagnose.facts import REFUSED, Symptom
 from probe_matrix.errors.wordings import ErrorKind, TorchError
 from probe_matrix.tracing.tracer import events
 from probe_matrix.tracing.tracer.events import Failed, LayerFault, StandIn, parse_raised
-from probe_matrix.tracing.tracer.installed import installed_path
+from probe_matrix.tracing.tracer.shared.installed import installed_path
 
 # The key that the operator needs, for errors that do not list the keys with a kernel.
 _WANTED = {StandIn.QUANTIZE: ("QuantizedCPU",), StandIn.SPARSIFY: ("SparseCPU",)}

@@ -10,10 +10,10 @@ from typing import Any, Iterator, Mapping, Sequence
 
 import torch
 
-from probe_matrix.tracing.tracer.copying import compile_like, copy_of
 from probe_matrix.tracing.tracer.events import Event, Failed, Finished, Gap, Raised, Sink
 from probe_matrix.tracing.tracer.patches import replaced, shared_patch
 from probe_matrix.tracing.tracer.programs import noticing_programs
+from probe_matrix.tracing.tracer.shared.copying import compile_like, copy_of
 from probe_matrix.tracing.tracer.tensors import leaves
 from probe_matrix.tracing.tracer.tracebacks import describe
 from probe_matrix.tracing.tracer.tracing import Tracer

@@ -6,24 +6,19 @@ import linecache
 import os
 import re
 import sys
-import sysconfig
-from enum import Enum, auto
-from functools import lru_cache
 from types import FrameType
-from typing import Any, Iterator, List, Tuple
+from typing import Any, List, Tuple
 
-import torch
-
-from probe_matrix.core.locations import PACKAGE
 from probe_matrix.tracing.tracer.events import CallSite
-from probe_matrix.tracing.tracer.installed import installed_path
+from probe_matrix.tracing.tracer.shared.owners import TORCH_FOLDER, module_of
+from probe_matrix.tracing.tracer.shared.owners import Owner as Owner
+from probe_matrix.tracing.tracer.shared.owners import owner_of as owner_of
+from probe_matrix.tracing.tracer.shared.roles import Role, is_inside
+from probe_matrix.tracing.tracer.shared.stack import live_frames
 
 Stack = List[Tuple[FrameType, int]]  # Each frame with its line, innermost first.
 
-_TORCH = os.path.dirname(os.path.realpath(torch.__file__)) + os.sep
-_OURS = str(PACKAGE) + os.sep
-_STANDARD = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
-_LAYERS = os.path.join(_TORCH, "nn", "modules", "")
+_LAYERS = os.path.join(TORCH_FOLDER, "nn", "modules", "")
 RELAYS = ("overrides.py", "_ops.py", "_python_dispatch.py", "_compile.py", "eval_frame.py")
 _CONTAINERS = ("module.py", "container.py")
 
@@ -35,31 +30,8 @@ SET_UP = re.compile(
 )
 
 
-class Owner(Enum):
-    USER = auto()
-    LIBRARY = auto()
-    TORCH = auto()
-    MACHINERY = auto()  # The standard library, this package, or generated code.
-
-
-@lru_cache(maxsize=None)
-def owner_of(filename: str) -> Owner:
-    if filename.startswith(("<frozen", "<eval_with_key")):
-        return Owner.MACHINERY
-    if filename == getattr(sys.modules.get("__main__"), "__file__", None):
-        return Owner.USER
-    path = os.path.realpath(filename)
-    if path.startswith(_TORCH):
-        return Owner.TORCH
-    if path.startswith(_OURS):
-        return Owner.MACHINERY
-    if installed_path(filename):
-        return Owner.LIBRARY
-    return Owner.MACHINERY if path.startswith(_STANDARD) else Owner.USER
-
-
 def live_stack() -> Stack:
-    return [(frame, frame.f_lineno) for frame in _frames()]
+    return [(frame, frame.f_lineno) for frame in live_frames()]
 
 
 def current_place() -> CallSite:
@@ -72,7 +44,7 @@ def place_of(stack: Stack) -> CallSite:
         if owner_of(frame.f_code.co_filename) is Owner.USER:
             user = frame.f_code.co_filename, line
             break
-        if library is None and _is_library(frame, _module_of(frame)):
+        if library is None and _is_library(frame, module_of(frame)):
             library = frame.f_code.co_filename, line
     path, module_type = _name(modules_on(stack))
     return CallSite(path, module_type, *_line(user), *_line(library))
@@ -85,13 +57,13 @@ def modules_on(stack: Stack) -> list[Any]:
         # The caller of `check_model` is not part of the model, even if it is a module too.
         if frame.f_globals.get("__name__") == "probe_matrix.api":
             break
-        modules.append(_module_of(frame))
+        modules.append(module_of(frame))
     return [module for module in modules if module is not None]
 
 
 def is_set_up() -> bool:
     """Whether PyTorch is building, converting or saving a model, rather than running it."""
-    for frame in _frames():
+    for frame in live_frames():
         code = frame.f_code
         if owner_of(code.co_filename) is Owner.TORCH and (
             SET_UP.fullmatch(code.co_name) or code.co_filename.endswith(("observer.py", "init.py"))
@@ -102,21 +74,23 @@ def is_set_up() -> bool:
 
 def is_mending() -> bool:
     """Whether `mend` is building a model. It makes calls that fail on purpose, and times others."""
-    return _is_running("probe_matrix.mending.mending")
+    return is_inside(Role.MENDS) or _is_running("probe_matrix.mending.mending")
 
 
 def is_repaired() -> bool:
     """Whether `mend`, or a model that it returned, is waiting to repair a call that fails."""
-    return is_mending() or _is_running("probe_matrix.mending.module")
+    return is_mending() or is_inside(Role.REPAIRS) or _is_running("probe_matrix.mending.module")
 
 
 def _is_running(module: str) -> bool:
-    return module in sys.modules and any(f.f_globals.get("__name__") == module for f in _frames())
+    return module in sys.modules and any(
+        f.f_globals.get("__name__") == module for f in live_frames()
+    )
 
 
 def called_by_torch(function: Any) -> bool:
     """Whether PyTorch's code called the function, ignoring frames that only pass the call on."""
-    for frame in _frames():
+    for frame in live_frames():
         code = frame.f_code
         owner = owner_of(code.co_filename)
         itself = code is getattr(function, "__code__", None)
@@ -124,22 +98,6 @@ def called_by_torch(function: Any) -> bool:
         if owner is not Owner.MACHINERY and not (owner is Owner.TORCH and relay):
             return owner is Owner.TORCH
     return False
-
-
-def _frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-def _module_of(frame: FrameType) -> Any:
-    if frame.f_code.co_varnames[:1] != ("self",):
-        return None
-    module = frame.f_locals.get("self")
-    # A module whose constructor has only begun has no children to walk.
-    usable = issubclass(type(module), torch.nn.Module) and "_modules" in vars(module)
-    return module if usable else None
 
 
 def _is_library(frame: FrameType, module: Any) -> bool:

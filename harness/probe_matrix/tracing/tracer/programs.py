@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Callable, Iterator
 
 from probe_matrix.tracing.tracer.events import Gap
-from probe_matrix.tracing.tracer.installed import installed_path
 from probe_matrix.tracing.tracer.patches import replaced
+from probe_matrix.tracing.tracer.shared.installed import installed_path
 
 _STANDARD = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
 _RELAYS = ("subprocess", "os", "asyncio", "contextlib", "probe_matrix")

@@ -13,9 +13,9 @@ from torch import fx, nn
 from torch.ao import quantization
 from torch.ao.nn import quantized
 
-from probe_matrix.tracing.tracer.copying import copy_of
 from probe_matrix.tracing.tracer.events import Event, Failed, Sink, Surveyed, Traceable
 from probe_matrix.tracing.tracer.places import Stack, live_stack, modules_on, place_of
+from probe_matrix.tracing.tracer.shared.copying import copy_of
 from probe_matrix.tracing.tracer.silence import silenced
 from probe_matrix.tracing.tracer.standins import describe_uncaught
 

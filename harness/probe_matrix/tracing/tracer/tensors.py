@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Callable
-
-import torch
+from typing import Any
 
 from probe_matrix.calls.tensors import kind_of
 from probe_matrix.core.dtypes import normalise_dtype
 from probe_matrix.core.keys import Key, TensorKind
+from probe_matrix.tracing.tracer.shared.trees import leaves as leaves
+from probe_matrix.tracing.tracer.shared.trees import map_leaves as map_leaves
+from probe_matrix.tracing.tracer.shared.trees import tensors_in as tensors_in
 
 
 @dataclass(frozen=True)
@@ -29,27 +30,6 @@ class TracedCall:
     @property
     def tensors(self) -> list[Any]:
         return tensors_in((self.args, self.kwargs))
-
-
-def leaves(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, (list, tuple)):
-        return [leaf for item in value for leaf in leaves(item)]
-    return [value]
-
-
-def tensors_in(value: Any) -> list[Any]:
-    return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
-
-
-def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
-    if type(value) is dict:
-        return {name: map_leaves(change, item) for name, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        items = [map_leaves(change, item) for item in value]
-        return type(value)(*items) if hasattr(value, "_make") else type(value)(items)
-    return change(value)
 
 
 def key_of(tensor: Any) -> Key:

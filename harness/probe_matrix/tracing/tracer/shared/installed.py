@@ -1,14 +1,29 @@
-"""Tells the files of installed packages from the user's own."""
+"""Tells from a file's path whether it is ours, Python's or an installed package's. No torch."""
 
 from __future__ import annotations
 
 import csv
 import os
+import sysconfig
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from probe_matrix.core.locations import PACKAGE
+
+_OURS = str(PACKAGE) + os.sep
+_STANDARD = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
 _SITE_FOLDERS = ("site-packages", "dist-packages")
+
+
+@lru_cache(maxsize=None)
+def is_ours(filename: str) -> bool:
+    return os.path.realpath(filename).startswith(_OURS)
+
+
+def is_standard(filename: str) -> bool:
+    """Whether it is under the standard library's folder, as some `site-packages` are too."""
+    return os.path.realpath(filename).startswith(_STANDARD)
 
 
 @lru_cache(maxsize=None)
