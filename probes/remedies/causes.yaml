@@ -1,5 +1,57 @@
 # Why a call fails. The first cause whose `when` holds is the likely one; any other whose `also`
-# holds is named beside it. docs/remedies.md lists the facts that conditions and texts can use.
+# holds is named beside it. The other files hold remedies, the `setup` of their tests, and any
+# causes of their own, which are tried before these.
+#
+# A cause has:
+#   id, summary, text  its name, a short description, and the explanation that is printed
+#   when, also         the conditions under which it is the likely cause, or a second one
+#   tell_apart         how the user can recognise it. When two causes are named, both need this
+#   upgrade            a sentence that answers "Upgrade?" in place of the record
+#   upgrade_helps      with `upgrade`: false sets that field of the JSON, which is otherwise null
+#
+# A remedy has:
+#   causes, when          the causes for which it is offered, and an optional condition
+#   text, code, language  what is printed. `$name` stands for that fact, and `$$` for a dollar
+#                         sign. The language defaults to python
+#   given                 code that runs before each snippet, after the file's `setup`
+#   failing, fails_on     the snippet that raises, and the releases on which it does. `current` is
+#                         the installed one, and the only one that has torchvision and torchao
+#   fixed, fixed_on       the corrected snippet, which has to contain every line of `code` and is
+#                         `code` by default. It runs on `current` and `fails_on`, or on `fixed_on`
+#   then                  code that asserts that the result is right
+#   untested              in place of the snippets: why none can run
+#
+# A condition maps facts to regular expressions, all of which have to match in full:
+# {key: Meta, name: 'unique.*'}. In a list of expressions, or of mappings, one match is enough.
+# `not FACT` negates, '' matches an unknown fact, and `since: '2.13'` holds where the release is
+# known to be 2.13 or later. The facts are:
+#   `kind`        the error's kind as in explain's JSON, or refused for any other message
+#   `wording`     the id of the entry of errors/wordings.json that it matched
+#   `op`, `failed_op`  the overload that was called, and the one that failed
+#   `namespace`, `local_name`  the parts of op before and after ::
+#   `origin`      torch or extension
+#   `name`        what people call it: add for aten::add_.Tensor
+#   `key`, `layout`, `device`  such as SparseCUDA, sparse and cuda. The layouts are dense,
+#                 quantized, sparse, sparse_csr, mkldnn and nested, and for a tensor subclass
+#                 torchao, jagged, masked, dtensor or subclass
+#   `dtype`, `kernel`  the dtype, and the C++ kernel that the error names
+#   `feature`     what else is not supported: per-channel, backward and those of refusals.json
+#   `wants`       the dtype or layout that the error asks for instead
+#   `quantized`   yes or no: whether the failure has to do with quantization
+#   `kernels`     the keys that have a kernel, from the error or the record. Any one may match
+#   `source`, `library`  the failing line, and the installed package that holds it
+#   `release`     the user's torch release
+#   `runs_from`, `last_release`  the release that fixes it, and the last with a removed operator
+#   `equivalent`, `equivalent_from`  the call of a quantized:: operator that runs, and since when
+#   `operator`, `dtype_words`, `example`, `method`  for texts: the operator, function or kernel;
+#                 the dtype or "complex numbers"; a failing line; add or mul
+#   `clues`       what surrounds the error: python, cpp, compile, old-release. Any one may match.
+#                 The command check adds check, and what it knows of the model:
+#                   transformer     it has attention, and no more convolutions than linear layers
+#                   reads-weights   its code reads the weight of a quantized layer
+#                   traceable       FX can trace it
+#                   has:CLASS       it has a module of that class, such as has:ResNet
+#                   no-counterpart  the failing layer has no quantized counterpart
 
 - id: no-engine
   when: {kind: no-engine}

@@ -1,6 +1,6 @@
 # Code that reads what convert took from a layer, and other ways to quantize a whole model. The
 # files are read in the order of their names, so these remedies come before the edits of one line.
-# docs/remedies.md describes the fields, and docs/check.md the clues that only check has.
+# causes.yaml describes the fields.
 
 setup: |
   import linecache

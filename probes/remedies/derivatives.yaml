@@ -1,4 +1,4 @@
-# Derivatives that PyTorch does not have. docs/remedies.md describes the fields.
+# Derivatives that PyTorch does not have. causes.yaml describes the fields.
 
 setup: |
   import torch

@@ -1,5 +1,5 @@
 # Inputs of a kind that a kernel rejects, although it takes their key and dtype.
-# docs/remedies.md describes the fields.
+# causes.yaml describes the fields.
 
 setup: |
   import torch

@@ -1,4 +1,4 @@
-# Remedies that change what is installed or linked, best first. docs/remedies.md has the fields.
+# Remedies that change what is installed or linked, best first. causes.yaml has the fields.
 
 setup: |
   import torch

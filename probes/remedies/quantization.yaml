@@ -1,4 +1,4 @@
-# Remedies for quantized models, best first. docs/remedies.md describes the fields.
+# Remedies for quantized models, best first. causes.yaml describes the fields.
 
 setup: |
   import linecache

@@ -1,4 +1,4 @@
-# Tensor subclasses, which implement each operator themselves. docs/remedies.md has the fields.
+# Tensor subclasses, which implement each operator themselves. causes.yaml has the fields.
 
 setup: |
   import torch

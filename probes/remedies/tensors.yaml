@@ -1,4 +1,4 @@
-# Remedies for layouts, devices and dtypes, best first. docs/remedies.md describes the fields.
+# Remedies for layouts, devices and dtypes, best first. causes.yaml describes the fields.
 
 setup: |
   import torch

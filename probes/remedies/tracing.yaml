@@ -1,5 +1,5 @@
 # Meta tensors, and the fake tensors of torch.compile and torch.export. Neither kind has data.
-# docs/remedies.md describes the fields.
+# causes.yaml describes the fields.
 
 setup: |
   import torch

@@ -104,7 +104,7 @@ def test_a_lost_rule_fails_against_the_baseline(project, run, tmp_path):
 
 
 def test_the_docs_show_the_tested_example():
-    page = (ROOT / "docs" / "subclasses.md").read_text()
+    page = (ROOT / "docs" / "recipes.md").read_text()
     for name in ("mylib.py", "scaled.yaml"):
         assert (OPERATORS / name).read_text() in page
 

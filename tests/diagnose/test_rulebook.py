@@ -1,6 +1,5 @@
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -9,7 +8,7 @@ from probe_matrix.core.usage_error import InputError
 from probe_matrix.diagnose.facts import Symptom, facts_of
 from probe_matrix.diagnose.rulebook import FACTS, rulebook
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "remedies.md").read_text(encoding="utf-8")
+DESCRIPTION = (PROBES / "remedies" / "causes.yaml").read_text(encoding="utf-8")
 SOUND = "id: mine, text: Do it., code: 'x = 1'"
 
 
@@ -36,11 +35,4 @@ def test_ids_are_unique():
 
 def test_every_fact_has_a_value_and_is_documented():
     assert set(facts_of(Symptom("no-kernel"))) == set(FACTS)
-    assert [fact for fact in FACTS if f"`{fact}`" not in MANUAL] == []
-
-
-def test_the_manual_lists_each_cause_with_its_remedies():
-    for cause in rulebook().causes:
-        own = (rule for rule in rulebook().remedies if cause.id in rule.causes)
-        names = ", ".join(rule.id + "†" * bool(rule.untested) for rule in own)
-        assert f"| `{cause.id}` | {cause.summary} | {names} |" in MANUAL
+    assert [fact for fact in FACTS if f"`{fact}`" not in DESCRIPTION] == []

@@ -1,4 +1,4 @@
-"""docs/quantized-operators.md, held against real sweeps of the installed torch."""
+"""What docs/show.md says of the `quantized::` operators, held against real sweeps."""
 
 import re
 import subprocess
@@ -13,7 +13,7 @@ from probe_matrix.run.recording import sweep
 from probe_matrix.spec.matrix import Matrix
 from probe_matrix.spec.parsing import UserText
 
-PAGE = Path(__file__).parents[2] / "docs" / "quantized-operators.md"
+PAGE = Path(__file__).parents[2] / "docs" / "show.md"
 DTYPES = ("float32", "int64", "uint8", "quint8", "qint8")
 LIST_KERNELS = """
 import torch
@@ -38,8 +38,15 @@ def probe(operators, **axes):
     return sweep(replace(matrix, checks=()), Path(sys.executable)).cells
 
 
-ENGINE_ROWS = table("What a cell's dtype stands for")
-REASONS = {ops[0]: words for ops, words, _ in table("Overloads that never succeed")}
+ENGINE_ROWS = table("The `quantized::` operators")
+EVERY_ENGINE = "fbgemm, onednn, qnnpack, x86"
+# The retired overloads, and what their errors say.
+REASONS = {
+    "quantized::linear_prepack_legacy": "outdated version",
+    "quantized::linear_prepack_fp16_legacy": "outdated version",
+    "quantized::linear_unpack.legacy": "Please upgrade your model",
+    "quantized::linear_unpack_fp16.legacy": "Please upgrade your model",
+}
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +81,8 @@ def test_a_reason_is_what_the_kernel_says(cells, op, words):
 )
 def test_an_operator_succeeds_with_exactly_the_listed_engines(cells, op, dtype, engines):
     probed = [cell for cell in cells if (cell.op, cell.dtype) == (op, dtype)]
-    assert {cell.engine for cell in probed if cell.status is Status.OK} == set(engines.split(", "))
+    listed = engines.replace("every engine", EVERY_ENGINE).split(", ")
+    assert {cell.engine for cell in probed if cell.status is Status.OK} == set(listed)
 
 
 def test_the_overloads_without_a_kernel_are_those_that_take_no_tensor(cells, with_kernel):
