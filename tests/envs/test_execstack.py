@@ -4,17 +4,17 @@ From 2.41, glibc refuses a library that asks for an executable stack. Earlier on
 shows in /proc/self/maps, so these tests can fail on either.
 """
 
-import errno
 import platform
 import shutil
 import struct
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
 from probe_matrix.core.usage_error import InputError
-from probe_matrix.envs import build
+from probe_matrix.envs import build, execstack
 from probe_matrix.envs.provision import provision
 from support.wheels import Index, isolate
 
@@ -113,11 +113,36 @@ def test_other_files_stay_shared_with_uvs_cache(publish, sound, flagged, tmp_pat
     assert (len(installed), copies) == (4, [])
 
 
-def test_a_full_disk_is_named(publish, flagged, monkeypatch):
-    def fail(source, target):
-        raise OSError(errno.ENOSPC, "No space left on device")
+def test_a_library_is_read_once_and_again_when_the_user_replaces_it(
+    publish, sound, flagged, monkeypatch
+):
+    publish(sound, other=sound)
+    library = libraries(provision("1.12.1")) / "libtorch_cpu.so.1"
+    read, run = [], execstack._patchelf
+    monkeypatch.setattr(execstack, "_patchelf", lambda *it: read.append(it[-1]) or run(*it))
+    provision("1.12.1")
+    assert read == []
 
+    library.unlink()
+    library.write_bytes(flagged)
+    assert answer_and_stack(provision("1.12.1")) == ["42", "rw-p"]
+    assert set(read) == {library}
+
+
+def test_a_full_disk_is_named_and_the_next_run_tries_again(publish, sound, flagged):
+    publish(sound)
+    library = libraries(provision("1.12.1")) / "libtorch_cpu.so.1"
+    library.unlink()
+    library.write_bytes(flagged)
+    library.with_name(".libtorch_cpu.so.1.tmp").symlink_to("/dev/full")
+    with pytest.raises(InputError, match=r"flag of .*libtorch_cpu\.so\.1: .*No space left"):
+        provision("1.12.1")
+    assert answer_and_stack(provision("1.12.1")) == ["42", "rw-p"]
+
+
+def test_a_missing_patchelf_is_named(publish, flagged, monkeypatch):
     publish(flagged)
-    monkeypatch.setattr(shutil, "copyfile", fail)
-    with pytest.raises(InputError, match=r"flag of .*libtorch_cpu\.so\.1: No space left"):
+    execstack._program.cache_clear()
+    monkeypatch.setattr(metadata, "files", lambda name: metadata.distribution("not-installed"))
+    with pytest.raises(InputError, match="is missing: pip install patchelf"):
         provision("1.12.1")

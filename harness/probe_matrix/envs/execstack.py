@@ -3,73 +3,119 @@
 Old torch wheels carry the flag by accident: the linker sets it when one assembly file does not say
 that it needs no such stack. It is cleared on every glibc, so that an environment and the scripts
 that run in it outlive an upgrade of the system.
+
+patchelf reads a whole library to report its flag, and an environment has gigabytes of them. So the
+environment keeps a list of those that are known to be clear, and each is read only once.
 """
 
 from __future__ import annotations
 
+import json
 import os
+import platform
 import re
 import shutil
-import struct
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from probe_matrix.envs.requests import ProvisionError
 
 _LIBRARY = re.compile(r"\.so(\.[0-9]+)*$")
-# Every wheel of torch for Linux is 64-bit and little-endian.
-_MAGIC = b"\x7fELF\x02\x01"
-_FILE_HEADER = struct.Struct("<6s12xH12xQ14xHH")  # magic, machine, phoff, phentsize, phnum
-_SEGMENT = struct.Struct("<II48x")  # type, flags
-_EM_X86_64 = 62
-_PT_NULL, _PT_NOTE, _PT_GNU_STACK = 0, 4, 0x6474E551
-_PF_X, _PF_W, _PF_R = 1, 2, 4
+_CLEAR_LIST = "probe-matrix-libraries.json"
+# What `patchelf --print-execstack` prints.
+_FLAGGED, _NO_HEADER = "execstack: X", "execstack: ?"
 
 
 def clear_executable_stacks(folder: Path) -> None:
     """Clears the flag in every library below `folder`. Call it while the environment is locked."""
+    if sys.platform != "linux":
+        return
+    known = _known_to_be_clear(folder)
+    clear = set()
+    for library in _libraries(folder):
+        if _fingerprint(library, folder) not in known:
+            report = _patchelf("--print-execstack", library)
+            if report.returncode:
+                continue  # No library that could be loaded: a linker script, say.
+            if _needs_executable_stack(report.stdout.strip()):
+                _clear_flag(library)
+        clear.add(_fingerprint(library, folder))
+    if clear != known:
+        with suppress(OSError):  # Without the list, the next run only takes longer.
+            (folder / _CLEAR_LIST).write_text(json.dumps(sorted(clear), indent=1))
+
+
+def _libraries(folder: Path) -> Iterator[Path]:
     for parent, _, names in os.walk(folder):
         for name in filter(_LIBRARY.search, names):
             library = Path(parent, name)
-            if (offset := _header_to_replace(library)) is not None:
-                _replace_header(library, offset)
+            if library.is_file():
+                yield library
 
 
-def _header_to_replace(library: Path) -> int | None:
-    """The offset of the program header to turn into a non-executable stack, if any is needed."""
-    segments = {}
+def _fingerprint(library: Path, folder: Path) -> str:
+    """Changes when the user installs another version of the library."""
+    status = library.stat()
+    return f"{library.relative_to(folder)} {status.st_size} {status.st_mtime_ns}"
+
+
+def _known_to_be_clear(folder: Path) -> set[str]:
     try:
-        with library.open("rb") as file:
-            magic, machine, start, size, count = _FILE_HEADER.unpack(file.read(_FILE_HEADER.size))
-            if magic != _MAGIC or size != _SEGMENT.size:
-                return None
-            file.seek(start)
-            for offset in range(start, start + size * count, size):
-                kind, flags = _SEGMENT.unpack(file.read(size))
-                segments[kind] = offset, flags
-    except (OSError, ValueError, struct.error):
-        return None  # Not a library that could be loaded anyway.
-    if _PT_GNU_STACK in segments:
-        offset, flags = segments[_PT_GNU_STACK]
-        return offset if flags & _PF_X else None
-    # On x86-64, no stack header means an executable stack. Reuse a header that loading ignores.
-    spare = segments.get(_PT_NULL) or segments.get(_PT_NOTE)
-    return spare[0] if spare and machine == _EM_X86_64 else None
+        return set(json.loads((folder / _CLEAR_LIST).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return set()
 
 
-def _replace_header(library: Path, offset: int) -> None:
+def _needs_executable_stack(report: str) -> bool:
+    if report == _NO_HEADER:
+        return platform.machine() == "x86_64"  # There, the loader takes silence for a request.
+    return report == _FLAGGED
+
+
+def _clear_flag(library: Path) -> None:
     """Patches a copy: the file is a link into uv's cache, shared with the user's environments."""
     copy = library.with_name(f".{library.name}.tmp")
+    failure = f"cannot clear the executable-stack flag of {library}"
     try:
-        try:
-            shutil.copyfile(library, copy)
-            with copy.open("r+b") as file:
-                file.seek(offset)
-                file.write(_SEGMENT.pack(_PT_GNU_STACK, _PF_R | _PF_W))
-            shutil.copymode(library, copy)
-            copy.replace(library)
-        finally:
-            copy.unlink(missing_ok=True)
+        reply = _patchelf("--clear-execstack", "--output", copy, library)
+        if reply.returncode:
+            why = reply.stderr.strip() or f"patchelf ended with code {reply.returncode}"
+            raise ProvisionError(f"{failure}: {why}")
+        shutil.copymode(library, copy)
+        copy.replace(library)
     except OSError as error:
-        raise ProvisionError(
-            f"cannot clear the executable-stack flag of {library}: {error.strerror}"
-        ) from error
+        raise ProvisionError(f"{failure}: {error.strerror}") from error
+    finally:
+        with suppress(OSError):
+            copy.unlink()
+
+
+def _patchelf(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            [_program(), *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except OSError as error:
+        raise ProvisionError(f"cannot run {_program()}: {error.strerror}") from error
+
+
+@cache
+def _program() -> str:
+    """The package's own program. PATH may lack it, or have one that is too old for these flags."""
+    from importlib import metadata
+
+    with suppress(metadata.PackageNotFoundError):
+        for file in metadata.files("patchelf") or ():
+            if file.name == "patchelf":
+                return str(file.locate())
+    raise ProvisionError(
+        "patchelf is needed to build environments, and is missing: pip install patchelf"
+    )
