@@ -7,7 +7,7 @@ import json
 
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import pick_release
-from probe_matrix.output.findings import defects, gaps, page
+from probe_matrix.output.findings import findings_of, markdown
 from probe_matrix.store.files import is_recorded, read_results
 from probe_matrix.store.record import Record
 
@@ -31,17 +31,14 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{name} holds no cells")
     # `repro --results` takes its cell from the same release.
     release = pick_release("latest", [it.release for it in results.environments])
-    environments = [it for it in results.environments if it.release == release]
-    ids = {it.id for it in environments}
     source = ["--torch", release] if is_recorded(name) else ["--results", name]
-    found = list(defects([it for it in results.cells if it.environment in ids]))
-    left_out = gaps(results, environments)
+    findings = findings_of(results, release)
     if args.json:
-        findings = [it.to_json(source) for it in found]
-        print(json.dumps({"findings": findings, "gaps": left_out}, indent=1))
+        listed = [it.to_json(source) for it in findings.defects]
+        print(json.dumps({"findings": listed, "gaps": findings.gaps}, indent=1))
     else:
-        print(page(found, environments, source, left_out), end="")
-    return 1 if found else 0
+        print(markdown(findings, source), end="")
+    return 1 if findings.defects else 0
 
 
 def _newest_checked(record: Record) -> str:

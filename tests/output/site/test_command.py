@@ -66,7 +66,7 @@ def test_a_rebuild_removes_its_own_outdated_files_and_no_others(capsys, tmp_path
 
 
 @pytest.mark.usefixtures("record")
-@pytest.mark.parametrize("name", ["index.html", "feed.xml"])
+@pytest.mark.parametrize("name", ["index.html", "findings.html", "feed.xml"])
 def test_somebody_elses_page_is_not_replaced(capsys, tmp_path, name):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / name).write_text("mine")

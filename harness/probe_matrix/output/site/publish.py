@@ -17,14 +17,16 @@ from pathlib import Path
 from probe_matrix.calls.recipe import RecipeIndex
 from probe_matrix.core.results import gc_paused
 from probe_matrix.core.usage_error import InputError
+from probe_matrix.output.findings import ReleaseFindings, findings_of
 from probe_matrix.output.site.builds import SiteBuild, builds_of
 from probe_matrix.output.site.feed import FeedEntry, entry_for, feed
+from probe_matrix.output.site.findings import findings_page
 from probe_matrix.output.site.page import GENERATOR, page
 from probe_matrix.output.site.scripts import ScriptBook, era_of
 from probe_matrix.output.site.sources import ReleaseResults
 from probe_matrix.store.atomic import write_atomically
 
-INDEX, FEED = "index.html", "feed.xml"
+INDEX, FINDINGS, FEED = "index.html", "findings.html", "feed.xml"
 # A page on file:// may not fetch JSON, but it may load a script.
 _OPENING = b"document.currentScript.shard="
 _SIGNATURES = (f'name="generator" content="{GENERATOR}"', f"<generator>{GENERATOR}</generator>")
@@ -40,7 +42,7 @@ class Folder:
     def check(self) -> None:
         if os.path.lexists(self.path) and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, and a site needs a folder")
-        for file in (self.path / INDEX, self.path / FEED):
+        for file in (self.path / INDEX, self.path / FINDINGS, self.path / FEED):
             if os.path.lexists(file) and not _is_signed(file):
                 raise InputError(
                     f"{file} was not written by probe-matrix; move it, or choose another folder"
@@ -87,6 +89,15 @@ class _Series:
     folder: Folder
 
 
+@dataclass(frozen=True)
+class _SeriesOutput:
+    """What the pages need of a series, once its shards are written."""
+
+    builds: list[SiteBuild]
+    entries: list[FeedEntry]
+    findings: dict[str, ReleaseFindings]  # By release.
+
+
 def publish(
     releases: Sequence[ReleaseResults],
     path: Path,
@@ -102,8 +113,9 @@ def publish(
         before = series[-1].releases[-1] if series else None
         series.append(_Series(before, list(era), recipe_index, folder))
     done = _work_through(series)
-    builds = [build for own, _ in done for build in own]
-    entries = [entry for _, own in done for entry in own]
+    builds = [build for output in done for build in output.builds]
+    entries = [entry for output in done for entry in output.entries]
+    findings = {name: it for output in done for name, it in output.findings.items()}
     write_atomically(path / FEED, feed(entries, url, updated))
     names = {name for it in builds for name in (*it.shards, *it.scripts)}
 
@@ -112,14 +124,18 @@ def publish(
         names.add(name)
         return name
 
+    if builds:
+        write_atomically(path / FINDINGS, findings_page(findings, builds, releases))
+    else:
+        (path / FINDINGS).unlink(missing_ok=True)
     write_atomically(path / INDEX, page(builds, {}, FEED, store=store))
     folder.remove_shards(but=names)
     return builds
 
 
-def _work_through(series: list[_Series]) -> list[tuple[list[SiteBuild], list[FeedEntry]]]:
+def _work_through(series: list[_Series]) -> list[_SeriesOutput]:
     # Sending in-memory cells to another process would cost as much time as it saves.
-    on_disk = sum(isinstance(each.releases[0].content, Path) for each in series)
+    on_disk = sum(each.releases[0].is_recorded for each in series)
     processes = min(on_disk, os.cpu_count() or 1, _MAX_PROCESSES)
     if processes < 2:
         return list(map(_work, series))
@@ -128,17 +144,18 @@ def _work_through(series: list[_Series]) -> list[tuple[list[SiteBuild], list[Fee
         return list(pool.map(_work, series[::-1]))[::-1]
 
 
-def _work(series: _Series) -> tuple[list[SiteBuild], list[FeedEntry]]:
+def _work(series: _Series) -> _SeriesOutput:
     book, store = ScriptBook(series.recipe_index), series.folder.store
     builds: list[SiteBuild] = []
-    entries = []
+    entries, findings = [], {}
     with gc_paused():
         old = series.before.load() if series.before else None
         for release in series.releases:
             new = release.load()
             builds += builds_of(new, old, book, store)
             entries.append(entry_for(old, new))
+            findings[release.name] = findings_of(new, release.name)
             old = new
             gc.collect(0)
     scripts = book.save(store)
-    return [replace(build, scripts=scripts) for build in builds], entries
+    return _SeriesOutput([replace(it, scripts=scripts) for it in builds], entries, findings)

@@ -21,6 +21,11 @@ class ReleaseResults:
     name: str
     content: Results | Path
 
+    @property
+    def is_recorded(self) -> bool:
+        """Whether it is one file of a record, which is read only when it is needed."""
+        return isinstance(self.content, Path)
+
     def load(self) -> Results:
         return read_results(self.content) if isinstance(self.content, Path) else self.content
 
