@@ -1,36 +1,73 @@
-"""The shipped recipes, held against every operator of real releases."""
+"""The shipped recipes, held against every operator of real releases.
 
-from collections import Counter
+A fresh run has to reach what the record has, overload by overload. The floors are the record's own
+shares, so that a loss is still seen after the record has been made again.
+"""
 
 import pytest
 
+from probe_matrix.core.keys import key_named
+from probe_matrix.core.results import Environment
+from probe_matrix.store.record import Record
+
 ALL = ("--probe-op=aten::*,quantized::*", "--probe-isolation=batch", "--probe-checks=none")
 CONCLUSIVE = ("ok", "no-kernel", "refused", "crash")
-OTHER_KEYS = ("SparseCPU", "SparseCsrCPU", "MkldnnCPU", "NestedTensorCPU", "Meta")
+# Percent of the overloads that have a verdict: that of 2.14.1, less about five overloads.
+FLOORS = {
+    "CPU": 97.3,
+    "QuantizedCPU": 97.7,
+    "SparseCPU": 97.5,
+    "SparseCsrCPU": 95.8,
+    "MkldnnCPU": 96.7,
+    "NestedTensorCPU": 95.9,
+    "Meta": 96.8,
+}
+# Quantized and oneDNN kernels take other inputs on another kind of processor.
+LOSSES_ON_ANOTHER_MACHINE = 5
 
 
-def share(run, key):
-    counts = Counter(cell["status"] for cell in run.cells if cell["key"] == key)
-    return sum(counts[status] for status in CONCLUSIVE) / counts.total()
+def percent(run, key, statuses=CONCLUSIVE):
+    cells = [cell for cell in run.cells if cell["key"] == key]
+    return 100 * sum(cell["status"] in statuses for cell in cells) / len(cells)
+
+
+def assert_as_good_as_the_record(run, key):
+    """What has a verdict in the record has one in the run, and what ran there runs here."""
+    here = Environment.from_json(run.results["environments"][0])
+    if here.release not in Record().releases():
+        pytest.skip(f"torch {here.release} is not recorded")
+    record = Record().load(here.release, [key], [key_named(key).default_dtype])
+    before = {
+        it.op: it.status for it in record.cells if it.op.startswith(("aten::", "quantized::"))
+    }
+    now = {cell["op"]: cell["status"] for cell in run.cells if cell["key"] == key}
+    assert now.keys() == before.keys()
+    lost = [op for op in before if before[op] in CONCLUSIVE and now[op] not in CONCLUSIVE]
+    lost += [op for op in before if before[op] == "ok" and now[op] != "ok" and op not in lost]
+    there = record.environments[0]
+    if (here.platform, here.cpu_capability) == (there.platform, there.cpu_capability):
+        assert lost == []
+    else:
+        assert len(lost) <= LOSSES_ON_ANOTHER_MACHINE, lost
 
 
 @pytest.fixture(scope="module")
 def everything(shared_project):
-    return shared_project.probe(*ALL, f"--probe-key=CPU,QuantizedCPU,{','.join(OTHER_KEYS)}")
+    return shared_project.probe(*ALL, f"--probe-key={','.join(FLOORS)}")
 
 
-@pytest.mark.parametrize("key", ["CPU", "QuantizedCPU"])
+@pytest.mark.parametrize("key", FLOORS)
 def test_nearly_every_operator_gets_a_verdict(everything, key):
-    assert share(everything, key) >= 0.96
+    assert percent(everything, key) >= FLOORS[key]
 
 
-@pytest.mark.parametrize("key", OTHER_KEYS)
-def test_most_operators_get_a_verdict_on_the_other_keys(everything, key):
-    assert share(everything, key) >= 0.90
+@pytest.mark.parametrize("key", FLOORS)
+def test_no_operator_has_lost_what_the_record_has(everything, key):
+    assert_as_good_as_the_record(everything, key)
 
 
 def test_most_operators_run_on_the_cpu(everything):
-    assert sum((it["key"], it["status"]) == ("CPU", "ok") for it in everything.cells) >= 2300
+    assert percent(everything, "CPU", ["ok"]) >= 79.5
 
 
 def test_a_crash_on_valid_input_is_a_finding_and_our_input_causes_none(everything):
@@ -77,7 +114,9 @@ def test_torchvision_through_an_import(project):
 
 
 @pytest.mark.releases
-@pytest.mark.parametrize(("release", "floor"), [("2.1.2", 0.90), ("1.8.1", 0.80)])
+@pytest.mark.parametrize(("release", "floor"), [("2.1.2", 96.3), ("1.8.1", 93.9)])
 def test_old_releases_get_verdicts_too(project, release, floor):
     run = project.probe(*ALL, f"--probe-torch={release}", "--probe-key=CPU,QuantizedCPU")
-    assert min(share(run, "CPU"), share(run, "QuantizedCPU")) >= floor
+    for key in ("CPU", "QuantizedCPU"):
+        assert percent(run, key) >= floor
+        assert_as_good_as_the_record(run, key)

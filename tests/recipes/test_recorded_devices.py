@@ -8,6 +8,19 @@ from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.store.record import Record
 
 FLOATS = ("float32", "float16", "bfloat16")
+# Percent of the overloads that the dry run answers for, as the record has it, rounded down.
+ANSWERED = {
+    ("CUDA", "float32"): 97.9,
+    ("CUDA", "float64"): 98.2,
+    ("CUDA", "float16"): 98.3,
+    ("CUDA", "bfloat16"): 98.3,
+    ("CUDA", "int64"): 97.8,
+    ("CUDA", "uint8"): 97.0,
+    ("CUDA", "bool"): 97.9,
+    ("CUDA", "complex64"): 98.0,
+    ("QuantizedCUDA", "quint8"): 99.1,
+    ("QuantizedCUDA", "qint8"): 98.9,
+}
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +40,9 @@ def test_the_dry_run_answers_for_nearly_every_overload_in_each_dtype(cells):
     for (op, key, dtype), cell in cells.items():
         if cell.device == "cuda" and "::" in op:
             answers[key, dtype].append(is_answered(cell))
-    assert len(answers) == 10
-    assert min(sum(each) / len(each) for each in answers.values()) >= 0.96
+    percents = {target: 100 * sum(each) / len(each) for target, each in answers.items()}
+    assert percents.keys() == ANSWERED.keys()
+    assert {it: percents[it] for it in ANSWERED if percents[it] < ANSWERED[it]} == {}
 
 
 def test_the_dry_run_answers_for_every_layer(cells):
@@ -37,7 +51,7 @@ def test_the_dry_run_answers_for_every_layer(cells):
         for (op, key, _), cell in cells.items()
         if key == "CUDA" and op.startswith("torch.nn.") and not op.startswith("torch.nn.functional")
     ]
-    assert len(layers) > 600
+    assert len(layers) >= 204 * len(FLOATS)
     assert [cell.op for cell in layers if not is_answered(cell)] == []
 
 
