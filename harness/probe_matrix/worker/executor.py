@@ -73,16 +73,13 @@ class Executor:
     def execute(self, cell_id: CellId) -> Cell:
         """Raises `NoCall` if no call can be planned, and `DeviceLost` if the device is down."""
         op, target = cell_id.op, cell_id.target
-        reached = Reached()
-        control = None
+        # Once the verdict is in, the cell's process also serves what follows from it.
+        self._isolator.finish_probe()
+        result = self._result(op, target)
+        reached, control = Reached(), None
         if is_python_call(op):
-            # Once the verdict is in, the cell's process also serves what follows from it.
-            self._isolator.finish_probe()
-            result = self._result(op, target)
             reached = self._reached(op, target, result.seen)
             control = self._control_at_home(op, target, result)
-        else:
-            result = self.result(op, target)
         if result.status is not Status.OK:
             self._isolator.finish_probe()
         if result.trouble:

@@ -62,6 +62,7 @@ def serve(requests: IO[bytes], answers: IO[bytes], scratch: str, imports: Sequen
         key = cell_id.target.key
         if (key.subclass or key.device) not in met:
             met.add(key.subclass or key.device)
+            isolator.renew_server()
             _get_ready(key.device, isolator, settings["derive"])
             subclass = planner.subclass(key)
             if subclass and not import_subclass(subclass):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import math
 from typing import Any, Iterator, NamedTuple
 
@@ -12,6 +13,7 @@ from probe_matrix.checks import toolkit
 from probe_matrix.checks.summaries.stored import KEPT_FIRST, KEPT_WHOLE
 
 _COARSEST = 0.25  # The tolerance of 8-bit floats.
+_WITHOUT_REFERENCES = 2  # The last format of marshal in which equal values have equal bytes.
 _MAX_TEXT = 100
 _MAX_ITEMS = 32  # Of a longer list, the other items count as one tensor.
 _MAX_ELEMENTS = 1 << 25  # A sparse or an expanded tensor may have more than fit into memory.
@@ -79,12 +81,21 @@ def elements_of(value: Any) -> Elements:
 
 def are_equal(one: Elements, other: Elements) -> bool:
     """Whether they are the same to the last bit. NaN equals NaN."""
-    if one.shape != other.shape or repr(one.first) != repr(other.first):
+    if one.shape != other.shape or not _have_same_bits(one.first, other.first):
         return False
     if one.rest is None:
         return True
     both_nan = (one.rest != one.rest) & (other.rest != other.rest)
     return bool(((one.rest == other.rest) | both_nan).all())
+
+
+def _have_same_bits(one: list[Any] | None, other: list[Any] | None) -> bool:
+    """`==` would take -0.0 for 0.0, and no NaN for another. Printing floats is slow."""
+    if one is None or other is None or len(one) != len(other):
+        return one == other
+    if marshal.dumps(one, _WITHOUT_REFERENCES) == marshal.dumps(other, _WITHOUT_REFERENCES):
+        return True
+    return all(repr(x) == repr(y) for x, y in zip(one, other))
 
 
 def _tensor_elements(tensor: Any) -> Elements:

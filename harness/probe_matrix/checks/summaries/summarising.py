@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any, Iterator, NamedTuple, Sequence
 
 import torch
@@ -116,10 +117,18 @@ def _unsteady(call: LoneCall, first: _Returned, again: _Returned) -> Iterator[st
         other = again.elements.get(name)
         if other is None or (one.kind, one.shape) != (other.kind, other.shape):
             yield name
-        elif not are_equal(one, other):
+        elif not are_equal(one, other) and not _are_plainly_close(one, other):
             old, new = (measuring.measured(name, it, None, call.tolerance) for it in (one, other))
             if other_numbers(old, new):
                 yield name
+
+
+def _are_plainly_close(one: Elements, other: Elements) -> bool:
+    """A quick test that most nudged results pass. It is stricter than the one that follows it."""
+    if not one.tolerance or one.step or one.rest is not None or not (one.first and other.first):
+        return False
+    share = one.tolerance / 2
+    return all(abs(x - y) <= share * abs(x) < math.inf for x, y in zip(one.first, other.first))
 
 
 def _nudge(tensor: Any, by: float) -> None:
