@@ -18,7 +18,7 @@ _HURRIED_SECONDS = 2
 
 START_METHOD_VARIABLE = "PROBE_MATRIX_START"
 _MAX_UNREAPED = 8
-_FORKS_WORTH_A_SERVER = 64  # Starting one takes as long as it saves on so many.
+_FORKS_WORTH_A_SERVER = 100  # Starting one takes about as long as it saves on so many.
 _MAX_JOBS = 5000  # Bounds whatever a reused child leaks.
 
 

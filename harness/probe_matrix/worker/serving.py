@@ -19,12 +19,13 @@ from probe_matrix.core.status import Fault
 from probe_matrix.errors.cleanup import scrub
 from probe_matrix.worker import compat, devices
 from probe_matrix.worker.checker import Checker
+from probe_matrix.worker.child_process import Limits
 from probe_matrix.worker.compat import configure, import_for_meta, warm
 from probe_matrix.worker.derivation import Deriver
 from probe_matrix.worker.devices import DeviceReport
 from probe_matrix.worker.discovery import python_schemas
 from probe_matrix.worker.executor import PAUSES, Executor
-from probe_matrix.worker.isolation import Isolator, Limits
+from probe_matrix.worker.isolation import Isolator
 from probe_matrix.worker.jobs import ChildState, Death
 from probe_matrix.worker.prober import Prober
 from probe_matrix.worker.sources import sources
