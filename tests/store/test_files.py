@@ -1,18 +1,15 @@
 import gzip
-import io
 import json
 import lzma
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from probe_matrix.core.results import Device
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.usage_error import InputError
-from probe_matrix.store import files, jsonstream
+from probe_matrix.store import files
 from probe_matrix.store.files import read_results, write_results
 from probe_matrix.store.record import Record
 from support.results import cell, plain, results
@@ -142,8 +139,8 @@ def test_a_missing_file_is_named(tmp_path):
 
 @pytest.mark.parametrize("compress", [gzip.compress, lzma.compress])
 @pytest.mark.parametrize("start", [b"", b'{"format": 1, "note": "', b'{"format": 1, "cells": ['])
-def test_decompression_stops_at_the_limit_for_one_value(tmp_path, monkeypatch, compress, start):
-    monkeypatch.setattr(jsonstream, "MAX_VALUE", 1 << 20)
+def test_decompression_stops_at_the_limit_within_a_line(tmp_path, monkeypatch, compress, start):
+    monkeypatch.setattr(files, "MAX_DECOMPRESSED", 1 << 20)
     assert "limit of 1 MiB" in refusal(tmp_path / "r", compress(start + b" " * (3 << 20)))
 
 
@@ -154,24 +151,37 @@ def test_decompression_stops_at_the_limit_for_the_file(tmp_path, monkeypatch):
     assert "decompresses to more than the limit of 1 MiB" in message
 
 
-VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
-    max_leaves=8,
-)
+EDITS = {
+    "on one line": lambda text: json.dumps(json.loads(text)),
+    "indented": lambda text: json.dumps(json.loads(text), indent=2),
+    "not indented": lambda text: json.dumps(json.loads(text), indent=0),
+    "cells first": lambda text: json.dumps(json.loads(text), indent=0, sort_keys=True),
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "blank lines": lambda text: "\n" * 5000 + text.replace("},\n", "},\n\n"),
+    "one cell wrapped": lambda text: text.replace('"engine": "x86", ', '"engine": "x86",\n'),
+    "two cells on a line": lambda text: text.replace("2},\n", "2},"),
+    "other cells before": lambda text: text.replace("{\n", '{"x": {\n"cells": [\n {},\n1]},\n', 1),
+}
 
 
-class Trickle(io.StringIO):
-    def read(self, size=-1):
-        return super().read(1)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_the_layout_of_the_text_changes_nothing(tmp_path, edit, encoding):
+    write_results(SAMPLE, tmp_path / "r.json")
+    text = (tmp_path / "r.json").read_text()
+    assert EDITS[edit](text) != text
+    (tmp_path / "r.json").write_bytes(EDITS[edit](text).encode(encoding))
+    assert read_results(tmp_path / "r.json") == SAMPLE
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(st.dictionaries(st.text(), VALUES, max_size=4), st.sampled_from([None, 1]))
-def test_the_stream_reads_what_json_does_wherever_a_chunk_ends(data, indent):
-    stream = jsonstream.JsonStream(Trickle(json.dumps(data, indent=indent)))
-    assert {name: stream.value() for name in stream.names()} == data
-    stream.finish()
+@pytest.mark.parametrize("op", [each.op for each in SAMPLE.cells])
+def test_a_fault_among_the_cells_is_given_with_its_line(tmp_path, op):
+    write_results(SAMPLE, tmp_path / "r.json")
+    lines = (tmp_path / "r.json").read_text().splitlines()
+    place = next(number for number, line in enumerate(lines) if f'"op": "{op}"' in line)
+    lines.insert(place, "<<<<<<< HEAD")
+    message = refusal(tmp_path / "r.json", "\n".join(lines).encode())
+    assert f"not valid JSON on line {place + 1}" in message
 
 
 def test_a_folder_is_its_results_file_and_not_the_other_json_there(tmp_path):

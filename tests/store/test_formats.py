@@ -43,5 +43,8 @@ def test_a_record_of_format_2_still_opens_with_every_value():
     found = Record(folder).load("2.14.1")
     assert any(cell.failed_checks for cell in found.cells)
     for cell, values in zip(found.cells, written["cells"], strict=True):
-        assert values.items() <= json.loads(json.dumps(cell.to_json())).items()
+        opened = json.loads(json.dumps(cell.to_json()))
+        for check in opened.get("checks", {}).values():
+            check.pop("reason", None)
+        assert values.items() <= opened.items()
     assert found.schemas == written["schemas"]

@@ -32,6 +32,9 @@ def regressions(project):
 
 def test_it_opens_with_every_value(project, written):
     opened = json.loads(json.dumps(read_results(project.folder / "base.json").to_json()))
+    for cell in opened["cells"]:
+        for entry in (cell, *cell.get("checks", {}).values()):
+            entry.pop("reason", None)
     assert opened == written
 
 

@@ -10,6 +10,7 @@ from probe_matrix.cli.main import main
 from probe_matrix.core.opnames import base_name
 from probe_matrix.core.outcomes import checks_from_json
 from probe_matrix.store.files import write_results
+from probe_matrix.store.migrations import migrated_check
 from probe_matrix.store.record import Record
 
 RELEASES = ("1.4", "1.9", "2.6", "2.14")
@@ -44,7 +45,7 @@ def checks(**outcomes):
         )
         for name, it in outcomes.items()
     }
-    return checks_from_json(entries, ALL_CHECKS)
+    return tuple(map(migrated_check, checks_from_json(entries, ALL_CHECKS)))
 
 
 def build_site(folder, *parts, options=(), suffix=".json"):

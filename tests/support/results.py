@@ -9,6 +9,7 @@ from probe_matrix.core.keys import key_named
 from probe_matrix.core.outcomes import checks_from_json
 from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status
+from probe_matrix.store.migrations import migrated_cell, migrated_check
 
 _UNCALLED = ("registered", "absent", "not-built", "not-applicable")
 
@@ -21,7 +22,8 @@ def cell(op="aten::add.Tensor", status="ok", key="CPU", dtype="float32", engine=
         if name in more:
             more[name] = kind(more[name])
     device = key_named(key).device
-    return Cell("", op, key, device, dtype, engine, Status(status), Evidence(evidence), **more)
+    made = Cell("", op, key, device, dtype, engine, Status(status), Evidence(evidence), **more)
+    return migrated_cell(made)
 
 
 def environment(torch="2.6.0", **more):
@@ -66,7 +68,8 @@ def command(capsys, *arguments):
 def checks(**outcomes):
     """Such as `checks(values="passed", per_channel="fails: the error")`."""
     parts = {name.replace("_", "-"): text.partition(": ") for name, text in outcomes.items()}
-    return checks_from_json(
+    made = checks_from_json(
         {name: {"outcome": it[0], "message": it[2] or None} for name, it in parts.items()},
         ALL_CHECKS,
     )
+    return tuple(map(migrated_check, made))

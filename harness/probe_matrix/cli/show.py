@@ -15,8 +15,9 @@ from probe_matrix.core.versions import pick_releases
 from probe_matrix.lookup.names import Selection, answer_order, is_pattern, resolve
 from probe_matrix.lookup.support import recorded_releases
 from probe_matrix.output.show import cell_lines, other_overloads, scope_line, why_nothing
-from probe_matrix.store.files import read_results, results_text
+from probe_matrix.store.files import read_results
 from probe_matrix.store.record import Record
+from probe_matrix.store.resultsfile import results_text
 
 _OVERLOADS_SHOWN = 3
 

@@ -16,7 +16,7 @@ from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name, split_op
 from probe_matrix.core.outcomes import CheckResult, Outcome
-from probe_matrix.core.results import lacks_operator
+from probe_matrix.core.reasons import LACKING_A_TARGET
 from probe_matrix.core.status import Fault, Status
 from probe_matrix.core.text import first_line
 from probe_matrix.errors.devices import OUT_OF_HOST_MEMORY
@@ -174,7 +174,7 @@ def _call_cause(difference: Difference, new: Cell) -> str:
     if new.status is Status.OK:
         return f"{base_name(new.op)} runs only with other arguments than before"
     if new.status is Status.ABSENT:
-        return _removal(difference) if lacks_operator(new) else first_line(new.message)
+        return first_line(new.message) if new.reason in LACKING_A_TARGET else _removal(difference)
     if new.status is Status.NO_KERNEL:
         return f"no kernel for {new.failed_op or new.op}"
     if new.status is Status.REFUSED:

@@ -9,7 +9,7 @@ from typing import Any
 
 from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.checks.summaries.drift import Drift
-from probe_matrix.compare.check_rules import MACHINE_FAILED, judge_checks
+from probe_matrix.compare.check_rules import judge_checks
 from probe_matrix.compare.gaps import (
     BlindSpot,
     gaps_of_pairs,
@@ -20,7 +20,7 @@ from probe_matrix.compare.gaps import (
 from probe_matrix.compare.pairing import IndexedResults, Pairing, answered_targets
 from probe_matrix.compare.processors import has_narrower_cpu
 from probe_matrix.compare.rules import judge, judge_arrival
-from probe_matrix.compare.ruling import Impact
+from probe_matrix.compare.ruling import Impact, Ruling
 from probe_matrix.compare.successors import Successors
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_order
@@ -31,7 +31,7 @@ from probe_matrix.core.status import Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import release_order
 
-NOT_RUN = "not run"
+_NOT_RUN = Ruling(Impact.CHANGE, "not run")
 
 
 class NothingInCommon(InputError):
@@ -45,6 +45,7 @@ class Difference:
     warning: str | None
     check: Check | None  # None where the difference is in the call itself.
     drift: Drift | None
+    blames_machine: bool
     old: Cell
     new: Cell | None  # None where the cell was not run.
     old_release: str
@@ -168,9 +169,7 @@ def _gaps(pairing: Pairing, changes: Sequence[Difference]) -> dict[BlindSpot, li
     gaps[BlindSpot.ONLY_NEW] = pairing.unmatched
     gaps[BlindSpot.ONLY_OLD] = [each.old for each in changes if each.new is None]
     unanswered = (
-        each.cell
-        for each in changes
-        if each.why == MACHINE_FAILED or has_lost_verdict(each.old, each.new)
+        each.cell for each in changes if each.blames_machine or has_lost_verdict(each.old, each.new)
     )
     gaps[BlindSpot.UNANSWERED] = list(dict.fromkeys(unanswered))
     return gaps
@@ -188,17 +187,7 @@ def _differences(pairing: Pairing, whole: bool) -> Iterator[Difference]:
     for release, cells in pairing.left.items():
         for old in cells if whole else _asked_for(cells, pairing.new.results):
             if old.status is not Status.ABSENT:
-                yield Difference(
-                    Impact.CHANGE,
-                    NOT_RUN,
-                    None,
-                    None,
-                    None,
-                    old,
-                    None,
-                    before[old.environment].release,
-                    release,
-                )
+                yield Difference(*_NOT_RUN, old, None, before[old.environment].release, release)
 
 
 def _asked_for(cells: list[Cell], run: Results) -> list[Cell]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 
 from probe_matrix.checks.registry import Check
-from probe_matrix.compare.check_rules import summaries_of
+from probe_matrix.compare.check_rules import is_wrong_in_another_way, summaries_of
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.status import NO_VERDICT, Evidence, Status
@@ -43,6 +43,10 @@ class BlindSpot(Enum):
     )
     OTHER_CALLS = (
         "Called with other arguments than in {old}, so the results were not compared: {cells}."
+    )
+    STILL_WRONG = (
+        "Wrong on both sides, with another result than in {old}. That may be stray memory, so it "
+        "raises no alert: {number}."
     )
 
 
@@ -91,6 +95,8 @@ def _gaps_of_results(old: Cell, new: Cell) -> Iterator[BlindSpot]:
     if old.summaries and new.summaries:
         if old.summaries != new.summaries and _has_other_calls(old, new):
             yield BlindSpot.OTHER_CALLS
+        if old.summaries != new.summaries and is_wrong_in_another_way(old, new):
+            yield BlindSpot.STILL_WRONG
     elif before & after and (old.summaries or new.summaries or _has_verdict(new)):
         yield BlindSpot.NOT_SUMMARISED
 

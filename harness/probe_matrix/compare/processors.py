@@ -46,12 +46,12 @@ def is_processor_bound(cell: Cell) -> bool:
     if cell.status is Status.NO_KERNEL and cell.failed_op in (None, cell.op):
         return False
     if cell.signal:
-        return is_illegal_instruction(cell, cell.signal)
+        return cell.signal == "SIGILL" and runs_on_processor(cell)
     return explains(cell, first_line(cell.message))
 
 
-def is_illegal_instruction(cell: Cell, death: str) -> bool:
-    return cell.device in NEED_NO_HARDWARE and "SIGILL" in death
+def runs_on_processor(cell: Cell) -> bool:
+    return cell.device in NEED_NO_HARDWARE
 
 
 def explains(cell: Cell, error: str) -> bool:
@@ -60,7 +60,7 @@ def explains(cell: Cell, error: str) -> bool:
     PyTorch picks its quantized, oneDNN and 16-bit kernels by the processor. Of a library's own
     operator that is not known, so there the error itself has to say so.
     """
-    if cell.device not in NEED_NO_HARDWARE:
+    if not runs_on_processor(cell):
         return False
     if not is_of_pytorch(cell.op):
         return NAMES_INSTRUCTIONS.search(error) is not None

@@ -21,3 +21,4 @@ class Ruling(NamedTuple):
     warning: str | None = None  # The new deprecation warning, if that is what changed.
     check: Check | None = None  # None where the ruling is about the call itself.
     drift: Drift | None = None  # How one of the check's calls departs from the earlier run.
+    blames_machine: bool = False  # The machine failed during the check, which has no answer.

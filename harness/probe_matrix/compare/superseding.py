@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.checks.summaries.drift import drift_between
 from probe_matrix.checks.summaries.stored import TrialSummary, pack, unpack
-from probe_matrix.compare.check_rules import MACHINE_FAILED
 from probe_matrix.compare.comparison import between
 from probe_matrix.compare.rules import loss_across_methods
 from probe_matrix.compare.ruling import Impact
@@ -71,7 +70,7 @@ def _cut_short(old: Cell, new: Cell, earlier: Environment, environment: Environm
         is_skipped = outcomes == (Outcome.PASSED, Outcome.SKIPPED)
         # Another version of this package may have a reason of its own to skip a check.
         is_same_prober = earlier.probe_matrix == environment.probe_matrix
-        if each.why == MACHINE_FAILED or (is_skipped and is_same_prober):
+        if each.blames_machine or (is_skipped and is_same_prober):
             found.add(each.new_result.check)
     return found
 

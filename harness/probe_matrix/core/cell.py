@@ -7,6 +7,7 @@ from typing import Any, Iterable, Mapping, NamedTuple
 from probe_matrix.core.keys import Key, TensorKind, key_named
 from probe_matrix.core.opnames import split_op
 from probe_matrix.core.outcomes import CheckName, CheckResult, checks_from_json, checks_to_json
+from probe_matrix.core.reasons import QUOTING, CellReason
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status, Word
 
 _PACKED_NAMESPACES = ("quantized", "_quantized", "sparse", "torch.ao.nn.quantized")
@@ -86,6 +87,7 @@ class Cell(NamedTuple):
     variant: int = 0  # Which of the recipe's calls gave the verdict.
     fallback: Fallback | None = None
     reaches: tuple[str, ...] = ()  # The overloads that a composite kernel or a Python call ends in.
+    reason: CellReason | None = None  # The code of `message`, if that is a sentence of ours.
     checks: tuple[CheckResult, ...] = ()  # What more is known of an `ok` call.
     # What the checks' calls returned, packed by checks/summaries/stored.py. Two runs may differ
     # here by rounding. The record does not keep it.
@@ -98,6 +100,12 @@ class Cell(NamedTuple):
     @property
     def failed_checks(self) -> list[CheckResult]:
         return [it for it in self.checks if it.failed]
+
+    @property
+    def error(self) -> str:
+        """The message, without a doubt of ours in front of it."""
+        message = self.message or ""
+        return message.partition(": ")[2] if self.reason in QUOTING else message
 
     @property
     def is_accepted(self) -> bool:
@@ -152,6 +160,7 @@ _CONVERTERS: dict[str, Any] = {
     "warnings": tuple,
     "fallback": Fallback,
     "reaches": tuple,
+    "reason": CellReason,
 }
 
 

@@ -77,7 +77,14 @@ class CheckResult(NamedTuple):
     def failed(self) -> bool:
         return self.outcome in FAILED
 
+    @property
+    def error(self) -> str:
+        """The message, without our words in front of an error that made us skip the check."""
+        message = self.message or ""
+        return message.partition(": ")[2] if self.reason in _QUOTING else message
 
+
+_QUOTING = (CheckReason.INPUTS_RAISED, CheckReason.REFERENCE_RAISED, CheckReason.INVALID_INPUT)
 _LEFT_OUT_IF_EMPTY = ("variant", "reason", "trial", "reference")
 
 

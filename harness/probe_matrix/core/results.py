@@ -13,7 +13,8 @@ from typing import Any
 
 from probe_matrix.core.cell import Cell, uses_engine
 from probe_matrix.core.keys import NEED_NO_HARDWARE, key_named
-from probe_matrix.core.opnames import base_name, is_python_call, normalise_op, select_ops
+from probe_matrix.core.opnames import is_python_call, normalise_op, select_ops
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.versions import minor_of, release_order
 
@@ -154,6 +155,7 @@ def absent_cell(environment: Environment, op: str, key: str, device: str, dtype:
         Status.ABSENT,
         Evidence.DISPATCHER,
         message=f"torch {environment.release} has no {subject} {op}",
+        reason=CellReason.NO_OPERATOR,
     )
 
 
@@ -180,13 +182,3 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def lacks_operator(cell: Cell) -> bool:
-    """Whether an `absent` cell lacks its operator, rather than its key, dtype or engine.
-
-    Format 1 has no field for this, so it is decided by which names the message contains.
-    """
-    text = cell.message or ""
-    axes = filter(None, [cell.key, cell.dtype, cell.engine])
-    return base_name(cell.op) in text or not any(name in text for name in axes)

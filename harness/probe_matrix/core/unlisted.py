@@ -13,9 +13,10 @@ from functools import lru_cache
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.locations import PROBES
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Status
 
-_REASON = "this release has the operator, but TorchScript does not list it, so it was not called"
+_MESSAGE = "this release has the operator, but TorchScript does not list it, so it was not called"
 
 
 @lru_cache(maxsize=None)
@@ -27,5 +28,7 @@ def unlisted_operators(release: str) -> frozenset[str]:
 def unless_unlisted(absent: Cell, release: str) -> Cell:
     """The cell of an operator that was not found in `release`."""
     if absent.op in unlisted_operators(release):
-        return absent._replace(status=Status.INCONCLUSIVE, message=_REASON)
+        return absent._replace(
+            status=Status.INCONCLUSIVE, message=_MESSAGE, reason=CellReason.UNLISTED
+        )
     return absent

@@ -7,6 +7,7 @@ from typing import NamedTuple, Sequence, Union
 
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.keys import Key, TensorKind
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Fallback, Fault, Status
 
 _FALLBACK_HIDDEN = (
@@ -26,6 +27,13 @@ class Trouble(Enum):
     KERNEL = "the kernel faulted on the device"
     MACHINE = "the machine failed, which says nothing about the operator"
     UNKNOWN = "the device's runtime failed, and its error does not say whose fault that is"
+
+
+_REASON_OF_TROUBLE = {
+    Trouble.KERNEL: CellReason.KERNEL_FAULTED,
+    Trouble.MACHINE: CellReason.MACHINE_FAILED,
+    Trouble.UNKNOWN: CellReason.RUNTIME_FAILED,
+}
 
 
 class Observation(NamedTuple):
@@ -169,17 +177,27 @@ def most_telling(results: Sequence[CallResult]) -> CallResult:
 def judge(cell_id: CellId, result: CallResult, control: str | None) -> Cell:
     """Makes the cell for a result. `control` is where the same recipe succeeded, if anywhere."""
     seen, status, missing = result.seen, result.status, result.missing
-    message = seen.message
+    message, reason = seen.message, None
     if result.needs_control and not control:
-        status = Status.INCONCLUSIVE
+        status, reason = Status.INCONCLUSIVE, CellReason.NO_CONTROL
         message = f"no control succeeded, so the input may be at fault: {message}"
     elif result.trouble and status is Status.INCONCLUSIVE:
         # Drop the signal, or `diff` would report the dead process as a regression.
         seen = seen._replace(fault=None, signal=None)
+        reason = _REASON_OF_TROUBLE[result.trouble]
         message = f"{result.trouble.value}: {message}"
     elif status is Status.INCONCLUSIVE:
-        cause = "the input was not accepted" if seen.called else "the arguments could not be made"
+        if seen.called:
+            reason, cause = CellReason.INVALID_INPUT, "the input was not accepted"
+        else:
+            reason, cause = CellReason.ARGUMENTS_RAISED, "the arguments could not be made"
         message = f"{cause}: {message or 'only guessed ones could'}"
+    elif seen.fault:
+        reason = CellReason.FAULT
+    elif status is Status.OK and seen.fallback_hidden:
+        message, reason = _FALLBACK_HIDDEN, CellReason.FALLBACK_HIDDEN
+    elif status is Status.OK:
+        message = None
     cell = cell_id.cell(
         status,
         Evidence.EXECUTED,
@@ -191,10 +209,10 @@ def judge(cell_id: CellId, result: CallResult, control: str | None) -> Cell:
         warnings=seen.warnings,
         control=control,
         variant=seen.variant,
+        reason=reason,
     )
     if status is Status.OK:
-        doubt = _FALLBACK_HIDDEN if seen.fallback_hidden else None
-        return cell._replace(fallback=seen.fallback, message=doubt)
+        return cell._replace(fallback=seen.fallback)
     if status is Status.NO_KERNEL and missing:
         return cell._replace(
             failed_op=missing.op, failed_key=missing.key, kernel_keys=missing.kernel_keys

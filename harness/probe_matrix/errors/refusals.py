@@ -5,6 +5,9 @@ family of them, such as "denies support, and names a dtype". The first rule coun
 `all` occur in the message, and whose `unless` does not. One with `raised_in` also needs a traceback
 that ends in such a file. Each of the readers that it `reads` then adds a field from the first of
 its patterns that matches.
+
+The rules named `recorded-...` are for a person who pastes one of our own messages into `explain`.
+Code that has the cell reads its `reason` instead.
 """
 
 from __future__ import annotations

@@ -81,7 +81,7 @@ def details(alert: Alert) -> list[tuple[str, str]]:
         return [("stderr", alert.message)]
     if first.kind is Impact.REGRESSION and first.cell.status is Status.INCONCLUSIVE:
         # Its message starts with our doubt about the input, which the earlier run has settled.
-        error = first_line((first.cell.message or "").split(":", 1)[-1])
+        error = first_line(first.cell.error)
         return [("error", error)] if error else []
     return check_details(first)
 

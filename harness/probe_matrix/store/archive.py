@@ -21,7 +21,6 @@ from probe_matrix.core.status import Word
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.decoding import check_format, decode_results
-from probe_matrix.store.jsonstream import JsonStream
 from probe_matrix.store.recordfile import MAX_DECOMPRESSED
 
 NAME = "gpu-run.zip"
@@ -167,8 +166,7 @@ def _results(head: dict[str, object], lines: Iterator[bytes]) -> Results:
     for line in lines:
         entry = json.loads(line)
         latest[tuple(entry[name] for name in CellId._fields)] = entry
-    text = json.dumps({**head, "cells": list(latest.values())})
-    return decode_results(JsonStream(io.StringIO(text), None))
+    return decode_results({**head, "cells": list(latest.values())})
 
 
 def _too_large() -> InputError:

@@ -9,7 +9,7 @@ from pathlib import Path
 from probe_matrix.core.usage_error import InputError
 
 
-def write_atomically(path: Path, content: str | bytes | Iterable[str]) -> None:
+def write_atomically(path: Path, content: str | bytes | Iterable[str | bytes]) -> None:
     chunks = [content] if isinstance(content, str | bytes) else content
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:

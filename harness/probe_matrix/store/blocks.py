@@ -16,6 +16,7 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import split_op
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.store.decoding import ENUMS
+from probe_matrix.store.migrations import migrated_cell, migrated_check
 
 # Environment, key, device, dtype and engine.
 StoredColumn = tuple[str, str, str, str, str | None]
@@ -23,7 +24,10 @@ OperatorCells = Mapping[str, Sequence[Cell]]
 
 FIELDS = Cell._fields[Cell._fields.index("status") :]
 # The order in a file. Empty fields at the end are left out, so the usual ones come first.
-_USUAL = "status evidence checks message failed_op failed_key exception kernel_keys reaches kernel"
+_USUAL = (
+    "status evidence checks message reason failed_op failed_key exception kernel_keys reaches "
+    "kernel"
+)
 STORED_FIELDS = tuple(dict.fromkeys([*_USUAL.split(), *FIELDS]))
 _STORED_PLACES = [FIELDS.index(name) for name in STORED_FIELDS]
 _NO_CELL, _ZERO = ".", ord("0")  # A row is a text with a character for each target.
@@ -170,6 +174,7 @@ class Unpacker:
 
     def __init__(self, fields: Sequence[str], shared: list[Any]) -> None:
         self._places = [FIELDS.index(name) if name in FIELDS else None for name in fields]
+        self._lacks_reasons = "reason" not in fields
         self._shared_count = len(shared)
         self._operators: Mapping[str, Any] = {}
         self._table = shared.copy()
@@ -201,7 +206,8 @@ class Unpacker:
                 values = self._at(outcomes[ord(token[0]) - _ZERO], self._values).copy()
                 values[_RECIPE] = recipes[ord(token[1]) - _ZERO]
                 tails[token] = self._tail(values, op, key)
-            yield tuple.__new__(Cell, (environment, op, key, device, dtype, engine, *tails[token]))
+            cell = tuple.__new__(Cell, (environment, op, key, device, dtype, engine, *tails[token]))
+            yield migrated_cell(cell) if self._lacks_reasons else cell
 
     def _at(self, number: int, decode: Callable[[Any], Any]) -> Any:
         if number not in self._decoded:
@@ -263,7 +269,8 @@ class Format1Unpacker(Unpacker):
             token = row[index], key
             if token not in tails:
                 tails[token] = self._tail(self._values(outcomes[row[index]]), op, key)
-            yield tuple.__new__(Cell, (environment, op, key, device, dtype, engine, *tails[token]))
+            cell = tuple.__new__(Cell, (environment, op, key, device, dtype, engine, *tails[token]))
+            yield migrated_cell(cell)
 
     def _fill(self, template: str, listed: str, op: str, key: str) -> str:
         text = template.replace("'{key}'", f"'{key}'").replace("'{op}'", f"'{op}'")
@@ -274,6 +281,6 @@ def _check_result(row: Sequence[Any]) -> CheckResult:
     check, outcome, message, variant, *named = row
     reason, trial, reference, *_ = (*named, None, None, None)
     reason = reason and CheckReason(reason)
-    return CheckResult(
-        _CHECKS[check], _OUTCOMES[outcome], message, variant, reason, trial, reference
+    return migrated_check(
+        CheckResult(_CHECKS[check], _OUTCOMES[outcome], message, variant, reason, trial, reference)
     )

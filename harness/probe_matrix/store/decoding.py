@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from enum import Enum
 from typing import Any
 
@@ -12,11 +14,12 @@ from probe_matrix.core.dtypes import normalise_dtype
 from probe_matrix.core.keys import key_named, normalise_key
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.core.own_version import VERSION
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.results import FORMAT, Device, Environment, Results
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status
 from probe_matrix.core.usage_error import InputError, unknown
 from probe_matrix.core.versions import version_of
-from probe_matrix.store.jsonstream import JsonStream
+from probe_matrix.store.migrations import migrated_cell, migrated_check
 
 ENUMS: dict[str, type[Enum]] = {
     "status": Status,
@@ -24,42 +27,32 @@ ENUMS: dict[str, type[Enum]] = {
     "kernel": Kernel,
     "fault": Fault,
     "fallback": Fallback,
+    "reason": CellReason,
 }
-_HEADINGS = ("format", "partial", "patterns", "environments", "schemas", "fingerprint")
 _NEEDS_NO_CALL = (Status.ABSENT, Status.REGISTERED, Status.NOT_BUILT, Status.NOT_APPLICABLE)
+# Cells repeat the values of their neighbours, so older ones can be forgotten.
+_MAX_SHARED = 30_000
 
 
-def decode_results(stream: JsonStream) -> Results:
-    if stream.peek() != "{":
-        cause = "it does not hold a JSON object" if stream.peek() else "it is empty"
-        raise InputError(f"not a results file: {cause}")
-    head: dict[str, Any] = {}
-    cells: list[Cell] | InputError | None = None
-    for name in stream.names():
-        if name == "cells" and stream.peek() == "[":
-            cells = _cells(stream.items())
-        elif name in _HEADINGS:
-            head[name] = stream.value()
-        else:
-            stream.value()
-        if name in ("format", "environments") and {"format", "environments"} <= head.keys():
-            check_format(head["format"], FORMAT, head["environments"])
-    if "format" not in head:
+def decode_results(data: dict[str, Any]) -> Results:
+    heading = decode_heading(data)
+    return replace(heading, cells=distinct(decode_cells(data["cells"], heading.environments)))
+
+
+def decode_heading(data: dict[str, Any]) -> Results:
+    """The results without their cells."""
+    if "format" not in data:
         raise InputError('not a results file: it has no "format" field')
-    check_format(head["format"], FORMAT)
-    stream.finish()
-    if cells is None:
+    check_format(data["format"], FORMAT, data.get("environments"))
+    if not isinstance(data.get("cells"), list):
         raise InputError('not a results file: it has no list of "cells"')
-    if isinstance(cells, InputError):
-        raise cells
-    environments = decode_environments(head.get("environments"))
     return Results(
-        environments,
-        _distinct(cells, {environment.id for environment in environments}),
-        partial=bool(head.get("partial")),
-        patterns=_texts("patterns", head.get("patterns") or []),
-        schemas=_schemas(head.get("schemas") or {}),
-        fingerprint=_object(head.get("fingerprint") or {}),
+        decode_environments(data.get("environments")),
+        cells=(),
+        partial=bool(data.get("partial")),
+        patterns=_texts("patterns", data.get("patterns") or []),
+        schemas=_schemas(data.get("schemas") or {}),
+        fingerprint=_object(data.get("fingerprint") or {}),
     )
 
 
@@ -121,52 +114,67 @@ def _device(entry: object) -> dict[str, str]:
     return {"type": "", "name": given.get("type", ""), **given}
 
 
-def _cells(entries: Iterable[Any]) -> list[Cell] | InputError:
-    """Returns an error instead of raising it: a later "format" field may explain it better."""
-    cells: list[Cell] = []
-    problem = None
-    shared: dict[Any, Any] = {}
+def decode_cells(entries: Iterable[object], environments: Sequence[Environment]) -> Iterator[Cell]:
+    decoder = CellDecoder(environments)
     for number, entry in enumerate(entries, 1):
-        if problem is None:
-            try:
-                cells.append(_cell(entry, shared))
-            except InputError as error:
-                problem = InputError(f"cell {number}: {error}")
-    return problem or cells
-
-
-def _cell(entry: object, shared: dict[Any, Any]) -> Cell:
-    """Equal values become one object through `shared`; most of a large file is repetition."""
-    data = _object(entry, required=("environment", "op", "key", "dtype", "status"))
-    values: dict[str, Any] = {"engine": None}
-    for name, value in data.items():
-        if name not in _READERS:
-            continue
-        if name == "checks":
-            checks = tuple(shared.setdefault(it, it) for it in _checks(value))
-            values[name] = shared.setdefault(checks, checks)
-            continue
-        token = name, tuple(value) if isinstance(value, list) else value
         try:
-            values[name] = shared[token]
-        except (KeyError, TypeError):
-            values[name] = shared[token] = _READERS[name](name, value)
-    if "device" not in values:
-        values["device"] = key_named(values["key"]).device
-    if "evidence" not in values:
-        uncalled = values["status"] in _NEEDS_NO_CALL
-        values["evidence"] = Evidence.DISPATCHER if uncalled else Evidence.EXECUTED
-    return Cell(**values)
+            yield decoder.cell(entry)
+        except InputError as error:
+            raise InputError(f"cell {number}: {error}") from None
 
 
-def _distinct(cells: list[Cell], environments: set[str]) -> list[Cell]:
+class CellDecoder:
+    """Makes equal values one object, since most of a large file is repetition."""
+
+    def __init__(self, environments: Sequence[Environment]) -> None:
+        self._environments = {environment.id for environment in environments}
+        self._shared: dict[Any, Any] = {}
+
+    def cell(self, entry: object) -> Cell:
+        data = _object(entry, required=("environment", "op", "key", "dtype", "status"))
+        shared = self._shared
+        if len(shared) > _MAX_SHARED:
+            shared.clear()
+        values: dict[str, Any] = {"engine": None}
+        for name, value in data.items():
+            if name == "checks":
+                values[name] = self._checks(value)
+            elif name in _READERS:
+                token = name, tuple(value) if isinstance(value, list) else value
+                try:
+                    values[name] = shared[token]
+                except (KeyError, TypeError):
+                    values[name] = shared[token] = _READERS[name](name, value)
+        if values["environment"] not in self._environments:
+            raise InputError(f"its environment {values['environment']!r} is not listed")
+        if "device" not in values:
+            values["device"] = key_named(values["key"]).device
+        if "evidence" not in values:
+            uncalled = values["status"] in _NEEDS_NO_CALL
+            values["evidence"] = Evidence.DISPATCHER if uncalled else Evidence.EXECUTED
+        return migrated_cell(Cell(**values))
+
+    def _checks(self, value: object) -> tuple[CheckResult, ...]:
+        if not isinstance(value, dict):
+            raise InputError(f'"checks" must map each check to its outcome, not {value!r:.40}')
+        results = []
+        for name, entry in value.items():
+            try:
+                results.append(self._shared[(name, *entry.items())])
+            except (KeyError, TypeError, AttributeError):
+                results.append(_check(name, entry))
+                with suppress(TypeError):  # A field that we do not know may hold a list.
+                    self._shared[(name, *entry.items())] = results[-1]
+        return tuple(sorted(results, key=lambda it: ALL_CHECKS.index(it.check)))
+
+
+def distinct(cells: Iterable[Cell]) -> list[Cell]:
+    """A cell may be given twice, but only with the same result."""
     seen: dict[CellId, Cell] = {}
-    for number, cell in enumerate(cells, 1):
-        if cell.environment not in environments:
-            raise InputError(f"cell {number}: its environment {cell.environment!r} is not listed")
+    for cell in cells:
         if seen.setdefault(cell.id, cell) != cell:
-            where = f"{cell.op} on {cell.key} with {cell.dtype}"
-            raise InputError(f"cell {number}: {where} is given twice, with different results")
+            where = f"{cell.op} on {cell.key} with {cell.dtype} in {cell.environment}"
+            raise InputError(f"the cell of {where} is given twice, with different results")
     return list(seen.values())
 
 
@@ -215,25 +223,20 @@ def _word(name: str, value: object, enum: type[Enum] | None = None) -> Any:
         raise unknown(name, f"{value:.40}", [word.value for word in words]) from None
 
 
-def _checks(value: object) -> list[CheckResult]:
-    if not isinstance(value, dict):
-        raise InputError(f'"checks" must map each check to its outcome, not {value!r:.40}')
-    found = []
-    for name, entry in value.items():
-        check = _word("check", name, Check)
-        try:
-            data = _object(entry, required=("outcome",))
-            outcome = _word("outcome", data["outcome"], Outcome)
-            message = _text("message", data["message"]) if "message" in data else None
-            variant = _count("variant", data.get("variant", 0))
-            reason = _word("reason", data["reason"], CheckReason) if "reason" in data else None
-            trial, reference = (
-                _text(name, data[name]) if name in data else None for name in ("trial", "reference")
-            )
-        except InputError as error:
-            raise InputError(f"the check {check}: {error}") from None
-        found.append(CheckResult(check, outcome, message, variant, reason, trial, reference))
-    return sorted(found, key=lambda it: ALL_CHECKS.index(it.check))
+def _check(name: str, entry: object) -> CheckResult:
+    check = _word("check", name, Check)
+    try:
+        data = _object(entry, required=("outcome",))
+        outcome = _word("outcome", data["outcome"], Outcome)
+        variant = _count("variant", data.get("variant", 0))
+        reason = _word("reason", data["reason"], CheckReason) if "reason" in data else None
+        message, trial, reference = (
+            _text(field, data[field]) if field in data else None
+            for field in ("message", "trial", "reference")
+        )
+    except InputError as error:
+        raise InputError(f"the check {check}: {error}") from None
+    return migrated_check(CheckResult(check, outcome, message, variant, reason, trial, reference))
 
 
 _READERS: dict[str, Callable[[str, Any], Any]] = {

@@ -11,9 +11,8 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 from probe_matrix.core.results import Results
 from probe_matrix.core.text import one_line
@@ -21,8 +20,6 @@ from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import names_a_release
 from probe_matrix.store import archive, journal, layers
 from probe_matrix.store.atomic import write_atomically
-from probe_matrix.store.decoding import decode_results
-from probe_matrix.store.jsonstream import JsonStream
 from probe_matrix.store.merge import merge
 from probe_matrix.store.record import Record
 from probe_matrix.store.recordfile import (
@@ -32,9 +29,11 @@ from probe_matrix.store.recordfile import (
     RecordFile,
     encode_record,
 )
+from probe_matrix.store.resultsfile import read_text, results_text
 
 _SUFFIXES = (".json", ".json.gz", ".json.xz", SUFFIX)
 _GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_BITS = 16 + zlib.MAX_WBITS  # Makes zlib write gzip's header.
 _XZ_MAGIC = b"\xfd7zXZ\x00"
 _MAX_LINKS = 40  # As many as Linux follows, so that a circle of them ends.
 
@@ -179,13 +178,14 @@ def _read_by_content(path: Path) -> Results:
         return archive.Archive.read(path).results()
     try:
         with path.open("rb") as raw:
-            content, limit = _decompressed(raw)
+            content = _decompressed(raw)
+            is_compressed = content is not raw
             start = content.peek(len(journal.SIGNATURE) + 3)
-            if not limit and start.startswith(f'{{"{journal.SIGNATURE}"'.encode()):
+            if not is_compressed and start.startswith(f'{{"{journal.SIGNATURE}"'.encode()):
                 return journal.read_journal(content, path)
-            if not (limit and start.startswith(f'{{"{SIGNATURE}"'.encode())):
+            if not (is_compressed and start.startswith(f'{{"{SIGNATURE}"'.encode())):
                 with io.TextIOWrapper(content, json.detect_encoding(start)) as text:
-                    return decode_results(JsonStream(text, limit))
+                    return read_text(text)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except EOFError:
@@ -207,13 +207,32 @@ def _is_archive(path: Path) -> bool:
         return file.read(len(archive.MAGIC)) == archive.MAGIC
 
 
-def _decompressed(raw: io.BufferedReader) -> tuple[io.BufferedReader, int | None]:
-    """The content, decompressed according to its first bytes, and the most bytes to read of it."""
+def _decompressed(raw: io.BufferedReader) -> io.BufferedReader:
+    """The content, decompressed according to its first bytes."""
     magic = raw.peek(len(_XZ_MAGIC))
-    if not magic.startswith((_GZIP_MAGIC, _XZ_MAGIC)):
-        return raw, None
-    opener: Any = gzip.open if magic.startswith(_GZIP_MAGIC) else lzma.open
-    return io.BufferedReader(opener(raw)), MAX_DECOMPRESSED
+    if magic.startswith(_GZIP_MAGIC):
+        return io.BufferedReader(_Limited(gzip.open(raw)))
+    if magic.startswith(_XZ_MAGIC):
+        return io.BufferedReader(_Limited(lzma.open(raw)))
+    return raw
+
+
+class _Limited(io.RawIOBase):
+    """Keeps a small file from decompressing without end."""
+
+    def __init__(self, content: io.BufferedIOBase) -> None:
+        self._content, self._size = content, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._content.readinto(buffer)
+        self._size += size
+        if self._size > MAX_DECOMPRESSED:
+            limit = MAX_DECOMPRESSED >> 20
+            raise InputError(f"it decompresses to more than the limit of {limit} MiB")
+        return size
 
 
 def write_results(results: Results, path: Path) -> None:
@@ -226,37 +245,10 @@ def write_results(results: Results, path: Path) -> None:
         write_atomically(path, results_text(results))
 
 
-def results_text(results: Results) -> Iterator[str]:
-    """The JSON in pieces, with a cell to a line, so that a line diff shows what changed."""
-    head = replace(results, cells=()).to_json()
-    schemas = head.pop("schemas")
-    del head["cells"]
-    yield "{\n"
-    for name, value in head.items():
-        if name == "environments":
-            yield from _lines(f'"{name}": [', map(json.dumps, value), "],\n")
-        else:
-            yield f'"{name}": {json.dumps(value)},\n'
-    cells = sorted(results.cells, key=lambda cell: cell.order)
-    yield from _lines('"cells": [', (json.dumps(cell.to_json()) for cell in cells), "],\n")
-    yield f'"schemas": {json.dumps(schemas, indent=1, sort_keys=True)}\n}}\n'
-
-
-def _lines(opening: str, entries: Iterable[str], closing: str) -> Iterator[str]:
-    yield opening
-    separator = "\n"
-    for entry in entries:
-        yield f"{separator} {entry}"
-        separator = ",\n"
-    yield f"\n{closing}"
-
-
-def _compressed(pieces: Iterable[str], suffix: str) -> bytes:
-    buffer = io.BytesIO()
-    with (
-        gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=6, mtime=0)
-        if suffix == ".gz"
-        else lzma.LZMAFile(buffer, "wb", preset=2)
-    ) as file:
-        cast(IO[bytes], file).writelines(piece.encode() for piece in pieces)
-    return buffer.getvalue()
+def _compressed(pieces: Iterable[str], suffix: str) -> Iterator[bytes]:
+    compressor = (
+        zlib.compressobj(wbits=_GZIP_BITS) if suffix == ".gz" else lzma.LZMACompressor(preset=2)
+    )
+    for piece in pieces:
+        yield compressor.compress(piece.encode())
+    yield compressor.flush()

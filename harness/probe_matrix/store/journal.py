@@ -5,7 +5,6 @@ The first line is the results without their cells. Every other line is one cell.
 
 from __future__ import annotations
 
-import io
 import json
 import logging
 import os
@@ -23,8 +22,7 @@ from probe_matrix.core.results import FORMAT, Environment, Results
 from probe_matrix.core.text import count, one_line
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.atomic import write_atomically
-from probe_matrix.store.decoding import check_format, decode_results
-from probe_matrix.store.jsonstream import JsonStream
+from probe_matrix.store.decoding import CellDecoder, check_format, decode_heading
 
 NAME = "progress.jsonl"
 SIGNATURE = "probe-matrix-progress"
@@ -81,7 +79,9 @@ def read_journal(lines: Iterable[bytes], name: Path) -> Results:
     if not numbered:
         raise EOFError
     # A line that was cut runs on into the next one, which is still good.
-    pieces = [(number, it) for number, line in numbered for it in _CELL_START.split(line) if it]
+    pieces = [
+        (number, it) for number, line in numbered for it in _CELL_START.split(line) if it.strip()
+    ]
     start = _heading(pieces[0][1])
     if start is None:
         start = Results(_environments_named(line for _, line in pieces), (), partial=True)
@@ -89,8 +89,7 @@ def read_journal(lines: Iterable[bytes], name: Path) -> Results:
     else:
         del pieces[0]
         has_heading = True
-    environments = json.dumps([each.to_json() for each in start.environments]).encode()
-    cells, damaged = _sifted(environments, pieces)
+    cells, damaged = _sifted(start.environments, pieces)
     if not has_heading and not cells:
         raise EOFError
     last, text = numbered[-1]
@@ -121,7 +120,7 @@ def _heading(line: bytes) -> Results | None:
     if type(head.get("format")) is int:
         check_format(head["format"], FORMAT, head.get("environments"))  # Newer is no damage.
     try:
-        return _decoded(json.dumps({**head, "cells": []}).encode())
+        return decode_heading({**head, "cells": []})
     except InputError:
         return None
 
@@ -133,23 +132,17 @@ def _environments_named(lines: Iterable[bytes]) -> list[Environment]:
 
 
 def _sifted(
-    environments: bytes, lines: Sequence[tuple[int, bytes]]
+    environments: Sequence[Environment], lines: Sequence[tuple[int, bytes]]
 ) -> tuple[list[Cell], list[int]]:
-    """The cells, and the numbers of the lines that hold none. Those are found by halving."""
-    cells = b",".join(line for _, line in lines)
-    text = b'{"format": %d, "environments": %b, "cells": [%b]}' % (FORMAT, environments, cells)
-    try:
-        return list(_decoded(text).cells), []
-    except (InputError, UnicodeError):
-        if len(lines) <= 1:
-            return [], [number for number, _ in lines]
-    middle = len(lines) // 2
-    first, second = _sifted(environments, lines[:middle]), _sifted(environments, lines[middle:])
-    return first[0] + second[0], first[1] + second[1]
-
-
-def _decoded(text: bytes) -> Results:
-    return decode_results(JsonStream(io.StringIO(text.decode())))
+    """The cells, and the numbers of the lines that hold none."""
+    decoder = CellDecoder(environments)
+    cells, damaged = [], []
+    for number, line in lines:
+        try:
+            cells.append(decoder.cell(json.loads(line.decode())))
+        except (InputError, ValueError, RecursionError):
+            damaged.append(number)
+    return cells, damaged
 
 
 def _warn(name: Path, damaged: Sequence[int], cells: int, has_heading: bool) -> None:

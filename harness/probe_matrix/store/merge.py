@@ -244,9 +244,7 @@ def _settle_checks(
         for result in cell.checks:
             made[result.check].append((position, result))
     worst = tuple(
-        max((it for _, it in results), key=lambda it: (_OUTCOMES.index(it.outcome), repr(it)))
-        for results in made.values()
-        if results
+        max((it for _, it in results), key=_gravity) for results in made.values() if results
     )
     kept = kept._replace(checks=worst, summaries=_joined_summaries(kept, rivals))
     conflicts = []
@@ -255,6 +253,11 @@ def _settle_checks(
         if len({it.outcome for _, it in decided}) > 1:
             conflicts.append(CheckConflict(kept, result, decided))
     return kept, conflicts
+
+
+def _gravity(result: CheckResult) -> tuple[object, ...]:
+    """A result that names its trial outlasts an older one that only numbers it."""
+    return _OUTCOMES.index(result.outcome), result.trial is not None, repr(result)
 
 
 def _joined_summaries(kept: Cell, rivals: Sequence[tuple[int, Cell]]) -> str | None:

@@ -32,12 +32,12 @@ from probe_matrix.store.blocks import (
     pack,
 )
 from probe_matrix.store.decoding import check_format, decode_environments
-from probe_matrix.store.jsonstream import MAX_VALUE
 
 RECORD_FORMAT = 2
 SUFFIX = ".jsonl.xz"
 SIGNATURE = "probe-matrix-record"
 MAX_DECOMPRESSED = 1 << 30
+MAX_VALUE = 64 << 20  # The most that one stream may hold.
 _OPERATORS_PER_BLOCK = 48
 # A block is smaller than this dictionary, and a larger one costs time to set up for each.
 _FILTERS = [{"id": lzma.FILTER_LZMA2, "preset": 9, "dict_size": 1 << 19, "pb": 0}]

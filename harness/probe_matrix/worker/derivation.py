@@ -11,6 +11,7 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.core.cell import Cell, CellId, Target
 from probe_matrix.core.keys import Key, TensorKind
 from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.core.verdict import CallResult, MissingKernel
 from probe_matrix.worker import compat, devices
@@ -37,6 +38,13 @@ _TRIAL_TARGETS = (
 )
 _DERIVED = "not run: each operator that the call reaches on the CPU has a kernel for this key"
 _UNFOLLOWED = "not run, and the operators that the call reaches on the CPU do not settle it"
+# How each kind of missing kernel is known.
+_EVIDENCE = {
+    CellReason.NOT_IN_DISPATCHER: Evidence.DISPATCHER,
+    CellReason.NOT_DECLARED: Evidence.DECLARED,
+    CellReason.CALLS_MISSING_KERNEL: Evidence.INFERRED,
+    CellReason.FAILS_AS_ON_CPU: Evidence.INFERRED,
+}
 
 
 class Deriver:
@@ -86,17 +94,18 @@ class Deriver:
             # Something above the backends, such as autograd, does the work.
             return _registered(cell_id, Kernel.COMPOSITE)
         message = f"the dispatcher has no kernel of {op} for {cell_id.key}"
-        return _no_kernel(cell_id, Evidence.DISPATCHER, _missing(op, cell_id.key, table), message)
+        missing = _missing(op, cell_id.key, table)
+        return _no_kernel(cell_id, CellReason.NOT_IN_DISPATCHER, missing, message)
 
     def _python_call(self, cell_id: CellId) -> Cell:
         """A Python call has no kernel. It is judged as a composite is, by what it reaches."""
         is_built = devices.is_built(cell_id.device)
         cell = self._followed(cell_id) or (self._inferred(cell_id) if is_built else None)
         cell = cell or _registered(cell_id, Kernel.COMPOSITE)
-        if cell.status is Status.REGISTERED and not cell.message:
-            cell = cell._replace(
-                message=_DERIVED if cell.kernel is Kernel.RESOLVED else _UNFOLLOWED
-            )
+        if cell.kernel is Kernel.RESOLVED:
+            cell = cell._replace(message=_DERIVED, reason=CellReason.FOLLOWED)
+        elif cell.status is Status.REGISTERED and cell.reason is not CellReason.BRANCHES:
+            cell = cell._replace(message=_UNFOLLOWED, reason=CellReason.UNFOLLOWED)
         return cell._replace(evidence=Evidence.INFERRED if is_built else Evidence.DECLARED)
 
     def _declared(self, cell_id: CellId) -> Cell:
@@ -107,10 +116,11 @@ class Deriver:
                 f"this build has no {cell_id.device} backend, and its declarations do not say "
                 f"whether {key} has a kernel for this operator"
             )
-            return cell_id.cell(Status.NOT_BUILT, Evidence.DISPATCHER, message=message)
+            cell = cell_id.cell(Status.NOT_BUILT, Evidence.DISPATCHER, message=message)
+            return cell._replace(reason=CellReason.DECLARATIONS_SILENT)
         if entry is KernelEntry.MISSING:
             message = f"this release declares no kernel of {op} for {key}"
-            return _no_kernel(cell_id, Evidence.DECLARED, _missing(op, key), message)
+            return _no_kernel(cell_id, CellReason.NOT_DECLARED, _missing(op, key), message)
         if entry is KernelEntry.OWN:
             cell = _registered(cell_id, Kernel.OWN)
         else:
@@ -166,7 +176,8 @@ class Deriver:
         if table is None or key in table:
             return None
         message = f"on {missing.key} this fails in {missing.op}, which {key} lacks too"
-        return _no_kernel(cell_id, Evidence.INFERRED, _missing(missing.op, key, table), message)
+        lacking = _missing(missing.op, key, table)
+        return _no_kernel(cell_id, CellReason.FAILS_AS_ON_CPU, lacking, message)
 
     def _without_table(self, cell_id: CellId) -> Cell:
         """Before 1.7: no call made the dispatcher list its keys, as when one kernel serves all."""
@@ -176,7 +187,9 @@ class Deriver:
             inferred = self._inferred(cell_id) if len(reached) == len(results) else None
             return inferred or _registered(cell_id, Kernel.COMPOSITE)
         message = "this release shows its dispatch table only in errors, and none could be provoked"
-        return cell_id.cell(Status.INCONCLUSIVE, Evidence.DISPATCHER, message=message)
+        return cell_id.cell(
+            Status.INCONCLUSIVE, Evidence.DISPATCHER, message=message, reason=CellReason.NO_TABLE
+        )
 
     def _table(self, op: str) -> dict[str, Kernel] | None:
         if not self._planner.has(op):
@@ -222,10 +235,11 @@ def _judged_by_path(cell_id: CellId, path: CallPath, backend: Backend) -> Cell:
         missing = _missing(*path.ends[entries.index(KernelEntry.MISSING)])
         caller = "on the CPU it" if is_python_call(cell_id.op) else "its composite kernel"
         message = f"{caller} calls {missing.op}, which has no kernel for {missing.key}"
-        return _no_kernel(cell_id, Evidence.INFERRED, missing, message)._replace(reaches=reaches)
+        cell = _no_kernel(cell_id, CellReason.CALLS_MISSING_KERNEL, missing, message)
+        return cell._replace(reaches=reaches)
     if path.branch:
         why = f"{path.branch} chooses other operators on {cell_id.device} than on the CPU"
-        return _registered(cell_id, Kernel.COMPOSITE, message=why)
+        return _registered(cell_id, Kernel.COMPOSITE, message=why, reason=CellReason.BRANCHES)
     is_resolved = path.is_whole and KernelEntry.UNKNOWN not in entries
     return _registered(
         cell_id, Kernel.RESOLVED if is_resolved else Kernel.COMPOSITE, reaches=reaches
@@ -239,11 +253,11 @@ def _twin_of(target: Target) -> Target:
     return Target(target.key.on("cpu").name, target.dtype)
 
 
-def _no_kernel(cell_id: CellId, evidence: Evidence, missing: MissingKernel, message: str) -> Cell:
+def _no_kernel(cell_id: CellId, reason: CellReason, missing: MissingKernel, message: str) -> Cell:
     cell = cell_id.cell(
-        Status.NO_KERNEL, evidence, message=message, kernel_keys=missing.kernel_keys
+        Status.NO_KERNEL, _EVIDENCE[reason], message=message, kernel_keys=missing.kernel_keys
     )
-    return cell._replace(failed_op=missing.op, failed_key=missing.key)
+    return cell._replace(failed_op=missing.op, failed_key=missing.key, reason=reason)
 
 
 def _missing(op: str, key: str, table: Iterable[str] = ()) -> MissingKernel:

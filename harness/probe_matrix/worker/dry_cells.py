@@ -5,6 +5,7 @@ from __future__ import annotations
 from probe_matrix.calls.binding import NoCall
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.core.verdict import CallResult, Observation
 from probe_matrix.errors.cleanup import brief
@@ -44,7 +45,7 @@ class DryProber:
         cell = self._deriver.derive(cell_id)
         if cell.status is not Status.REGISTERED:
             return cell
-        return cell._replace(message=f"the dry run {shortfall}")
+        return cell._replace(message=f"the dry run {shortfall}", reason=CellReason.DRY_RUN_STOPPED)
 
 
 def _shortfall(result: CallResult) -> str | None:
@@ -62,13 +63,17 @@ def _shortfall(result: CallResult) -> str | None:
 def _as_dry_run(cell: Cell, seen: Observation) -> Cell:
     """`cell` is what the same observations would mean on a GPU."""
     if cell.status is Status.OK:
-        doubt = f"the call {_BLIND}, so it may take another path on a GPU"
+        message, reason = None, None
+        if seen.read_blindly:
+            message = f"the call {_BLIND}, so it may take another path on a GPU"
+            reason = CellReason.READ_BLINDLY
         return cell._replace(
             status=Status.REGISTERED,
             evidence=Evidence.DRY_RUN,
             kernel=_kernel(cell),
             fallback=None,
-            message=doubt if seen.read_blindly else None,
+            message=message,
+            reason=reason,
         )
     if cell.status in (Status.NO_KERNEL, Status.REFUSED):
         return cell._replace(evidence=Evidence.DRY_RUN)
@@ -76,14 +81,20 @@ def _as_dry_run(cell: Cell, seen: Observation) -> Cell:
         # The exception is left out of its field, where a comparison would hold it against PyTorch.
         message = f"the call {_BLIND}, which may be why it then raised {_error(seen)}"
         return cell.id.cell(
-            Status.INCONCLUSIVE, Evidence.DRY_RUN, message=message, variant=cell.variant
+            Status.INCONCLUSIVE,
+            Evidence.DRY_RUN,
+            message=message,
+            variant=cell.variant,
+            reason=CellReason.READ_BLINDLY,
         )
     if seen.fault:
         message = (
             f"{seen.message}. It may have {_BLIND}, or read a CUDA tensor's memory from the host, "
             "which crashes with a GPU too"
         )
-        cell = cell._replace(message=message, failed_op=None, failed_key=None, reaches=())
+        cell = cell._replace(
+            message=message, reason=CellReason.FAULT, failed_op=None, failed_key=None, reaches=()
+        )
     return cell._replace(status=Status.INCONCLUSIVE, evidence=Evidence.DRY_RUN)
 
 

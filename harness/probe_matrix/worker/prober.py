@@ -12,6 +12,7 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.core.cell import Cell, CellId, Loss, Probed, Target
 from probe_matrix.core.keys import HOST, NEED_NO_HARDWARE, Key, TensorKind
 from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.core.unlisted import unless_unlisted
 from probe_matrix.core.verdict import Observation
@@ -23,7 +24,7 @@ from probe_matrix.worker.derivation import Deriver
 from probe_matrix.worker.dry_cells import DryProber
 from probe_matrix.worker.dryrun import runtime
 from probe_matrix.worker.executor import DeviceLost, Executor
-from probe_matrix.worker.subclasses import import_subclass
+from probe_matrix.worker.subclasses import Obstacle, import_subclass
 from probe_matrix.worker.table import dumped_table, names_key
 
 
@@ -42,13 +43,18 @@ class Prober:
         self._present = set(filter(devices.is_built, (*NEED_NO_HARDWARE, *present)))
         self._checker, self._derive = checker, derive
         self._dry_run = DryProber(executor, deriver) if runtime.loaded() else None
-        self._obstacles: dict[Target, tuple[Status, str] | None] = {}
+        self._obstacles: dict[Target, Obstacle | None] = {}
 
     def probe(self, cell_id: CellId) -> Probed:
         try:
             cell, loss = self._decide(cell_id), None
         except DeviceLost as error:
-            cell = cell_id.cell(Status.INCONCLUSIVE, Evidence.EXECUTED, message=str(error))
+            cell = cell_id.cell(
+                Status.INCONCLUSIVE,
+                Evidence.EXECUTED,
+                message=str(error),
+                reason=CellReason.DEVICE_LOST,
+            )
             loss = Loss.DEVICE
         if cell.status is Status.OK:
             cell = self._checker.checked(cell)
@@ -62,16 +68,17 @@ class Prober:
         op, target = cell_id.op, cell_id.target
         if not self._planner.has(op):
             subject = "call" if is_python_call(op) else "operator"
-            absent = _not_called(cell_id, Status.ABSENT, f"this release has no such {subject}")
+            message = f"this release has no such {subject}"
+            absent = _not_called(cell_id, Status.ABSENT, CellReason.NO_OPERATOR, message)
             return unless_unlisted(absent, torch.__version__)
         if target not in self._obstacles:
             self._obstacles[target] = self._obstacle(target)
         obstacle = self._obstacles[target]
         if obstacle:
             return _not_called(cell_id, *obstacle)
-        reason = self._planner.why_not_applicable(op, target)
-        if reason:
-            return _not_called(cell_id, Status.NOT_APPLICABLE, reason)
+        why = self._planner.why_not_applicable(op, target)
+        if why:
+            return _not_called(cell_id, Status.NOT_APPLICABLE, CellReason.TAKES_NO_TENSOR, why)
         if self._dry_run:  # This worker gets only CUDA cells, and none of them may be executed.
             return self._dry_run.probe(cell_id)
         is_derived = self._derive and cell_id.key != "CPU" and not target.key.subclass
@@ -87,52 +94,60 @@ class Prober:
             return cell._replace(failed_op=cell.op, failed_key=cell.key, message=text)
         if cell_id.device not in HOST and target.key.kind is not TensorKind.DENSE:
             return self._deriver.derive(cell_id)
-        return _not_called(
-            cell_id, Status.INCONCLUSIVE, f"no {target} tensor could be made: {text}"
-        )
+        message = f"no {target} tensor could be made: {text}"
+        return _not_called(cell_id, Status.INCONCLUSIVE, CellReason.NO_TENSOR, message)
 
     def _execute(self, cell_id: CellId) -> Cell:
         try:
             return self._executor.execute(cell_id)
-        except NoCall as reason:
+        except NoCall as error:
             # The lazy backend's kernels are registered only in a child.
             has_table = compat.HAS_TABLE and cell_id.device != devices.LAZY
             is_in_python = is_python_call(cell_id.op) or cell_id.target.key.subclass
             table = dumped_table(cell_id.op) if has_table and not is_in_python else {}
             if Kernel.OWN in table.values() and cell_id.key not in table:
                 return self._deriver.derive(cell_id)
-            return _not_called(cell_id, Status.INCONCLUSIVE, str(reason))
+            return _not_called(cell_id, Status.INCONCLUSIVE, CellReason.NO_CALL, str(error))
 
-    def _obstacle(self, target: Target) -> tuple[Status, str] | None:
-        """The status and the message of every cell of this target, if the build cannot probe it."""
+    def _obstacle(self, target: Target) -> Obstacle | None:
+        """What keeps every cell of this target from a call, if the build cannot probe it."""
         key = target.key
         if key.subclass:
             return self._subclass_obstacle(target)
         if not (devices.is_built(key.device) or _is_declared(key)):
-            return Status.NOT_BUILT, f"this build has no {key.device} backend"
+            message = f"this build has no {key.device} backend"
+            return Obstacle(Status.NOT_BUILT, CellReason.NO_BACKEND, message)
         if key.kind is TensorKind.MKLDNN and not compat.has_mkldnn():
-            return Status.NOT_BUILT, "this build has no oneDNN (MKL-DNN)"
+            message = "this build has no oneDNN (MKL-DNN)"
+            return Obstacle(Status.NOT_BUILT, CellReason.NO_BACKEND, message)
         if target.engine and target.engine not in compat.engines():
-            return Status.ABSENT, f"this build has no {target.engine} engine"
+            message = f"this build has no {target.engine} engine"
+            return Obstacle(Status.ABSENT, CellReason.NO_ENGINE, message)
         if not self._has_key(key):
-            return Status.ABSENT, f"this release cannot make a {key.name} tensor"
+            message = f"this release cannot make a {key.name} tensor"
+            return Obstacle(Status.ABSENT, CellReason.NO_KEY, message)
         holder = Key(
             TensorKind.QUANTIZED if key.kind is TensorKind.QUANTIZED else TensorKind.DENSE, "cpu"
         )
         if self._executor.samples.failure(Target(holder.name, target.dtype)):
-            return Status.ABSENT, f"this release cannot make a {target.dtype} tensor"
+            message = f"this release cannot make a {target.dtype} tensor"
+            return Obstacle(Status.ABSENT, CellReason.NO_DTYPE, message)
         return None
 
-    def _subclass_obstacle(self, target: Target) -> tuple[Status, str] | None:
+    def _subclass_obstacle(self, target: Target) -> Obstacle | None:
         subclass = self._planner.subclass(target.key)
         if subclass is None:
-            return Status.NOT_BUILT, f"no recipe says how to make a {target.key_name}"
+            message = f"no recipe says how to make a {target.key_name}"
+            return Obstacle(Status.NOT_BUILT, CellReason.UNKNOWN_SUBCLASS, message)
         obstacle = import_subclass(subclass)
-        failure = None if obstacle else self._executor.samples.failure(target)
+        if obstacle:
+            return obstacle
+        failure = self._executor.samples.failure(target)
         if failure:
             tensor = f"{target.key_name} tensor of {target.dtype}"
-            return Status.ABSENT, f"this release cannot make a {tensor}: {failure.error}"
-        return obstacle
+            message = f"this release cannot make a {tensor}: {failure.error}"
+            return Obstacle(Status.ABSENT, CellReason.NO_DTYPE, message)
+        return None
 
     def _has_key(self, key: Key) -> bool:
         host = key if key.device in HOST else key.on("cpu")
@@ -146,8 +161,8 @@ def _is_declared(key: Key) -> bool:
     return key.device in ("mps", "xpu") and names_key(key.name)
 
 
-def _not_called(cell_id: CellId, status: Status, message: str) -> Cell:
-    return cell_id.cell(status, Evidence.DISPATCHER, message=message)
+def _not_called(cell_id: CellId, status: Status, reason: CellReason, message: str) -> Cell:
+    return cell_id.cell(status, Evidence.DISPATCHER, message=message, reason=reason)
 
 
 def _unnumbered(message: str | None) -> str | None:

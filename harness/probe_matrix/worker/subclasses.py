@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
+from typing import NamedTuple
 
 from probe_matrix.calls.code import compiled, imported
 from probe_matrix.calls.subclasses import Subclass
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Status
+
+
+class Obstacle(NamedTuple):
+    """Why no call is made. It gives the cell its status and its message."""
+
+    status: Status
+    reason: CellReason
+    message: str
 
 
 def torchao_version() -> str | None:
@@ -18,20 +28,27 @@ def torchao_version() -> str | None:
         return None
 
 
-def import_subclass(subclass: Subclass) -> tuple[Status, str] | None:
-    """The status and the message of every cell of the subclass, if its class cannot be had."""
+def import_subclass(subclass: Subclass) -> Obstacle | None:
+    """What keeps every cell of the subclass from a call, if its class cannot be had."""
     for module in subclass.imports:
         package = module.partition(".")[0]
         try:
             importlib.import_module(module)
         except Exception as error:
             if package == "torch":
-                return Status.ABSENT, f"this release cannot make a {subclass.key} tensor: {error}"
+                return _absent(subclass, error)
             if isinstance(error, ModuleNotFoundError) and error.name == package:
-                return Status.NOT_BUILT, f"{package} is not installed"
-            return Status.NOT_BUILT, f"`import {module}` failed: {error}"
+                message = f"{package} is not installed"
+            else:
+                message = f"`import {module}` failed: {error}"
+            return Obstacle(Status.NOT_BUILT, CellReason.NO_PACKAGE, message)
     try:
         compiled([*imported(("torch", *subclass.imports)), subclass.type.source()]).run({})
     except AttributeError as error:
-        return Status.ABSENT, f"this release cannot make a {subclass.key} tensor: {error}"
+        return _absent(subclass, error)
     return None
+
+
+def _absent(subclass: Subclass, error: Exception) -> Obstacle:
+    message = f"this release cannot make a {subclass.key} tensor: {error}"
+    return Obstacle(Status.ABSENT, CellReason.NO_KEY, message)

@@ -9,13 +9,15 @@ from probe_matrix.compare.causes import group_by_cause
 from probe_matrix.compare.comparison import compare
 from probe_matrix.core.status import Status
 from probe_matrix.output.diff import document, extent
-from probe_matrix.store.migrations import CALL_RAISED, IS_RANDOM, REFERENCE_RAISED
 from support.methods import WAYS
 from support.pages import build_site, checks
 from support.results import cell, results
 
 pytestmark = pytest.mark.browser
 
+IS_RANDOM = "the result is random"
+REFERENCE_RAISED = "the reference rejects the input"
+CALL_RAISED = "the input is not valid for this call"
 SHARED = ("op", "key", "dtype", "old", "new", "why", "cause", "evidence", "failed_op")
 SHARED += ("old_evidence", "check", "old_outcome", "outcome", "check_message")
 OUTCOMES = [

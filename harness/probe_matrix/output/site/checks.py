@@ -9,7 +9,6 @@ from probe_matrix.checks.caveats import caveats
 from probe_matrix.checks.registry import ALL_CHECKS, INPUTS, applies, definition_of
 from probe_matrix.core.keys import key_named
 from probe_matrix.core.outcomes import CheckResult, Outcome
-from probe_matrix.store.migrations import CALL_RAISED, IS_RANDOM, REFERENCE_RAISED
 
 _NOT_MADE = "."
 _LETTERS = {
@@ -35,11 +34,6 @@ def checks_catalog(targets: Iterable[tuple[str, str, str, str | None]]) -> dict[
     return {
         "questions": [(check, definition_of(check).question) for check in ALL_CHECKS],
         "inputs": INPUTS,
-        "reasons": {
-            "reference_raised": REFERENCE_RAISED,
-            "call_raised": CALL_RAISED,
-            "is_random": IS_RANDOM,
-        },
         "outcomes": _OUTCOMES,
         "applicable": [
             [check for check in ALL_CHECKS if applies(check, key_named(key), dtype)]

@@ -12,6 +12,7 @@ from probe_matrix.calls.program import Program
 from probe_matrix.core.cell import Cell, CellId, Target
 from probe_matrix.core.keys import TensorKind
 from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.worker.executor import Executor
 from probe_matrix.worker.isolation import Isolator
@@ -54,7 +55,7 @@ class Upstream:
         lists = self._lists_of(cell.device)
         if self._unreadable and cell.status is Status.REGISTERED:
             skipped = f"the dtypes of PyTorch's own tests were not read ({self._unreadable})"
-            return _with_remark(cell, skipped)
+            return _with_remark(cell, CellReason.LISTS_UNREAD, skipped)
         if lists is None or cell.id.target.key.kind is not TensorKind.DENSE:
             return cell
         if cell.status is Status.NO_KERNEL:
@@ -69,7 +70,8 @@ class Upstream:
         if listing.standing is Standing.UNSUPPORTED:
             return _unsupported(cell, listing, lists)
         if listing.standing is Standing.DOUBTED:
-            return _with_remark(cell, f"PyTorch's own tests {_doubt(listing.entry, cell)}")
+            doubt = f"PyTorch's own tests {_doubt(listing.entry, cell)}"
+            return _with_remark(cell, CellReason.LISTED_AS_FAILING, doubt)
         return self._tested(cell, listing)
 
     def listing(self, cell_id: CellId) -> tuple[Listing | None, Status]:
@@ -122,6 +124,7 @@ class Upstream:
             evidence=Evidence.DECLARED,
             kernel=Kernel.TESTED,
             message=message,
+            reason=CellReason.LISTED_AS_TESTED,
         )
 
     def _lists_of(self, device: str) -> DeviceLists | None:
@@ -152,12 +155,17 @@ def _unsupported(cell: Cell, listing: Listing, lists: DeviceLists) -> Cell:
 
 def _refused(cell_id: CellId, failed_op: str, message: str) -> Cell:
     cell = cell_id.cell(Status.REFUSED, Evidence.DECLARED, message=message)
-    return cell._replace(failed_op=failed_op, failed_key=cell_id.key)
+    return cell._replace(
+        failed_op=failed_op, failed_key=cell_id.key, reason=CellReason.LISTED_AS_UNSUPPORTED
+    )
 
 
 def _doubt(entry: str, cell: Cell) -> str:
     return f"skip {entry} for this dtype on {cell.device}, or expect it to fail"
 
 
-def _with_remark(cell: Cell, remark: str) -> Cell:
-    return cell._replace(message=f"{cell.message}; {remark}" if cell.message else remark)
+def _with_remark(cell: Cell, reason: CellReason, remark: str) -> Cell:
+    """A cell that has a reason keeps it."""
+    if cell.reason:
+        return cell._replace(message=f"{cell.message}; {remark}")
+    return cell._replace(message=remark, reason=reason)

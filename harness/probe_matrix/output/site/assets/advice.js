@@ -171,7 +171,9 @@ function errorOfCell(cell, op, build) {
     return lacks(build, op) ? { ...where, kind: "no-operator" } : undefined;
   if (cell.status !== "no-kernel" && cell.status !== "refused") return undefined;
   if (methodOf(cell) === "listed") return { ...where, kind: "dtype", failed_op: cell.failed_op };
-  const read = explainer().findErrors(cell.message ?? "")[0] ?? { kind: cell.status };
+  // With a reason, the message is a sentence of ours, and the cell's fields say all that it does.
+  const errors = cell.reason ? [] : explainer().findErrors(cell.message ?? "");
+  const read = errors[0] ?? { kind: cell.status };
   return { ...read, ...where, failed_op: cell.failed_op ?? cell.op, kernel_keys: cell.kernel_keys };
 }
 

@@ -10,7 +10,6 @@ function firstLine(text) {
   return bare.length <= 160 ? bare : `${bare.slice(0, 157)}...`;
 }
 
-const NEW_WARNING = "new deprecation warning";
 const MACHINE_FAILED = "the machine failed during a check";
 const NO_DEVICE = "not run, for want of the device or of a build for it";
 const ACCEPTED_BEFORE = "a dry run accepted it before";
@@ -120,15 +119,17 @@ function newWarnings(old, now) {
 
 function withinStatus(old, now, earlier) {
   if (old.failed_op && now.failed_op && old.failed_op !== now.failed_op)
-    return "fails in another operator";
+    return ["change", "fails in another operator"];
   if (old.kernel && now.kernel && (old.kernel === "own") !== (now.kernel === "own"))
-    return `the kernel was ${old.kernel}, and is ${now.kernel}`;
+    return ["change", `the kernel was ${old.kernel}, and is ${now.kernel}`];
   // The cells of a release before 1.9 have no warnings, whether or not it warns.
-  if (earlier && isBefore(earlier.release, "1.9")) return null;
-  return now.warnings.length && newWarnings(old, now).length ? NEW_WARNING : null;
+  if (!now.warnings.length || (earlier && isBefore(earlier.release, "1.9"))) return ["change", null];
+  const [warning] = newWarnings(old, now);
+  if (warning === undefined) return ["change", null];
+  return ["change", "new deprecation warning", null, undefined, warning];
 }
 
-/** [kind, why], where `why` is null if nothing changed. */
+/** [kind, why, check, drift, warning], where `why` is null if nothing changed. */
 function judge(old, now, build, earlier) {
   if (differInKnowledge(old, now)) return acrossMethods(old, now);
   const isLaterCall = now.variant > old.variant && old.recipe === now.recipe;
@@ -139,7 +140,7 @@ function judge(old, now, build, earlier) {
     return now.fallback
       ? ["regression", "ran on the device before"]
       : ["gain", "no longer falls back to the CPU"];
-  if (old.status === now.status) return ["change", withinStatus(old, now, earlier)];
+  if (old.status === now.status) return withinStatus(old, now, earlier);
   if (methodOf(now) === "listed") return ["change", bothFindings(old, now)];
   if (lacksDevice(old, now, build, earlier)) return ["change", NO_DEVICE];
   const lost = loss(old, now, earlier);
@@ -161,14 +162,13 @@ function judgeArrival(old, now, build, earlier) {
 const resultOf = (cell, check) => cell.checks.find((it) => it.check === check);
 
 /** {error}, or {isRandom}, if the kernel is why a check that passed before is skipped now. */
-function kernelInReason(cell, { check, message }) {
-  const reasons = CATALOG.checks.reasons;
-  const [reason, ...rest] = (message ?? "").split(": ");
-  if (reason === reasons.is_random && check !== "empty") return { isRandom: true };
+function kernelInReason(cell, { check, reason, message }) {
+  if (reason === "random" && check !== "empty") return { isRandom: true };
   const values = resultOf(cell, "values");
-  const isSound = values && !(values.message ?? "").startsWith(reasons.reference_raised);
-  const isOwnReference = reason === reasons.reference_raised && cell.key === "CPU" && isSound;
-  return reason === reasons.call_raised || isOwnReference ? { error: rest.join(": ") } : null;
+  const isSound = values && values.reason !== "reference-raised";
+  const isOwnReference = reason === "reference-raised" && cell.key === "CPU" && isSound;
+  if (reason !== "invalid-input" && !isOwnReference) return null;
+  return { error: (message ?? "").split(": ").slice(1).join(": ") };
 }
 
 function driftOf(old, now, after) {
@@ -188,9 +188,9 @@ function checkImpact(now, before, after, drift, earlier) {
   return ["change", "fails a check in another way"];
 }
 
-function dependsOnProcessor(cell, { outcome, message }, drift) {
+function dependsOnProcessor(cell, { outcome, reason, message }, drift) {
   if (drift) return !drift.isRandom && processorExplains(cell, firstLine(drift.error));
-  if (outcome === "crash") return isIllegalInstruction(cell, message ?? "");
+  if (outcome === "crash") return reason === "illegal-instruction" && runsOnProcessor(cell);
   return processorExplains(cell, outcome === "fails" ? firstLine(message) : "");
 }
 
@@ -236,9 +236,7 @@ function checkCause(op, old, now, result) {
 }
 
 function removal(op, now, build) {
-  const text = now.message ?? "";
-  if (!text.includes(op.base) && (text.includes(now.dtype) || text.includes(now.key)))
-    return firstLine(text);
+  if (["no-key", "no-dtype", "no-engine"].includes(now.reason)) return firstLine(now.message);
   const absence = absenceOf(op, build);
   if (absence === "a") return `${op.name} was removed`;
   if (absence === "w") return `${op.base} was removed`;
@@ -246,13 +244,13 @@ function removal(op, now, build) {
   return isNamed ? "overloads for named tensors were removed" : `${op.base} lost overloads`;
 }
 
-function causeOf({ op, kind, why, check, drift, old, now }, build) {
+function causeOf({ op, kind, why, check, drift, warning, old, now }, build) {
   const result = check && resultOf(now, check);
   if (drift && kind === "regression") return driftCause(op, check, drift);
   if (drift) return `${why}: ${firstLine(drift.error)}`;
   if (result?.outcome === "skipped" && result.message !== null)
     return `${why}: ${firstLine(result.message)}`;
-  if (why === NEW_WARNING) return `${why}: ${firstLine(newWarnings(old, now)[0])}`;
+  if (warning !== undefined) return `${why}: ${firstLine(warning)}`;
   if (kind !== "regression") return why;
   if (result) return checkCause(op, old, now, result);
   if (now.fallback) return `${op.base} falls back to the CPU`;
@@ -312,8 +310,8 @@ async function compareBuilds(from, to) {
     compared += 1;
     uneven.old += old.evidence === "dry-run" && isOnlyDerived(now);
     uneven.now += now.evidence === "dry-run" && isOnlyDerived(old);
-    for (const [kind, why, check = null, drift] of rulings) {
-      const difference = why && { op, kind, why, check, drift, old, now };
+    for (const [kind, why, check = null, drift, warning] of rulings) {
+      const difference = why && { op, kind, why, check, drift, warning, old, now };
       if (difference) differences.push({ ...difference, cause: causeOf(difference, to) });
     }
   }

@@ -19,15 +19,14 @@ function otherProcessor(from, to) {
 function isProcessorBound(cell) {
   if (cell.evidence !== "executed" || cell.status === "absent") return false;
   if (cell.status === "no-kernel" && failsInItself(cell)) return false;
-  if (cell.signal) return isIllegalInstruction(cell, cell.signal);
+  if (cell.signal) return cell.signal === "SIGILL" && runsOnProcessor(cell);
   return processorExplains(cell, firstLine(cell.message));
 }
 
-const isIllegalInstruction = (cell, death) =>
-  NEED_NO_HARDWARE.includes(cell.device) && death.includes("SIGILL");
+const runsOnProcessor = (cell) => NEED_NO_HARDWARE.includes(cell.device);
 
 function processorExplains(cell, error) {
-  if (!NEED_NO_HARDWARE.includes(cell.device)) return false;
+  if (!runsOnProcessor(cell)) return false;
   if (!isOfPytorch(cell.op)) return MACHINE.names_instructions.test(error);
   const about = [cell.op, cell.key, cell.dtype, error].join(" ");
   return Boolean(cell.engine || MACHINE.processor_bound.test(about));

@@ -100,6 +100,7 @@ function absentCell(op, { key, device, dtype, engine }, build) {
     status: "absent",
     evidence: "dispatcher",
     message,
+    reason: "no-operator",
     warnings: [],
     checks: [],
   };
