@@ -41,8 +41,9 @@ from probe_matrix.core.versions import pick_releases
 from probe_matrix.envs.provision import provision_all
 from probe_matrix.envs.requests import EnvRequest
 from probe_matrix.output.script import check_script
+from probe_matrix.run.options import ProbeOptions
 from probe_matrix.run.recording import sweep
-from probe_matrix.run.runner import ProbeOptions, Runner
+from probe_matrix.run.runner import Runner
 from probe_matrix.spec.expansion import expand
 from probe_matrix.spec.matrix import load_matrix
 from probe_matrix.spec.recipes import load_recipes

@@ -55,8 +55,7 @@ else:
 results = file.read(*asked, ["float32", "quint8"])
 start = time.perf_counter()
 from probe_matrix.output.site.page import single_page
-from probe_matrix.output.site.scripts import ScriptBook
-single_page(results, ScriptBook(cookbook))
+single_page(results, cookbook)
 print(len(results.cells), time.perf_counter() - start)
 """
 

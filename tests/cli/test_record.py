@@ -46,7 +46,7 @@ def sweeps(index, monkeypatch):
     """The releases probed so far, and in `.errors` what probing a release is to raise."""
 
     class Sweeps(list):
-        def __call__(self, matrix, python, isolation, say, folder):
+        def __call__(self, matrix, python, isolation, say, folder, workers):
             [release] = versions_in(python, "torch")
             self.append(release)
             self.checks, self.folder = matrix.checks, folder

@@ -7,6 +7,7 @@ import pytest
 from probe_matrix.run import recording
 from probe_matrix.run.runner import Runner
 from probe_matrix.spec.matrix import load_matrix
+from probe_matrix.store.journal import Journal
 
 
 @pytest.fixture
@@ -14,18 +15,23 @@ def sweep(tmp_path, monkeypatch):
     """Sweeps six real cells, and gives the results, what was said and the cells that it probed."""
     spec = tmp_path / "m.yaml"
     spec.write_text("{operators: [aten::abs, aten::neg, aten::relu], keys: [CPU, QuantizedCPU]}")
-    probe = Runner.probe
+    ask, add = Runner.ask, Journal.add
 
     def run(cut_after=None, **changes):
-        said, probed = [], []
+        said, probed, written = [], [], []
 
-        def counted(runner, cell_id, upcoming):
-            if len(probed) == cut_after:
+        def counted(runner, cell_ids):
+            probed.extend(cell_ids)
+            ask(runner, cell_ids)
+
+        def cutting(journal, cell):
+            if len(written) == cut_after:
                 raise KeyboardInterrupt
-            probed.append(cell_id)
-            return probe(runner, cell_id, upcoming)
+            written.append(cell)
+            add(journal, cell)
 
-        monkeypatch.setattr(Runner, "probe", counted)
+        monkeypatch.setattr(Runner, "ask", counted)
+        monkeypatch.setattr(Journal, "add", cutting)
         matrix = replace(load_matrix(str(spec)), **changes)
         results = recording.sweep(matrix, Path(sys.executable), "batch", said.append, tmp_path)
         return results, said, probed

@@ -9,13 +9,12 @@ import pytest
 
 from probe_matrix.core.locations import MATRICES
 from probe_matrix.core.results import Environment
-from probe_matrix.run.plan import Survey
-from probe_matrix.run.unmatched import unmatched_rules
 from probe_matrix.spec.build import Build
 from probe_matrix.spec.cellsets import Matcher, before_exclusions, gathered, operators_of, without
 from probe_matrix.spec.expansion import expand
 from probe_matrix.spec.matrix import load_matrix
 from probe_matrix.spec.parsing import UserText
+from probe_matrix.spec.unmatched import unmatched_rules
 from probe_matrix.store.record import Record
 from support.runs import ROOT, Project
 
@@ -30,7 +29,7 @@ def build(release="2.14.1+cu130", ops=OPS):
 
 def review(matrix, builds):
     planned = expand(matrix, builds, lambda name: False)
-    return unmatched_rules(matrix, Survey(None, builds), planned)
+    return unmatched_rules(matrix, builds, planned)
 
 
 @pytest.fixture

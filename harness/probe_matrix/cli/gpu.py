@@ -20,15 +20,18 @@ from probe_matrix.output.folder import claimed
 from probe_matrix.output.labels import describe
 from probe_matrix.output.summaries import audit_table
 from probe_matrix.run.auditing import claims_about, executed_on_device, why_no_dry_run
+from probe_matrix.run.capacity import workers_on_device
+from probe_matrix.run.crew import Briefing
 from probe_matrix.run.device_run import TEST_LOG, DevicePlan, DeviceRun, open_archive
-from probe_matrix.run.parallel import Crew
-from probe_matrix.run.plan import missing_devices
-from probe_matrix.run.runner import ProbeOptions, Runner
-from probe_matrix.run.steps import Steps, workers_for
+from probe_matrix.run.options import ProbeOptions, parse_workers
+from probe_matrix.run.runner import Runner
+from probe_matrix.run.steps import Shift, Steps
 from probe_matrix.spec.build import Build
+from probe_matrix.spec.devices import missing_devices
 from probe_matrix.spec.matrix import load_matrix, parse_seconds
 from probe_matrix.spec.parsing import UserText, parse_checks_option, parse_module, resolve_device
 from probe_matrix.spec.recipes import load_recipes
+from probe_matrix.spec.unmatched import unmatched_rules
 from probe_matrix.store.archive import NAME as ARCHIVE
 from probe_matrix.store.archive import Archive
 from probe_matrix.store.atomic import write_atomically
@@ -63,7 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--archive", metavar="FILE", help=f"the file that holds the run (default: DIR/{ARCHIVE})")
     add("--deadline", metavar="SECONDS", help="stop by then, with results that can be merged")
     add("--stop-after", choices=_STEPS, default=_STEPS[-1], help="leave out the later steps")
-    add("--workers", type=int, metavar="N", help="default: as many as cores and memory allow")
+    add("--workers", default="auto", metavar="N|auto", help="auto: what cores and memory allow")
     add("--spec", default="gpu", metavar="NAME|FILE", help="the matrix to sweep (default: gpu)")
     add(
         "--checks",
@@ -88,8 +91,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     seconds = UserText(args.deadline, "--deadline").parse(parse_seconds) if args.deadline else None
     steps = Steps(seconds - min(_SECONDS_TO_END, seconds / 5) if seconds else None, say)
-    if args.workers is not None and args.workers < 1:
-        raise InputError(f"--workers: expected 1 or more, found {args.workers}")
+    workers = UserText(args.workers, "--workers").parse(parse_workers)
     typed = [UserText(name, "--import").parse(parse_module) for name in args.imports]
     matrix = load_matrix(args.spec)
     if args.checks:
@@ -100,12 +102,13 @@ def run(args: argparse.Namespace) -> int:
         matrix.isolation or "batch", matrix.timeout or ProbeOptions.timeout, checks=()
     )
     imports = list(dict.fromkeys([*matrix.imports, *typed]))
-    crew = Crew(sys.executable, imports, recipes.json, options, args.workers or workers_for(None))
+    briefing = Briefing(sys.executable, imports, options)
+    shift = Shift(briefing, recipes.json, workers or workers_on_device(None))
     out = _path(args.out or ("gpu-report/rehearsal" if args.rehearse else "gpu-report"))
     if args.audit is not None:
-        return _audit_elsewhere(args.audit, crew, steps, out)
-    with closing(crew.runner()) as runner:
-        build = runner.start(crew.recipes)
+        return _audit_elsewhere(args.audit, shift, steps, out)
+    with closing(shift.briefing.runner()) as runner:
+        build = runner.start(shift.recipes)
         device = resolve_device(args.device, [build.vendor] if build.vendor else [])
         if args.rehearse:
             lacking = _without_stand_in(runner, build, device)
@@ -114,17 +117,22 @@ def run(args: argparse.Namespace) -> int:
     for line in lacking:
         print(printable(line), file=sys.stderr)
         return 1
-    crew = replace(crew, size=args.workers or workers_for(build.free_device_bytes.get(device)))
+    shift = replace(
+        shift, workers=workers or workers_on_device(build.free_device_bytes.get(device))
+    )
     if not args.rehearse:
-        crew = crew.with_options(required=device)
+        shift = shift.with_options(required=device)
     plan = DevicePlan(matrix, recipes, build, device, options)
+    on_device = replace(matrix, devices=(UserText(device, "--device"),))
+    for line in unmatched_rules(on_device, [build], plan.sweep):
+        say(f"warning: {line}")
     path = _path(args.archive) if args.archive else out / ARCHIVE
 
     def refuse() -> None:
         raise InputError(f"--archive: another run is writing {path}; wait for it")
 
     with claimed(out, "-o"), locked(path, refuse):
-        return _run_on_device(args, plan, crew, steps, out, path)
+        return _run_on_device(args, plan, shift, steps, out, path)
 
 
 def _without_stand_in(runner: Runner, build: Build, device: str) -> list[str]:
@@ -136,17 +144,17 @@ def _without_stand_in(runner: Runner, build: Build, device: str) -> list[str]:
 
 
 def _run_on_device(
-    args: argparse.Namespace, plan: DevicePlan, crew: Crew, steps: Steps, out: Path, path: Path
+    args: argparse.Namespace, plan: DevicePlan, shift: Shift, steps: Steps, out: Path, path: Path
 ) -> int:
     archive = open_archive(path, plan, args.rehearse, say)
     _prepare(out, path)
-    visit = DeviceRun(plan, crew, steps, archive, path)
+    visit = DeviceRun(plan, shift, steps, archive, path)
     wanted = _STEPS[: _STEPS.index(args.stop_after) + 1]
     later = _STEPS[len(wanted) :]
     if args.rehearse:
         say(_REHEARSAL)
         wanted = wanted[:1]
-    say(f"{describe(plan.environment)}; {count(crew.size, 'worker')}")
+    say(f"{describe(plan.environment)}; {count(shift.workers, 'worker')}")
     with steps.stopping_on_signals():
         visit.find_statuses()
         if "checks" in wanted:
@@ -212,9 +220,9 @@ def _audit_here(visit: DeviceRun, archive: Archive, steps: Steps, out: Path) -> 
         archive.attach(_AUDIT, text.encode())
 
 
-def _audit_elsewhere(source: str, crew: Crew, steps: Steps, out: Path) -> int:
+def _audit_elsewhere(source: str, shift: Shift, steps: Steps, out: Path) -> int:
     theirs, executed = executed_on_device(read_results(source), source)
-    claims = claims_about(executed, theirs, crew, steps)
+    claims = claims_about(executed, theirs, shift, steps)
     if claims or not steps.was_stopped:
         _conclude_audit(Audit(claims, executed), steps, out)
     return _exit_code(steps, "Only the cells that were probed so far have been compared.")

@@ -15,9 +15,10 @@ from probe_matrix.envs.provision import announcer, discard, plan_all
 from probe_matrix.envs.requests import EnvRequest, split_versions
 from probe_matrix.output.conflicts import conflict_text, correction_text
 from probe_matrix.output.summaries import disagreement_text
+from probe_matrix.run.options import parse_workers
 from probe_matrix.run.recording import Recorder, is_whole
 from probe_matrix.spec.matrix import load_matrix
-from probe_matrix.spec.parsing import parse_checks_option
+from probe_matrix.spec.parsing import UserText, parse_checks_option
 from probe_matrix.store.corrections import Corrections
 from probe_matrix.store.files import locate, read_results
 from probe_matrix.store.merge import absorb, accelerator_cells
@@ -37,6 +38,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="all, none, or names such as values,backward (default: the matrix's, or all)",
     )
     add("--index", help="where torch comes from: a URL, a folder, or a build such as cu126")
+    add(
+        "--workers", default="auto", metavar="N|auto", help="how many probe at once (default: auto)"
+    )
     add("--force", action="store_true", help="probe releases that are already recorded")
     add("--keep", action="store_true", help="keep the environments that it builds")
     add(
@@ -72,6 +76,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _record(versions: list[str], record: Record, args: argparse.Namespace) -> bool:
+    workers = UserText(args.workers, "--workers").parse(parse_workers)
     matrix = load_matrix(args.spec)
     if args.checks:
         matrix = replace(matrix, checks=parse_checks_option(args.checks))
@@ -85,7 +90,7 @@ def _record(versions: list[str], record: Record, args: argparse.Namespace) -> bo
             if not args.force and is_whole(record, plan.release):
                 done.append(plan.release)
                 discard(plan)  # The run that recorded it may have been killed before cleanup.
-        recorder = Recorder(record, matrix, say, args.keep, args.force)
+        recorder = Recorder(record, matrix, say, args.keep, args.force, workers)
         recorder.run([plan for plan in plans if plan.release not in done])
     done += recorder.recorded_meanwhile
     if done:

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from probe_matrix.calls.recipe import RecipeIndex
 from probe_matrix.compare.comparison import Comparison
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.results import Results
@@ -21,7 +22,6 @@ from probe_matrix.output.ci import junit, markdown
 from probe_matrix.output.diff import json_text
 from probe_matrix.output.report import markdown_report
 from probe_matrix.output.site.page import GENERATOR, single_page
-from probe_matrix.output.site.scripts import ScriptBook
 from probe_matrix.store import archive, journal, layers
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.files import holds_complete_run, read_results, write_results
@@ -120,7 +120,7 @@ def make_way(folder: Path, resumed: Sequence[Cell]) -> None:
 def write_report(
     results: Results,
     folder: Path,
-    book: ScriptBook | None = None,
+    recipe_index: RecipeIndex | None = None,
     alerting: Alerting = lambda _: None,
     is_selection: bool = False,
 ) -> Report:
@@ -130,7 +130,7 @@ def write_report(
     """
     if not results.partial and not is_selection:
         set_aside = _replace_all(results, folder)
-        pages = _write_pages(results, folder, _PAGES, book, alerting(results))
+        pages = _write_pages(results, folder, _PAGES, recipe_index, alerting(results))
         return Report([folder / layers.BASE, *pages], results, set_aside)
 
     earlier = _readable(_finished_writing(folder))
@@ -144,17 +144,17 @@ def write_report(
         results = replace(results, partial=True)
     kept = _add_layer(results, folder, earlier)
     if not kept:
-        pages = _write_pages(results, folder, _PAGES, book, alerting(results))
+        pages = _write_pages(results, folder, _PAGES, recipe_index, alerting(results))
         return Report([folder / layers.BASE, *pages], results, [])
 
     story = layers.overlay([*kept, results])
     written = [folder / layers.TOP]
-    written += _write_pages(results, folder, _TOP_PAGES, book, alerting(results))
+    written += _write_pages(results, folder, _TOP_PAGES, recipe_index, alerting(results))
     alert = alerting(story)
     # The pages of a large matrix take far longer than the few cells that were asked for.
     is_shown = len(_own(folder, _PAGES)) == len(_PAGES) and not alert
     if not is_shown or set(story.cells) != set(layers.overlay(list(earlier.values())).cells):
-        written += _write_pages(story, folder, _PAGES, book, alert)
+        written += _write_pages(story, folder, _PAGES, recipe_index, alert)
     return Report(written, story, [])
 
 
@@ -219,12 +219,12 @@ def _write_pages(
     results: Results,
     folder: Path,
     names: Iterable[str],
-    book: ScriptBook | None,
+    recipe_index: RecipeIndex | None,
     alert: Comparison | None,
 ) -> list[Path]:
     text, page = (folder / name for name in names)
     write_atomically(text, markdown_report(results, alert))
-    write_atomically(page, single_page(results, book, alert))
+    write_atomically(page, single_page(results, recipe_index, alert))
     return [text, page]
 
 

@@ -5,13 +5,9 @@ PYTEST_DONT_REWRITE
 
 from __future__ import annotations
 
-import sys
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     import pytest
 
 # Each option's name, metavar and help. Those in LISTS can be repeated and take commas.
@@ -33,6 +29,7 @@ VALUES = (
     ("spec", "NAME|FILE", "the matrix: core (default), quantization, full, gpu, or a YAML file"),
     ("index", "INDEX", "where provisioned releases come from: a URL, a folder, cpu, cu126, ..."),
     ("isolation", "MODE", "process (usual default): one per probe; batch: reused until it faults"),
+    ("workers", "N|auto", "how many workers probe at once (default: auto)"),
     ("timeout", "SECONDS", "the time allowed per probe (default: 30)"),
     ("deadline", "SECONDS", "stop by then, with partial results that --probe-resume continues"),
     ("memory", "MB", "the memory allowed per probe (default: 4096)"),
@@ -68,34 +65,31 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     if config.getoption("help", False) or config.getoption("markers", False):
         return
-    with _without_assertion_rewriting():
+    from probe_matrix.plugin.importing import without_assertion_rewriting
+
+    with without_assertion_rewriting():
         _register(config)
-
-
-@contextmanager
-def _without_assertion_rewriting() -> Iterator[None]:
-    """Where it has no cache yet, as in CI, pytest would compile our modules anew for 0.7 s."""
-    hooks = [it for it in sys.meta_path if type(it).__module__.startswith("_pytest.")]
-    sys.meta_path[:] = [it for it in sys.meta_path if it not in hooks]
-    try:
-        yield
-    finally:
-        sys.meta_path[:0] = hooks
 
 
 def _register(config: pytest.Config) -> None:
     from probe_matrix.plugin.garbage import RareCollection
-    from probe_matrix.plugin.probing import Probing
+    from probe_matrix.plugin.pacing import is_xdist_worker
+    from probe_matrix.plugin.selection import has_paths
+    from probe_matrix.run.fleet import Fleet
 
-    probing = Probing(config)
-    config.pluginmanager.register(probing, "probe-matrix-probing")
-    if not probing.has_paths:
-        config.pluginmanager.register(RareCollection(config), "probe-matrix-garbage")
-    if not hasattr(config, "workerinput"):
-        from probe_matrix.plugin.controller import Controller
+    register = config.pluginmanager.register
+    fleet = Fleet()
+    config.add_cleanup(fleet.close)
+    if not has_paths(config):
+        register(RareCollection(config), "probe-matrix-garbage")
+    if is_xdist_worker(config):
+        from probe_matrix.plugin.probing import Probing
+
+        register(Probing(config, fleet), "probe-matrix-probing")
+    else:
+        from probe_matrix.plugin.starting import Starter
         from probe_matrix.plugin.stopping import Stopper
 
         stopper = Stopper(config)
-        config.pluginmanager.register(stopper, "probe-matrix-stopper")
-        controller = Controller(config, probing, stopper)
-        config.pluginmanager.register(controller, "probe-matrix-controller")
+        register(stopper, "probe-matrix-stopper")
+        register(Starter(config, fleet, stopper), "probe-matrix-starter")

@@ -7,7 +7,6 @@ import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,24 +17,11 @@ from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.opnames import is_glob, is_python_call
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.requests import EnvRequest, split_versions
-from probe_matrix.output.folder import files_of_a_run, require_own_files
-from probe_matrix.run.runner import ProbeOptions
+from probe_matrix.run.options import ProbeOptions, parse_workers
 from probe_matrix.spec.matrix import Matrix, load_matrix, parse_isolation, parse_seconds
 from probe_matrix.spec.parsing import UserText, parse_checks, parse_engine, parse_module, parse_op
-from probe_matrix.store.files import changes_with, locate
 
 T = TypeVar("T")
-
-# pytest's configuration files, each with the text that it must contain to count as one.
-_MARKERS = {
-    "pytest.toml": "",
-    ".pytest.toml": "",
-    "pytest.ini": "",
-    ".pytest.ini": "",
-    "pyproject.toml": "[tool.pytest",
-    "tox.ini": "[pytest]",
-    "setup.cfg": "[tool:pytest]",
-}
 
 
 @dataclass(frozen=True)
@@ -43,6 +29,7 @@ class Settings:
     matrix: Matrix
     probe_options: ProbeOptions
     pythons: tuple[str, ...]
+    workers: int | None  # None for `auto`.
     shard: tuple[int, int] | None
     baseline: str | None
     update: bool
@@ -56,59 +43,37 @@ def read_settings(config: pytest.Config) -> Settings:
     options = _Options(config)
     pythons = options.interpreters()
     matrix = _overridden(load_matrix(options.name_or_path("spec") or "core"), options, pythons)
+    probe_options = ProbeOptions(
+        isolation=options.value("isolation", parse_isolation) or _default_isolation(matrix),
+        timeout=options.value("timeout", parse_seconds) or matrix.timeout or ProbeOptions.timeout,
+        memory=options.value("memory", _parse_megabytes) or ProbeOptions.memory,
+        derive=bool(options.raw("derive")),
+        checks=matrix.checks,
+        python_calls=matrix.may_name_python_calls(),
+    )
     settings = Settings(
-        matrix,
-        ProbeOptions(
-            options.value("isolation", parse_isolation)
-            or matrix.isolation
-            or _default_isolation(matrix),
-            options.value("timeout", parse_seconds) or matrix.timeout or ProbeOptions.timeout,
-            options.value("memory", _parse_megabytes) or ProbeOptions.memory,
-            derive=bool(options.raw("derive")),
-            checks=matrix.checks,
-            python_calls=matrix.may_name_python_calls(),
-        ),
-        pythons,
-        options.value("shard", _parse_shard),
-        options.name_or_path("baseline"),
-        bool(options.raw("update")),
-        options.path("accepted"),
-        options.path("out") or config.invocation_params.dir / "probe-report",
-        options.value("deadline", parse_seconds),
-        bool(options.raw("resume")),
+        matrix=matrix,
+        probe_options=probe_options,
+        pythons=pythons,
+        workers=options.value("workers", parse_workers),
+        shard=options.value("shard", _parse_shard),
+        baseline=options.name_or_path("baseline"),
+        update=bool(options.raw("update")),
+        accepted=options.path("accepted"),
+        out=options.path("out") or config.invocation_params.dir / "probe-report",
+        deadline=options.value("deadline", parse_seconds),
+        resume=bool(options.raw("resume")),
     )
     if not settings.baseline and (settings.update or config.getoption("probe_accepted")):
         option = "--probe-update" if settings.update else "--probe-accepted"
         raise InputError(f"{option} needs --probe-baseline=FILE")
-    _check_writable(settings.out)
-    if settings.baseline:
-        _require_lasting(settings.baseline, settings, config)
-    require_own_files(settings.out, with_alerts=bool(settings.baseline))
     return settings
 
 
-def _require_lasting(baseline: str, settings: Settings, config: pytest.Config) -> None:
-    """A baseline that the run replaces would let a regression pass the second time."""
-    junit = getattr(config.option, "xmlpath", None)
-    written = files_of_a_run(settings.out)
-    if junit:
-        written.append(config.invocation_params.dir / os.path.expanduser(junit))
-    for path in written:
-        if changes_with(baseline, path):
-            raise InputError(
-                f"--probe-baseline: this run writes {path}, which would change the baseline "
-                f"{baseline}; copy the baseline to a file of its own, such as baseline.json"
-            )
-    if settings.update and os.path.isdir(baseline) and any(Path(baseline).iterdir()):
-        for path in filter(Path.is_dir, locate(baseline)):
-            raise InputError(
-                f"--probe-update rewrites one file, and {path} holds several runs; "
-                f"make one of them with: probe-matrix merge {path} -o baseline.json"
-            )
-
-
 def _default_isolation(matrix: Matrix) -> str:
-    """A glob of Python calls is hundreds of quick calls, and a fork takes longer than one."""
+    if matrix.isolation:
+        return matrix.isolation
+    # A glob of Python calls is hundreds of quick calls, and a fork takes longer than one.
     names = [it.text for it in matrix.operators]
     is_table = all(map(is_python_call, names)) and any(map(is_glob, names))
     return "batch" if is_table else ProbeOptions.isolation
@@ -171,15 +136,6 @@ def _parse_megabytes(text: str) -> int:
     if not re.fullmatch(r"[1-9]\d{0,8}", text.strip()):
         raise InputError(f"expected a whole number of MB, found {text!r}")
     return int(text)
-
-
-def _check_writable(folder: Path) -> None:
-    """Checks the report folder before the run, so that a long run is not lost."""
-    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not existing.is_dir():
-        raise InputError(f"--probe-out: {existing} is not a folder")
-    if not os.access(existing, os.W_OK):
-        raise InputError(f"--probe-out: cannot write to {existing}")
 
 
 def _ini_name(option: str) -> str:
@@ -256,56 +212,10 @@ class _Options:
     def _located(self, name: str, text: str) -> Path:
         """A path in the ini file is relative to that file."""
         config = self._config
-        from_ini = config.inipath and not config.getoption(_ini_name(name))
-        base = (
-            config.inipath.parent if from_ini and config.inipath else config.invocation_params.dir
-        )
+        base = config.invocation_params.dir
+        if config.inipath and not config.getoption(_ini_name(name)):
+            base = config.inipath.parent
         return Path(os.path.abspath(base / os.path.expanduser(text)))
 
     def _where(self, name: str) -> str:
         return f"--probe-{name}" if self._config.getoption(_ini_name(name)) else _ini_name(name)
-
-
-def moved_rootdir_warning(config: pytest.Config) -> str | None:
-    """Warns if pytest took the path in `--probe-x PATH` for a test path when it chose rootdir."""
-    here = config.invocation_params.dir
-    hints = [
-        (option, value)
-        for option, value in pairwise(map(str, config.invocation_params.args))
-        if option.startswith("--probe-")
-        and "=" not in option
-        and config.getoption(_ini_name(option.removeprefix("--probe-")), None) is not True
-        and _exists(here / value)
-    ]
-    if not hints or config.getoption("inifilename") or config.getoption("rootdir"):
-        return None
-    usual = _nearest_configuration(here)
-    if usual:
-        in_place = config.inipath == usual
-    else:
-        in_place = config.rootpath == here or bool(
-            config.inipath and config.rootpath in here.parents
-        )
-    if in_place:
-        return None
-    lost = f", so {usual} was not read" if usual else ""
-    spelled = " ".join(f"{option}={value}" for option, value in hints)
-    return (
-        f"pytest took an option's path for its rootdir ({config.rootpath}){lost}. Write {spelled}"
-    )
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:  # A long list of operators is too long for a file name.
-        return False
-
-
-def _nearest_configuration(folder: Path) -> Path | None:
-    for parent in (folder, *folder.parents):
-        for name, marker in _MARKERS.items():
-            path = parent / name
-            if path.is_file() and marker in path.read_text(errors="replace"):
-                return path
-    return None

@@ -11,9 +11,8 @@ from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.provision import provision
-from probe_matrix.run.parallel import Crew
 from probe_matrix.run.runner import Runner
-from probe_matrix.run.steps import Steps
+from probe_matrix.run.steps import Shift, Steps
 from probe_matrix.spec.build import Build
 from probe_matrix.store.merge import accelerator_cells
 
@@ -41,38 +40,38 @@ def executed_on_device(results: Results, source: str) -> tuple[Environment, list
 
 
 def claims_about(
-    executed: Sequence[Cell], theirs: Environment, crew: Crew, steps: Steps
+    executed: Sequence[Cell], theirs: Environment, shift: Shift, steps: Steps
 ) -> list[Cell]:
     """The derived cell of each call and, for CUDA, its dry run, both in the same release."""
     # A results file is data, so the modules that it names are imported only if the user does too.
     for module in theirs.imports:
-        if module not in crew.imports:
+        if module not in shift.briefing.imports:
             raise InputError(f"these cells were probed with a module; add --import={module}")
-    crew = _with_release(crew, theirs.release, steps)
+    shift = _with_release(shift, theirs.release, steps)
     calls = [cell.id for cell in sorted(executed, key=lambda cell: cell.order)]
     on_cuda = [it for it in calls if it.device == "cuda"]
-    with closing(crew.runner()) as runner:
-        build = runner.start(crew.recipes)
+    with closing(shift.briefing.runner()) as runner:
+        build = runner.start(shift.recipes)
         obstacle = why_no_dry_run(runner, build) if on_cuda else None
     steps.say(f"torch {theirs.torch} on the device, against {build.environment.torch} without it")
     if obstacle:
         steps.say(f"dry run: left out: {obstacle}")
     with steps.stopping_on_signals():
-        dry_run = _probed("dry run", crew, [] if obstacle else on_cuda, steps)
-        derived = _probed("derived", crew.with_options(derive=True), calls, steps)
+        dry_run = _probed("dry run", shift, [] if obstacle else on_cuda, steps)
+        derived = _probed("derived", shift.with_options(derive=True), calls, steps)
     # Where the stand-in cannot carry a call, the dry run gives the derived cell.
     return [*derived, *(cell for cell in dry_run if cell.evidence is Evidence.DRY_RUN)]
 
 
-def _with_release(crew: Crew, release: str, steps: Steps) -> Crew:
-    with closing(crew.runner()) as runner:
+def _with_release(shift: Shift, release: str, steps: Steps) -> Shift:
+    with closing(shift.briefing.runner()) as runner:
         if runner.start([]).environment.release == release:
-            return crew
+            return shift
     steps.say(f"this interpreter has another torch, so the audit uses an environment of {release}")
-    return replace(crew, python=str(provision(release)))
+    return replace(shift, briefing=replace(shift.briefing, python=str(provision(release))))
 
 
-def _probed(name: str, crew: Crew, cell_ids: Sequence[CellId], steps: Steps) -> list[Cell]:
+def _probed(name: str, shift: Shift, cell_ids: Sequence[CellId], steps: Steps) -> list[Cell]:
     cells: list[Cell] = []
-    steps.sweep(name, crew, cell_ids, lambda probed: cells.append(probed.cell))
+    steps.sweep(name, shift, cell_ids, lambda probed: cells.append(probed.cell))
     return cells

@@ -29,7 +29,9 @@ from probe_matrix.lookup.method import (
     failed_without_verdict,
 )
 from probe_matrix.lookup.support import verdict
-from probe_matrix.run.runner import ProbeOptions, Runner
+from probe_matrix.run.crew import Briefing, Crew
+from probe_matrix.run.options import ProbeOptions
+from probe_matrix.run.sweep import probe_all
 from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.record import Record
 
@@ -238,14 +240,15 @@ class CellFinder:
     def _run(self, python: Path) -> Cell:
         """Probes without a matrix, which would reject an operator that this release lacks."""
         options = ProbeOptions(checks=(self.check,) if self.check else ())
-        with closing(Runner(str(python), (), options)) as runner:
-            runner.launch()
-            environment = runner.start(load_recipes().json).environment
+        with closing(Crew(Briefing(str(python), (), options))) as crew:
+            crew.launch()
+            environment = crew.start(load_recipes().json).environment
             engine = self.engine or environment.default_engine
             where = self.key.name, self.key.device, self.dtype
             used = engine if uses_engine(self.op, self.key) else None
             cell_id = CellId(environment.id, self.op, *where, used)
-            return runner.probe(cell_id).cell
+            [probed] = probe_all({environment.id: crew}, [cell_id], workers=1)
+            return probed.cell
 
     def _pick(self, results: Results) -> Cell | None:
         defaults = default_engines(results)

@@ -23,8 +23,8 @@ from probe_matrix.core.results import Results
 from probe_matrix.core.status import NO_VERDICT, Status
 from probe_matrix.core.text import count, first_line, one_line, shown_path
 from probe_matrix.core.usage_error import InputError
-from probe_matrix.run.parallel import Crew
-from probe_matrix.run.plan import assemble
+from probe_matrix.run.options import ProbeOptions
+from probe_matrix.run.plan import empty_results
 from probe_matrix.run.resume import (
     build_differences,
     conditions,
@@ -33,8 +33,7 @@ from probe_matrix.run.resume import (
     why_outdated,
     within_limits,
 )
-from probe_matrix.run.runner import ProbeOptions
-from probe_matrix.run.steps import Steps
+from probe_matrix.run.steps import Shift, Steps
 from probe_matrix.spec.build import Build
 from probe_matrix.spec.expansion import expand, most_asked_first
 from probe_matrix.spec.matrix import Matrix, load_matrix
@@ -70,7 +69,7 @@ class DevicePlan:
 
 def _without_cells(matrix: Matrix, core: Matrix, recipes: RecipeIndex, build: Build) -> Results:
     operators = {it.text: it for it in (*matrix.operators, *core.operators)}
-    return assemble(replace(matrix, operators=tuple(operators.values())), recipes, [build], ())
+    return empty_results(replace(matrix, operators=tuple(operators.values())), recipes, [build])
 
 
 def open_archive(
@@ -134,10 +133,10 @@ def _differences(archive: Archive, plan: DevicePlan, rehearsal: bool) -> Iterato
 
 class DeviceRun:
     def __init__(
-        self, plan: DevicePlan, crew: Crew, steps: Steps, archive: Archive, path: Path
+        self, plan: DevicePlan, shift: Shift, steps: Steps, archive: Archive, path: Path
     ) -> None:
-        """`crew` makes no checks."""
-        self._plan, self._crew, self._steps = plan, crew, steps
+        """`shift` makes no checks."""
+        self._plan, self._shift, self._steps = plan, shift, steps
         self._archive, self._cells = archive, archive.cells[Part.PROBED]
         self.save = partial(archive.save, path)
 
@@ -146,12 +145,12 @@ class DeviceRun:
         if kept := len(self._plan.cell_ids) - len(left):
             self._steps.say(f"statuses: kept {count(kept, 'cell')} from the archive")
         self._archive.progress.partial = bool(left or self._unchecked())
-        self._sweep("statuses", self._crew, left, self._keep_status)
+        self._sweep("statuses", self._shift, left, self._keep_status)
 
     def make_checks(self) -> None:
         """A worker repeats the plain call, which costs little, and then checks it."""
         checks, left = self._plan.matrix.checks, self._unchecked()
-        self._sweep("checks", self._crew.with_options(checks=checks), left, self._keep_checks)
+        self._sweep("checks", self._shift.with_options(checks=checks), left, self._keep_checks)
 
     def run_tests(self, folder: Path) -> None:
         # Other test files import packages that a GPU machine need not have.
@@ -162,7 +161,7 @@ class DeviceRun:
         elif not progress.tests_passed and self._steps.may_start():
             variables = {
                 "PROBE_MATRIX_TEST_DEVICE": self._plan.device,
-                "PROBE_MATRIX_TEST_IMPORTS": ",".join(self._crew.imports),
+                "PROBE_MATRIX_TEST_IMPORTS": ",".join(self._shift.briefing.imports),
             }
             arguments = ["-m", "gpu", *sorted(files)]
             progress.tests_passed = self._steps.pytest("tests", arguments, log, variables)
@@ -178,8 +177,8 @@ class DeviceRun:
         def keep(probed: Probed) -> None:
             self._archive.add(Part.DERIVED, probed.cell)
 
-        crew = self._crew.with_options(derive=True)
-        self._steps.sweep("derived", crew, sorted(left, key=lambda it: it.op), keep, self.save)
+        shift = self._shift.with_options(derive=True)
+        self._steps.sweep("derived", shift, sorted(left, key=lambda it: it.op), keep, self.save)
         return list(derived.values())
 
     def breaches(self) -> list[str]:
@@ -196,9 +195,9 @@ class DeviceRun:
         return list(map(one_line, lines))
 
     def _sweep(
-        self, name: str, crew: Crew, cell_ids: Sequence[CellId], keep: Callable[[Probed], None]
+        self, name: str, shift: Shift, cell_ids: Sequence[CellId], keep: Callable[[Probed], None]
     ) -> None:
-        self._steps.sweep(name, crew, cell_ids, keep, self.save)
+        self._steps.sweep(name, shift, cell_ids, keep, self.save)
         has_all = all(it in self._cells for it in self._plan.cell_ids)
         self._archive.progress.partial = not has_all or bool(self._unchecked())
         self.save()

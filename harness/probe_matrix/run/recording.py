@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.results import Results
+from probe_matrix.core.results import Results, gc_paused
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count
 from probe_matrix.core.usage_error import InputError
@@ -19,9 +19,13 @@ from probe_matrix.envs.build import ensure
 from probe_matrix.envs.plan import EnvPlan
 from probe_matrix.envs.provision import Say, discard
 from probe_matrix.envs.requests import ProvisionError
-from probe_matrix.run.plan import RunPlan, assemble
+from probe_matrix.run.capacity import workers_to_launch
+from probe_matrix.run.conversation import WorkerKeepsDying
+from probe_matrix.run.crew import Briefing, Crew
+from probe_matrix.run.options import ProbeOptions
+from probe_matrix.run.plan import RunPlan, empty_results
 from probe_matrix.run.resume import fingerprint, finished_cells
-from probe_matrix.run.runner import LOOK_AHEAD, ProbeOptions, Runner, WorkerKeepsDying
+from probe_matrix.run.sweep import STORING_SECONDS, probe_all
 from probe_matrix.spec.expansion import expand, require_subclasses
 from probe_matrix.spec.matrix import Matrix
 from probe_matrix.spec.recipes import load_recipes
@@ -40,38 +44,40 @@ def sweep(
     isolation: str = "batch",
     say: Say = lambda message: None,
     folder: Path | None = None,
+    workers: int | None = None,
 ) -> Results:
     """Probes `matrix` in one interpreter. A journal in `folder` lets a cut sweep go on."""
-    timeout = matrix.timeout or ProbeOptions.timeout
-    probe_options = ProbeOptions(isolation, timeout, checks=matrix.checks)
+    options = ProbeOptions(isolation, matrix.timeout or ProbeOptions.timeout, checks=matrix.checks)
     with ExitStack() as stack:
-        runner = stack.enter_context(closing(Runner(str(python), matrix.imports, probe_options)))
-        runner.launch()
+        crew = stack.enter_context(closing(Crew(Briefing(str(python), matrix.imports, options))))
+        crew.launch(workers_to_launch(matrix, options, workers, STORING_SECONDS))
+        stack.enter_context(gc_paused())  # It would search the cells again and again, for nothing.
         recipe_index = load_recipes(matrix.recipes)
         require_subclasses(matrix, recipe_index)
-        build = runner.start(recipe_index.json)
-        plan = RunPlan(
-            {}, expand(matrix, [build], recipe_index.names), recipe_index.json, probe_options
-        )
-        if any(it.device == "cuda" for it in plan.cell_ids) and runner.why_cuda_is_derived:
-            say(f"the CUDA cells are derived, not called: {runner.why_cuda_is_derived}")
-        start = assemble(matrix, recipe_index, [build], ())
+        build = crew.start(recipe_index.json)
+        plan = RunPlan({}, expand(matrix, [build], recipe_index.names), recipe_index.json, options)
+        if any(it.device == "cuda" for it in plan.cell_ids) and crew.first.why_cuda_is_derived:
+            say(f"the CUDA cells are derived, not called: {crew.first.why_cuda_is_derived}")
+
+        start = empty_results(matrix, recipe_index, [build])
         cells: list[Cell] = []
         journal = None
         if folder:
             start = replace(start, fingerprint=fingerprint(plan, [build]))
             cells += _kept_cells(folder, start, plan, say)
             journal = stack.enter_context(closing(Journal(folder, replace(start, cells=cells[:]))))
+
         done = {cell.id for cell in cells}
-        cell_ids = [cell_id for cell_id in plan.cell_ids if cell_id not in done]
-        for following, cell_id in enumerate(cell_ids, 1):
-            cell, loss = runner.probe(cell_id, cell_ids[following : following + LOOK_AHEAD])
+        left = [cell_id for cell_id in plan.cell_ids if cell_id not in done]
+        for cell, loss in probe_all({build.environment.id: crew}, left, workers):
             cells.append(cell)
             if journal and not loss:
                 journal.add(cell)
             if len(cells) % _CELLS_PER_REPORT == 0:
                 say(f"{len(cells):,} of {len(plan.cell_ids):,} cells")
-    return replace(start, cells=sorted(cells, key=lambda cell: cell.order))
+        for note in dict.fromkeys(crew.notes):
+            say(note)
+        return replace(start, cells=sorted(cells, key=lambda cell: cell.order))
 
 
 def _kept_cells(folder: Path, start: Results, plan: RunPlan, say: Say) -> list[Cell]:
@@ -100,6 +106,7 @@ class Recorder:
     say: Say
     keep: bool = False
     force: bool = False
+    workers: int | None = None
     recorded_meanwhile: list[str] = field(default_factory=list)  # By another process.
     stored: dict[str, Path] = field(default_factory=dict)
     failed: list[tuple[str, str]] = field(default_factory=list)
@@ -150,7 +157,8 @@ class Recorder:
                 if not self.force and is_whole(Record(self.record.folder), plan.release):
                     self.recorded_meanwhile.append(plan.release)
                     return
-                results = sweep(self.matrix, python, self.matrix.isolation or "batch", say, folder)
+                isolation = self.matrix.isolation or "batch"
+                results = sweep(self.matrix, python, isolation, say, folder, self.workers)
                 with self.record.changing(results.environments[0].release):
                     self.stored[plan.release] = self.record.store(self._with_device_cells(results))
                 shutil.rmtree(folder, ignore_errors=True)

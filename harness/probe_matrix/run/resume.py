@@ -23,8 +23,8 @@ from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.verdict import Trouble
 from probe_matrix.errors.devices import trouble_in
 from probe_matrix.run.digests import digest_of, own_digest
+from probe_matrix.run.options import ProbeOptions
 from probe_matrix.run.plan import RunPlan
-from probe_matrix.run.runner import ProbeOptions
 from probe_matrix.spec.build import Build
 from probe_matrix.spec.parsing import checks_text
 from probe_matrix.spec.recipes import device_notes

@@ -1,4 +1,4 @@
-"""Runs sweeps and tests within one deadline, and chooses how many workers fit the machine."""
+"""Runs sweeps and tests within one deadline, for `probe-matrix gpu`."""
 
 from __future__ import annotations
 
@@ -8,13 +8,17 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from probe_matrix.core.cell import CellId, Loss, Probed
 from probe_matrix.core.locations import PACKAGE
 from probe_matrix.core.text import count, shown_path
-from probe_matrix.run.parallel import Crew, ParallelSweep
+from probe_matrix.run.crew import Briefing, Crew
+from probe_matrix.run.sweep import Sweep
+from probe_matrix.spec.recipes import RecipeData
 
 _POLL_SECONDS, _PROGRESS_SECONDS = 0.1, 30
 _SAVE_SECONDS = 1  # The most work that is lost when the process is killed.
@@ -24,10 +28,18 @@ _LINES_SHOWN = 20
 # A step must not depend on other installed plugins or on the folder's pytest settings.
 _PYTEST = ("-m", "pytest", "-p", "xdist.plugin", "-p", "no:cacheprovider", "-q")
 
-# Per worker: a CUDA context with cuBLAS, cuDNN and cuSOLVER, and one that is being replaced.
-_DEVICE_BYTES = 2 << 30
-_HOST_BYTES = 4 << 30
-_MAX_WORKERS = 16  # More workers would only wait for the controller to receive their cells.
+
+@dataclass(frozen=True)
+class Shift:
+    """The workers of one step. Each step starts its own, as they are told other options."""
+
+    briefing: Briefing
+    recipes: Sequence[RecipeData]
+    workers: int
+
+    def with_options(self, **changes: Any) -> Shift:
+        options = replace(self.briefing.options, **changes)
+        return replace(self, briefing=replace(self.briefing, options=options))
 
 
 class Steps:
@@ -69,7 +81,7 @@ class Steps:
     def sweep(
         self,
         name: str,
-        crew: Crew,
+        shift: Shift,
         cell_ids: Sequence[CellId],
         keep: Callable[[Probed], None],
         save: Callable[[], None] = lambda: None,
@@ -78,36 +90,43 @@ class Steps:
         if not cell_ids or not self.may_start():
             return not cell_ids
         self.say(f"{name}: {count(len(cell_ids), 'cell')} to probe")
-        sweep, done = ParallelSweep(crew, cell_ids), 0
-        started = saved = reported = time.monotonic()
-        with sweep.running():
-            while not sweep.has_ended and not self._must_stop():
-                probed = sweep.next_cell()
-                if probed and probed.loss is Loss.DEVICE:
-                    cell = probed.cell
-                    sweep.errors.append(f"{cell.device} has stopped working: {cell.message}")
-                    break
-                if probed:
-                    keep(probed)
-                    done += 1
-                if time.monotonic() > saved + _SAVE_SECONDS:
-                    save()
-                    saved = time.monotonic()
-                if time.monotonic() > reported + _PROGRESS_SECONDS:
-                    self.say(f"  {count(done, 'cell')} so far")
-                    reported = time.monotonic()
-            save()
-        while (probed := sweep.next_cell()) and probed.loss is not Loss.DEVICE:
-            keep(probed)  # It was under way when the sweep was stopped.
-            done += 1
+        started = time.monotonic()
+        with closing(Crew(shift.briefing, shift.recipes)) as crew:
+            sweep = Sweep({cell_ids[0].environment: crew}, cell_ids, shift.workers)
+            sweep.allow(cell_ids)
+            done, losses = self._receive(sweep, keep, save)
+        save()
+        for note in sweep.notes:
+            self.say(f"{name}: {note}")
         is_complete = done == len(cell_ids)
         self.was_stopped = not is_complete and self._must_stop()
-        errors = list(dict.fromkeys(sweep.errors))
-        if not (is_complete or errors or self.was_stopped):
-            errors.append("a worker ended before its last cell")
+        errors = list(dict.fromkeys([*map(str, sweep.failures), *losses]))
         self.problems += [f"{name}: {error}" for error in errors]
         self._report(name, started, bool(errors), f", with {count(done, 'cell')}")
         return is_complete
+
+    def _receive(
+        self, sweep: Sweep, keep: Callable[[Probed], None], save: Callable[[], None]
+    ) -> tuple[int, list[str]]:
+        """Gives the number of cells that were kept, and the loss of a device if that ended it."""
+        done = 0
+        saved = reported = time.monotonic()
+        for arrived in sweep.rounds():
+            for probed in arrived:
+                if probed.loss is Loss.DEVICE:
+                    cell = probed.cell
+                    return done, [f"{cell.device} has stopped working: {cell.message}"]
+                keep(probed)
+                done += 1
+            if self._must_stop():
+                break
+            if time.monotonic() > saved + _SAVE_SECONDS:
+                save()
+                saved = time.monotonic()
+            if time.monotonic() > reported + _PROGRESS_SECONDS:
+                self.say(f"  {count(done, 'cell')} so far")
+                reported = time.monotonic()
+        return done, []
 
     def pytest(
         self, name: str, arguments: Sequence[str], log: Path, variables: Mapping[str, str]
@@ -157,25 +176,3 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()
-
-
-def workers_for(free_device_bytes: int | None) -> int:
-    limits = [_MAX_WORKERS, _cores(), _host_bytes() // _HOST_BYTES]
-    if free_device_bytes is not None:
-        limits.append(free_device_bytes // _DEVICE_BYTES)
-    return max(1, min(limits))
-
-
-def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):  # A container may have a quota, or "max".
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return min(cores or 1, quota // period)
-    return cores or 1
-
-
-def _host_bytes() -> int:
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total

@@ -23,6 +23,9 @@ from probe_matrix.spec.parsing import check_format, parse_engine, parse_op, pars
 from probe_matrix.spec.subclasses import read_subclass
 from probe_matrix.store.yamlfile import Node, read_document
 
+# An entry of a recipe file, as a worker is sent it.
+RecipeData = Mapping[str, Any]
+
 MAX_ELEMENTS = 1 << 24
 # Stored recipes may have a home with one of these on any key, and have to keep opening.
 _ON_ANY_KEY = (*OTHER_DTYPES, *FEW_KERNELS, "quint4x2")

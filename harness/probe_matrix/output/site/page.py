@@ -10,6 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from probe_matrix.calls.recipe import RecipeIndex
 from probe_matrix.compare.causes import group_by_cause
 from probe_matrix.compare.comparison import Comparison
 from probe_matrix.core.dtypes import QUANTIZED, normalise_dtype
@@ -49,9 +50,9 @@ complexdouble fp16 fp32 fp64 bf16 chalf cfloat cdouble"""
 
 
 def single_page(
-    results: Results, book: ScriptBook | None = None, alert: Comparison | None = None
+    results: Results, recipe_index: RecipeIndex | None = None, alert: Comparison | None = None
 ) -> str:
-    """The whole site in one file. `book` has the run's recipes, and may have scripts already."""
+    """The whole site in one file. `recipe_index` has the run's recipes, if not the shipped ones."""
     shards: dict[str, str] = {}
 
     def store(text: str) -> str:
@@ -59,7 +60,7 @@ def single_page(
         shards[name] = text
         return name
 
-    book = book or ScriptBook(load_recipes())
+    book = ScriptBook(recipe_index or load_recipes())
     with gc_paused():
         releases = [None, *(it.load() for it in releases_in(results))]
         pairs = pairwise(releases)

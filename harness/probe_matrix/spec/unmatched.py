@@ -18,7 +18,7 @@ from probe_matrix.core.opnames import select_ops
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, one_line, shown_path
 from probe_matrix.core.usage_error import nearest
-from probe_matrix.run.plan import Survey, missing_devices, required_devices
+from probe_matrix.spec.build import Build
 from probe_matrix.spec.cellsets import (
     CellSet,
     Matcher,
@@ -28,6 +28,7 @@ from probe_matrix.spec.cellsets import (
     union,
     without,
 )
+from probe_matrix.spec.devices import missing_devices, required_devices
 from probe_matrix.spec.matrix import Matrix
 from probe_matrix.spec.parsing import UserText
 from probe_matrix.spec.selectors import Expectation, Selector
@@ -39,13 +40,15 @@ _MAX_NAMES = 4
 Axis = tuple[str, list[tuple[str, Selector]]]
 
 
-def unmatched_rules(matrix: Matrix, survey: Survey, planned: Sequence[CellId]) -> list[str]:
+def unmatched_rules(
+    matrix: Matrix, builds: Sequence[Build], planned: Sequence[CellId]
+) -> list[str]:
     """A sentence for each such rule. `planned` is the whole matrix, before any shard or `-k`."""
     rules = matrix.selectors()
     # A built-in matrix serves every release and device, and a user cannot edit it.
     if not rules or Path(_file_and_line(rules[0])[0]).parent == MATRICES:
         return []
-    review = _Review(matrix, survey)
+    review = _Review(matrix, builds)
     faults = [*review.faulty_expectations(), *review.faulty_exclusions()]
     lines = [f"{_places([rule])}: {fault}" for rule, fault in faults[:_MAX_RULES]]
     if rest := [rule for rule, _ in faults[_MAX_RULES:]]:
@@ -67,14 +70,14 @@ def unmatched_rules(matrix: Matrix, survey: Survey, planned: Sequence[CellId]) -
 class _Review:
     """`_listed` holds the cells of the file and of the options, and `_kept` those not excluded."""
 
-    def __init__(self, matrix: Matrix, survey: Survey) -> None:
-        self._matrix, self._builds = matrix, survey.builds
+    def __init__(self, matrix: Matrix, builds: Sequence[Build]) -> None:
+        self._matrix, self._builds = matrix, builds
         written = matrix.written or matrix
         written = replace(written, operators=written.operators or matrix.operators)
-        self._listed = before_exclusions(matrix, survey.builds)
+        self._listed = before_exclusions(matrix, builds)
         if written != matrix:
-            self._listed = union(self._listed, before_exclusions(written, survey.builds))
-        environments = {build.environment.id: build.environment for build in survey.builds}
+            self._listed = union(self._listed, before_exclusions(written, builds))
+        environments = {build.environment.id: build.environment for build in builds}
         self.matcher = Matcher(operators_of(self._listed), environments)
         self._kept = self._listed
         for rule in matrix.exclude if matrix.expect else ():
