@@ -36,6 +36,7 @@ def run_python(python, *args, cwd):
 @pytest.fixture(scope="module")
 def results():
     """A result of each route, with an input of another shape."""
+    torch.manual_seed(0)
     row = sequences(1, batch=3, length=9)[0]
     return [
         (mend(convert(quantization.QuantWrapper(resnet()), DATA), DATA), OTHER),

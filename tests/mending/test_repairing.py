@@ -1,7 +1,9 @@
 """Converted models that fail."""
 
+import gc
 import json
 import operator
+import weakref
 
 import pytest
 import torch
@@ -279,6 +281,8 @@ def test_a_layer_that_only_mend_calibrates_gets_a_scale():
     ids=lambda layer: type(layer).__name__,
 )
 def test_a_layer_that_was_converted_without_calibration_gives_floats_result(layer):
+    if hasattr(layer, "reset_parameters"):
+        layer.reset_parameters()  # It was made before the seed was set.
     model = quantization.QuantWrapper(layer).eval()
     data = [torch.randn(2, *[4] * {nn.Conv1d: 2, nn.Conv3d: 4}.get(type(layer), 3))] * 2
     assert decibels(model(data[0]), mend(convert(model, []), data)(data[0])) > 20
@@ -386,3 +390,22 @@ def test_a_real_error_is_raised_and_leaves_nothing_patched():
     quantized = torch.quantize_per_tensor(OTHER, 0.1, 0, torch.quint8)
     with pytest.raises(NotImplementedError):
         quantized + quantized
+
+
+def test_activations_are_freed_without_the_garbage_collector():
+    seen = []
+
+    def noting(a, b):
+        total = a + b
+        seen.extend(weakref.ref(each) for each in (a, b, total))
+        return F.silu(torch.quantize_per_tensor(total.dequantize(), 0.1, 64, torch.quint8))
+
+    mended = mend(convert(Between(operator.add), DATA), DATA)
+    mended.module.function = noting  # A path that calibration never took has its location read.
+    gc.disable()
+    try:
+        with pytest.warns(MendWarning):
+            mended(OTHER)
+        assert [each() for each in seen] == [None] * 3
+    finally:
+        gc.enable()

@@ -11,6 +11,7 @@ from torch.ao import quantization
 
 from probe_matrix import mend
 from support.mending import Between, convert, decibels, images, resnet
+from support.stopwatch import mend_with, stopwatch
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DATA = images()
@@ -98,9 +99,9 @@ def test_a_converted_models_report_names_each_call_and_claims_no_accuracy():
     assert (report.sqnr, report.float_time_ms) == (None, None)
 
 
-def test_a_float_models_report_has_the_figures_and_every_route(clock):
-    clock(fx=0.5, eager=0.7)
-    report = mend(resnet(64), DATA).mend_report
+def test_a_float_models_report_has_the_figures_and_every_route():
+    clock = stopwatch(fx=0.5, eager=0.7)
+    report = mend_with(clock, resnet(64), DATA).mend_report
     data = json.loads(json.dumps(report.to_json(), allow_nan=False))
     assert [each["end"] for each in data["routes"]] == ["chosen", "slower", "unfit", "unfit"]
     assert 3 < data["float_size_bytes"] / data["size_bytes"] < 4

@@ -9,9 +9,7 @@ from torch.ao import quantization
 from torch.ao.quantization import quantize_fx
 
 from probe_matrix import InputError, MendWarning, mend
-from probe_matrix.mending import choosing, measuring
-from probe_matrix.mending.progress import MendProgress
-from probe_matrix.mending.samples import Sample
+from probe_matrix.mending.accuracy import sqnr
 from support.mending import (
     Between,
     Recurrent,
@@ -24,6 +22,7 @@ from support.mending import (
     resnet,
     sequences,
 )
+from support.stopwatch import mend_with, route_of, stopwatch
 
 pytestmark = pytest.mark.filterwarnings("ignore", "error:calibration never took")
 DATA = images(8)
@@ -56,39 +55,39 @@ def test_held_out_inputs_never_reach_an_observer():
     assert mend(mlp(), data, route="eager", min_sqnr=-99).mend_report.sqnr < 5
 
 
-def test_the_fastest_accurate_route_wins(clock):
-    clock(fx=0.7, eager=0.5, dynamic=0.6, torchao=3)
-    mended = mend(mlp(), ROWS)
-    assert ends(mended) == {
-        "fx": "slower",
-        "eager": "chosen",
-        "dynamic": "slower",
-        "torchao": "no-gain",
-    }
-    assert mended.mend_report.ok
+@pytest.mark.parametrize("fastest", ["fx", "eager", "dynamic", "torchao"])
+def test_the_fastest_route_wins_and_the_others_are_reported_as_slower(fastest):
+    shares = {"fx": 0.7, "eager": 0.7, "dynamic": 0.7, "torchao": 0.7, fastest: 0.5}
+    mended = mend_with(stopwatch(**shares), mlp(), ROWS)
+    report = mended.mend_report
+    assert ends(mended) == {**dict.fromkeys(shares, "slower"), fastest: "chosen"}
+    assert {each.route: each.time_ratio for each in report.routes} == pytest.approx(shares)
+    assert (report.ok, report.route, route_of(mended)) == (True, fastest, fastest)
 
 
-def test_a_tie_in_time_goes_to_the_more_accurate_route(clock):
-    clock(fx=0.5, eager=0.9, dynamic=0.9, torchao=0.51)
-    assert ends(mend(mlp(), ROWS)).items() >= {"fx": "tied", "torchao": "chosen"}.items()
+def test_a_tie_in_time_goes_to_the_more_accurate_route():
+    clock = stopwatch(fx=0.5, eager=0.9, dynamic=0.9, torchao=0.51)
+    assert (
+        ends(mend_with(clock, mlp(), ROWS)).items() >= {"fx": "tied", "torchao": "chosen"}.items()
+    )
 
 
-def test_no_gain_is_no_success(clock):
-    clock(fx=0.99, eager=1.2, dynamic=1.0, torchao=3)
+def test_no_gain_is_no_success():
+    clock = stopwatch(fx=0.99, eager=1.2, dynamic=1.0, torchao=3)
     model = mlp()
-    with pytest.warns(MendWarning, match="Not quantized") as caught:
-        mended = mend(model, ROWS)
-    assert caught[0].filename == __file__
+    with pytest.warns(MendWarning, match="Not quantized"):
+        mended = mend_with(clock, model, ROWS)
     assert (mended.mend_report.ok, mended.mend_report.route) == (False, None)
+    assert set(ends(mended).values()) == {"no-gain"}
     assert torch.equal(mended(ROWS[0]), model(ROWS[0]))
-    with pytest.warns(MendWarning, match="but with no gain"):
-        assert not mend(model, ROWS, route="eager").mend_report.ok
+    with pytest.warns(MendWarning, match="but with no gain: 1.20 of float's time"):
+        assert not mend_with(clock, model, ROWS, route="eager").mend_report.ok
 
 
-def test_noise_is_no_success(clock):
-    clock(fx=0.5, eager=0.5, dynamic=0.5, torchao=0.5)
-    with pytest.warns(MendWarning, match="accurate to 90 dB"):
+def test_noise_is_no_success():
+    with pytest.warns(MendWarning, match="accurate to 90 dB") as caught:
         mended = mend(mlp(), ROWS, min_sqnr=90)
+    assert caught[0].filename == __file__
     assert set(ends(mended).values()) == {"inaccurate"}
 
 
@@ -107,10 +106,10 @@ class Outlier(nn.Module):
 
 
 @pytest.mark.parametrize("route", [None, "eager", "dynamic", "fx"])
-def test_the_most_sensitive_layer_stays_in_float(route, clock):
-    clock(fx=0.5, eager=lambda kept: 0.5 + kept / 10, dynamic=0.8, torchao=3)
+def test_the_most_sensitive_layer_stays_in_float(route):
+    clock = stopwatch(fx=0.5, eager=0.5, dynamic=0.8, torchao=3, per_float_layer=0.1)
     model = Outlier().eval()
-    mended = mend(model, ROWS, route=route)
+    mended = mend_with(clock, model, ROWS, route=route)
     report = mended.mend_report
     assert (report.ok, report.route) == (True, route or "eager")
     assert [(each.module, each.reason) for each in report.float_layers] == [
@@ -120,10 +119,25 @@ def test_the_most_sensitive_layer_stays_in_float(route, clock):
     assert decibels(model(ROWS[0]), mended(ROWS[0])) > 15
 
 
-def test_float_layers_that_use_up_the_gain_are_no_success(clock):
-    clock(fx=2, eager=lambda kept: 0.5 + kept, dynamic=2, torchao=2)
+def test_float_layers_that_use_up_the_gain_are_no_success():
+    clock = stopwatch(fx=2, eager=0.5, dynamic=2, torchao=2, per_float_layer=1)
     with pytest.warns(MendWarning, match="Not quantized"):
-        mend(Outlier().eval(), ROWS)
+        report = mend_with(clock, Outlier().eval(), ROWS).mend_report
+    eager = [(each.float_layers, each.end) for each in report.routes if each.route == "eager"]
+    assert eager == [(0, "inaccurate"), (1, "no-gain")]
+
+
+@pytest.mark.parametrize(("per_float_layer", "last_try"), [(0.01, 3), (1, 1)])
+def test_no_more_layers_are_left_in_float_once_a_route_is_slower(per_float_layer, last_try):
+    clock = stopwatch(fx=2, eager=0.5, dynamic=2, torchao=2, per_float_layer=per_float_layer)
+    report = mend_with(clock, Outlier().eval(), ROWS, min_sqnr=90).mend_report
+    assert [each.float_layers for each in report.routes if each.route == "eager"] == [0, last_try]
+
+
+def test_no_more_layers_stay_in_float_than_the_accuracy_needs():
+    model = nn.Sequential(*(Outlier() for _ in range(3))).eval()
+    report = mend(model, ROWS, route="dynamic").mend_report
+    assert [each.module for each in report.float_layers] == ["0.fragile", "1.fragile", "2.fragile"]
 
 
 def test_the_eager_route_fuses_although_the_relu_is_shared():
@@ -254,13 +268,13 @@ class AskingObserver(quantization.MinMaxObserver):
         return super().forward(x)
 
 
-def test_an_observer_that_asks_a_float_tensor_for_its_scale(clock):
-    clock(repair=0.5)
+def test_an_observer_that_asks_a_float_tensor_for_its_scale():
+    clock = stopwatch(repair=0.5)
     model = Between(lambda a, b: a + b).eval()
     prepared = prepare(model, quantization.default_qconfig._replace(activation=AskingObserver))
     with pytest.raises(NotImplementedError, match="q_scale"):
         prepared(OTHER)
-    mended = mend(prepared, DATA)
+    mended = mend_with(clock, prepared, DATA)
     assert ends(mended) == {"repair": "chosen"}
     assert 20 < decibels(model(OTHER), mended(OTHER)) < 60
 
@@ -271,32 +285,30 @@ def test_a_float_model_that_asks_for_a_scale_runs():
     assert [each.repair for each in mended.mend_report.changes] == ["qparams"]
 
 
-def test_scales_from_quantization_aware_training_are_kept(clock):
-    clock(repair=0.5)
+def test_scales_from_quantization_aware_training_are_kept():
     model = quantization.QuantWrapper(resnet()).train()
     quantization.fuse_modules_qat(model, [["module.1.conv1", "module.1.bn1"]], inplace=True)
     model.qconfig = quantization.get_default_qat_qconfig()
     trained = quantization.prepare_qat(model)
     for x in DATA:
         trained(x)
-    mended = mend(trained, [x / 2 for x in DATA])
+    mended = mend_with(stopwatch(repair=0.5), trained, [x / 2 for x in DATA])
     scale, _ = trained.quant.activation_post_process.calculate_qparams()
     assert (mended.mend_report.route, mended.quant.scale) == ("repair", scale)
     assert trained.training
     assert decibels(trained.eval()(OTHER), mended(OTHER)) > 15
 
 
-def test_a_model_that_fx_prepared_is_converted(clock):
-    clock(repair=0.5)
+def test_a_model_that_fx_prepared_is_converted():
     model = resnet()
     prepared = quantize_fx.prepare_fx(model, quantization.get_default_qconfig_mapping(), DATA[:1])
-    assert 20 < decibels(model(OTHER), mend(prepared, DATA)(OTHER)) < 60
+    assert 20 < decibels(model(OTHER), mend(prepared, DATA, route="repair")(OTHER)) < 60
 
 
-def test_a_prepared_model_is_converted_even_if_that_gains_nothing(clock):
-    clock(repair=2, fx=2, eager=2)
+def test_a_prepared_model_is_converted_even_if_that_gains_nothing():
+    clock = stopwatch(repair=2, fx=2, eager=2)
     with pytest.warns(MendWarning, match="repair route, but with no gain"):
-        mended = mend(prepare(quantization.QuantWrapper(resnet())), DATA)
+        mended = mend_with(clock, prepare(quantization.QuantWrapper(resnet())), DATA)
     assert len(mended.mend_report.changes) == 2
 
 
@@ -307,11 +319,14 @@ def test_a_prepared_transformer_is_measured_against_the_right_result():
     assert decibels(model(ROWS[0]), mended(ROWS[0])) > 20
 
 
-def test_a_prepared_model_with_bad_scales_takes_another_route(clock):
-    clock(repair=0.5, fx=0.7, eager=0.6, dynamic=2, torchao=2)
+def test_a_prepared_model_with_bad_scales_takes_another_route():
+    clock = stopwatch(repair=0.5, fx=0.7, eager=0.6, dynamic=2, torchao=2)
     prepared = prepare(quantization.QuantWrapper(resnet()))
     prepared(1000 * OTHER)
-    assert ends(mend(prepared, DATA)).items() >= {"repair": "inaccurate", "eager": "chosen"}.items()
+    assert (
+        ends(mend_with(clock, prepared, DATA)).items()
+        >= {"repair": "inaccurate", "eager": "chosen"}.items()
+    )
 
 
 class Sampling(nn.Sequential):
@@ -323,31 +338,22 @@ def test_a_models_own_randomness_is_not_counted_as_noise():
     assert mend(Sampling(*mlp()), ROWS, route="dynamic").mend_report.sqnr > 30
 
 
-def test_a_gain_that_was_only_a_slow_run_of_float_is_found_out(monkeypatch):
-    times = iter([[12.0, 10.0], [10.0, 10.1]])
-    monkeypatch.setattr(choosing, "milliseconds", lambda *_: next(times))
-    report = mend(mlp(), ROWS, route="dynamic").mend_report
-    assert (report.ok, report.routes[0].time_ratio) == (False, pytest.approx(1.01))
+@pytest.mark.parametrize(("at_first", "later", "ok"), [(0.85, 1.01, False), (1.05, 0.9, True)])
+def test_a_close_decision_is_settled_by_more_rounds(at_first, later, ok):
+    shares = iter([at_first] * 5 + [later] * 15)
+
+    def clock(model, sample):
+        return 0.01 if route_of(model) == "float" else 0.01 * next(shares)
+
+    report = mend_with(clock, mlp(), ROWS, route="dynamic").mend_report
+    assert (report.ok, report.routes[0].time_ratio) == (ok, pytest.approx(later))
 
 
 def test_the_worst_output_decides_the_accuracy():
     large, small = torch.full((99,), 1e3), torch.tensor([1.0, -torch.inf])
     expected = [{"large": large, "small": small}]
-    assert measuring.sqnr(expected, [{"large": large, "small": 1.1 * small}]) == pytest.approx(20)
-    assert measuring.sqnr(expected, [{"large": large, "small": small * torch.nan}]) < -99
-    assert measuring.sqnr(expected, [{"large": large}]) < -99
+    assert sqnr(expected, [{"large": large, "small": 1.1 * small}]) == pytest.approx(20)
+    assert sqnr(expected, [{"large": large, "small": small * torch.nan}]) < -99
+    assert sqnr(expected, [{"large": large}]) < -99
     classes = torch.arange(100)
-    assert measuring.sqnr([{"": classes}], [{"": classes.clamp(max=98)}]) == pytest.approx(20)
-
-
-def test_one_slow_or_lucky_run_does_not_change_a_time(monkeypatch):
-    monkeypatch.setattr(measuring, "_MAX_ROUNDS", 5)
-    now, usual = [0.0], [0.010, 0.004]
-    costs = {"float": iter([0.5, *usual[:1] * 4]), "fast": iter([*usual[1:] * 4, 0.001])}
-    for name in ("process_time", "perf_counter"):
-        monkeypatch.setattr(measuring.time, name, lambda: now[0])
-    models = [nn.Identity(), nn.Identity()]
-    for model, own in zip(models, costs.values(), strict=True):
-        model.register_forward_hook(lambda *_, own=own: now.__setitem__(0, now[0] + next(own)))
-    times = measuring.milliseconds(models, Sample(0, (OTHER,), {}), MendProgress())
-    assert times == pytest.approx([10, 4])
+    assert sqnr([{"": classes}], [{"": classes.clamp(max=98)}]) == pytest.approx(20)

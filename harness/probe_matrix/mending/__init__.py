@@ -1,12 +1,18 @@
 """Makes a quantized model run, and measures the cost. Python 3.8, standard library and torch.
 
-This file, `report` and `edits` import no torch. Saved models name the classes of `module`, `sites`,
-`folding`, `weights` and `report`, so those keep their names.
+`mending` leads from the arguments to the result. For a float model, `contest` builds each of the
+`routes` and measures it, and `choosing` picks the winner. A converted model is only repaired.
+
+Repairs are made while the model runs, by the function mode of `repairing`. `calibration` holds what
+that mode learns from the user's inputs, and `repairs` what the result keeps of it. `saved` is the
+result itself, and the format in which it is stored.
+
+This file and `report` import no torch, because the rest of the API is loaded with them.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Iterable
+from typing import TYPE_CHECKING, Iterable
 
 from probe_matrix.calls.dialect import release_of
 from probe_matrix.core.usage_error import InputError
@@ -23,7 +29,7 @@ _FIRST_RELEASE = (1, 13)
 
 def mend(
     model: torch.nn.Module,
-    calibration: Iterable[Any],
+    calibration: Iterable[object],
     *,
     route: str | None = None,
     min_sqnr: float = 15,

@@ -1,30 +1,22 @@
-"""What the passes over the calibration data find, and what a mended model keeps of it."""
+"""What the passes over the calibration data find, beyond the `Repairs` that the model keeps."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, Callable, NamedTuple
+from typing import Callable, NamedTuple
 
-from probe_matrix.mending.edits import CallShape
+import torch
+from torch.ao.quantization import ObserverBase
+
 from probe_matrix.mending.equivalents import Equivalent
-from probe_matrix.mending.folding import Fold
-from probe_matrix.mending.sites import Location, Site
-
-
-@dataclass
-class Repairs:
-    """All that a mended model needs to know about its calls."""
-
-    sites: dict[str, Site] = field(default_factory=dict)
-    # The functions that some site repairs. All others are simply tried, which is quicker.
-    repaired: set[str] = field(default_factory=set)
-    folds: dict[str, Fold] = field(default_factory=dict)
-    narrowed: set[str] = field(default_factory=set)  # Layers whose input is quantized again.
-    wrong: set[str] = field(default_factory=set)  # Layers whose kernel gives wrong results.
-    float_dtype: bool = False  # Whether `x.dtype` says float32 for a quantized `x`.
+from probe_matrix.mending.repairs import Repairs, Site
+from probe_matrix.mending.rewriting import CallShape
+from probe_matrix.mending.sites import Location
+from probe_matrix.mending.tensors import finite_values
 
 
 class Sighting(NamedTuple):
+    """The first call at a site that needed a repair. The report is made from these."""
+
     site: Site
     call: str
     shape: CallShape
@@ -32,26 +24,40 @@ class Sighting(NamedTuple):
     location: Location
 
 
+class _Observed(NamedTuple):
+    """The values that one observer sees."""
+
+    site_name: str
+    after_relu: bool
+    last_layer: str
+
+
 class Calibration:
-    """Collects what the passes over the calibration data find."""
+    """Lasts through all the passes, and is then dropped."""
 
-    def __init__(self, observer: Callable[[], Any]) -> None:
-        self.sightings: dict[str, Sighting] = {}
+    def __init__(self, new_observer: Callable[[], ObserverBase]) -> None:
+        self.sightings: dict[str, Sighting] = {}  # By the site's name.
         self.dtype_was_read = False  # Of a quantized tensor, by the model's own code.
-        self.verified: set[str] = set()
-        self._new_observer = observer
-        self._observers: dict[tuple[str, bool, str], Any] = {}
+        self.verified: set[str] = set()  # The layers whose kernel was compared with float.
+        self._new_observer = new_observer
+        self._observers: dict[_Observed, ObserverBase] = {}
 
-    def observe(self, name: str, site: Site, after: str, tensor: Any) -> None:
-        finite = tensor.detach().float().nan_to_num(posinf=0.0, neginf=0.0)
-        for relu in {False, site.relu}:
-            key = (name, relu, after)
-            if key not in self._observers:
-                self._observers[key] = self._new_observer()
-            self._observers[key](finite.relu() if relu else finite)
+    def observe(self, site_name: str, site: Site, last_layer: str, tensor: torch.Tensor) -> None:
+        values = finite_values(tensor)
+        # A later pass may give up the site's ReLU, so the range without it is always observed.
+        self._observer(_Observed(site_name, False, last_layer))(values)
+        if site.relu:
+            self._observer(_Observed(site_name, True, last_layer))(values.relu())
+
+    def _observer(self, observed: _Observed) -> ObserverBase:
+        if observed not in self._observers:
+            self._observers[observed] = self._new_observer()
+        return self._observers[observed]
 
     def finish(self, repairs: Repairs) -> None:
-        for (name, relu, after), observer in self._observers.items():
-            if relu == repairs.sites[name].relu:
+        """Gives each site the scales that were observed for it."""
+        for observed, observer in self._observers.items():
+            site = repairs.sites[observed.site_name]
+            if observed.after_relu == site.relu:
                 scale, zero_point = observer.calculate_qparams()
-                repairs.sites[name].qparams[after] = (float(scale), int(zero_point))
+                site.qparams[observed.last_layer] = (float(scale), int(zero_point))

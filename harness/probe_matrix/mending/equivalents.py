@@ -1,31 +1,36 @@
-"""Translates between float calls and `quantized::` operators, as `probes/mend.json` pairs them."""
+"""Translates a float call into the `quantized::` operator that `probes/mend.json` pairs it with.
+
+The two take their arguments in different orders, so the arguments are first given names.
+docs/contributing.md describes that file.
+"""
 
 from __future__ import annotations
 
-import functools
 import json
 import math
 import operator
-import re
 from dataclasses import dataclass, field
-from typing import Any, Mapping, Sequence
+from typing import Any, Dict, Mapping, NamedTuple, Sequence
 
 import torch
-from torch.nn import functional
 
 from probe_matrix.core.locations import PROBES
 from probe_matrix.core.status import Word
-from probe_matrix.mending.calls import ModelCall, is_float, is_quantized
+from probe_matrix.mending.calls import ModelCall
+from probe_matrix.mending.repairs import QParams
+from probe_matrix.tracing.tracer.shared.packed import dequantized, is_quantized
+from probe_matrix.tracing.tracer.shared.trees import map_leaves
+
+Operands = Dict[str, Any]  # A call's arguments, under the names that `probes/mend.json` uses.
 
 _KNOWLEDGE = json.loads((PROBES / "mend.json").read_text(encoding="utf-8"))
-CLIPPING = frozenset(_KNOWLEDGE["clipping"])
-METADATA = frozenset(_KNOWLEDGE["metadata"])
-RESHAPING = frozenset(_KNOWLEDGE["reshaping"])
-CONVERTING = frozenset(_KNOWLEDGE["converting"])
-QPARAMS = frozenset(_KNOWLEDGE["qparams"])
+CLIPPING = frozenset(_KNOWLEDGE["clipping"])  # They return, but clip the values that they write.
+METADATA = frozenset(_KNOWLEDGE["metadata"])  # They read no values.
+RESHAPING = frozenset(_KNOWLEDGE["reshaping"])  # They change a tensor's shape in place.
+CONVERTING = frozenset(_KNOWLEDGE["converting"])  # Their point is to leave quantization.
+QPARAMS = frozenset(_KNOWLEDGE["qparams"])  # They ask how a tensor is quantized.
 
-_PACKED = re.compile(r"quantized::(linear|conv(?:_transpose)?[123]d)(_relu)?")
-_IGNORED = ("_stacklevel", "inplace")
+_KEYWORDS_WITHOUT_EFFECT = ("_stacklevel", "inplace")  # `inplace` is seen to by the caller.
 
 
 class NumberRole(Word):
@@ -38,137 +43,106 @@ class NumberRole(Word):
 
 @dataclass(frozen=True)
 class Equivalent:
+    """One `quantized::` operator, and the float calls that it can stand for."""
+
     op: str
     op_takes: Sequence[str]
-    float_name: str
+    float_name: str  # The function in `torch` that computes the same.
     calls: Sequence[str] = ()
-    takes: Sequence[str] = ()
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    quantized: Sequence[str] = ("input",)
-    number: NumberRole | None = None
-    relu: str | None = None
-    functional: str | None = None
+    takes: Sequence[str] = ()  # The parameters of those calls.
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    quantized: Sequence[str] = ("input",)  # The parameters that have to be quantized.
+    number: NumberRole | None = None  # Set if `other` has to be a Python number.
+    relu: str | None = None  # The operator that also applies a ReLU.
+    functional: str | None = None  # The method of FloatFunctional that makes the same call.
 
     @property
     def needs_scale(self) -> bool:
         return "scale" in self.op_takes
 
-    def bind(self, call: ModelCall) -> dict[str, Any] | None:
+    def bind(self, call: ModelCall) -> Operands | None:
         """The call's arguments by name, or None if the operator cannot stand for this call."""
-        given = {**self.defaults, **dict(zip(self.takes, call.args))}
+        operands = self._named_arguments(call)
+        if operands is None:
+            return None
+        tensors = [operands[name] for name in self.quantized]
+        if isinstance(tensors[0], (list, tuple)):  # As for `cat`.
+            tensors = list(tensors[0])
+        if not all(is_quantized(tensor) and tensor.dtype is torch.quint8 for tensor in tensors):
+            return None
+        if self.number is not None and not _is_usable_number(operands["other"]):
+            return None
+        if self.number is NumberRole.DIVISOR:
+            operands["other"] = 1 / operands["other"]  # The operator multiplies.
+        return operands
+
+    def _named_arguments(self, call: ModelCall) -> Operands | None:
+        if len(call.args) > len(self.takes):
+            return None
+        operands = {**self.defaults, **dict(zip(self.takes, call.args))}
         for name, value in call.kwargs.items():
             if name in self.takes:
-                given[name] = value
-            elif value is not None and name not in _IGNORED:
-                return None
-        if len(call.args) > len(self.takes) or len(given) < len(self.takes):
+                operands[name] = value
+            elif value is not None and name not in _KEYWORDS_WITHOUT_EFFECT:
+                return None  # Such as `alpha`, which the operator does not have.
+        if len(operands) < len(self.takes):
             return None
-        operands = [given[name] for name in self.quantized]
-        if isinstance(operands[0], (list, tuple)):
-            operands = list(operands[0])
-        if not all(is_quantized(each) and each.dtype is torch.quint8 for each in operands):
-            return None
-        if self.number:
-            other = given["other"]
-            if not isinstance(other, (int, float)) or not other or not math.isfinite(other):
-                return None
-            if self.number is NumberRole.DIVISOR:
-                given["other"] = 1 / other
-        return given
+        return operands
 
-    def loses_number(self, given: Mapping[str, Any]) -> bool:
+    def loses_number(self, operands: Operands) -> bool:
         """Whether the number would be rounded away, as the epsilon is in `x + 1e-6`."""
-        return self.number is NumberRole.ADDEND and abs(given["other"]) < given["input"].q_scale()
+        if self.number is not NumberRole.ADDEND:
+            return False
+        return bool(abs(operands["other"]) < operands["input"].q_scale())
 
-    def run(self, given: Mapping[str, Any], qparams: Sequence[Any], relu: bool = False) -> Any:
-        known = {**given, **dict(zip(("scale", "zero_point"), qparams))}
-        op = getattr(torch.ops.quantized, self.relu if relu and self.relu else self.op)
-        return op(*[known[name] for name in self.op_takes])
+    def run(self, operands: Operands, qparams: QParams, relu: bool = False) -> torch.Tensor:
+        scale, zero_point = qparams
+        known = {**operands, "scale": scale, "zero_point": zero_point}
+        op = self.op
+        if relu and self.relu:
+            op = self.relu
+        return getattr(torch.ops.quantized, op)(*[known[name] for name in self.op_takes])
 
-    def run_in_float(self, given: Mapping[str, Any]) -> Any:
-        def plain(value: Any) -> Any:
-            if type(value) in (list, tuple):
-                return [plain(item) for item in value]
-            return value.dequantize() if is_quantized(value) else value
-
-        names = [name for name in given if name not in ("scale", "zero_point")]
-        function = operator.attrgetter(self.float_name)(torch)
-        return function(**{name: plain(given[name]) for name in names})
-
-
-def _equivalent(row: dict[str, Any]) -> Equivalent:
-    fields = {**row, "number": row.get("number") and NumberRole(row["number"])}
-    return Equivalent(op_takes=fields.pop("with"), float_name=fields.pop("float"), **fields)
+    def run_in_float(self, operands: Operands) -> torch.Tensor:
+        keywords = map_leaves(dequantized, operands)
+        keywords.pop("scale", None)
+        keywords.pop("zero_point", None)
+        return operator.attrgetter(self.float_name)(torch)(**keywords)
 
 
-EQUIVALENTS = [_equivalent(row) for row in _KNOWLEDGE["equivalents"]]
-_BY_OP = {f"quantized::{each.op}": each for each in EQUIVALENTS}
-_BY_CALL = {
-    name: [each for each in EQUIVALENTS if name in each.calls]
-    for row in EQUIVALENTS
-    for name in row.calls
-}
+class MatchedCall(NamedTuple):
+    equivalent: Equivalent
+    operands: Operands
 
 
-def equivalent_of(call: ModelCall) -> tuple[Equivalent, dict[str, Any]] | None:
+def equivalent_of(call: ModelCall) -> MatchedCall | None:
     """The quantized operator that can stand for a float call, and its arguments."""
-    for each in _BY_CALL.get(call.about.plain_name, ()):
-        given = each.bind(call)
-        if given is not None:
-            return each, given
+    for equivalent in _BY_CALL.get(call.about.plain_name, ()):
+        operands = equivalent.bind(call)
+        if operands is not None:
+            return MatchedCall(equivalent, operands)
     return None
 
 
-@functools.lru_cache(maxsize=None)
-def has_packed_weight(name: str) -> bool:
-    return _PACKED.fullmatch(name) is not None
+def _is_usable_number(value: object) -> bool:
+    """Zero and infinity would leave the result with no valid scale."""
+    return isinstance(value, (int, float)) and value != 0 and math.isfinite(value)
 
 
-@functools.lru_cache(maxsize=None)
-def is_quantized_layer(name: str) -> bool:
-    """Whether a converted layer calls this operator, on quantized input."""
-    return name.startswith("quantized::") and (
-        has_packed_weight(name) or name.replace("_relu", "") in _BY_OP or name in _BY_OP
-    )
+def _read_equivalent(row: dict[str, Any]) -> Equivalent:
+    fields = dict(row)
+    if "number" in fields:
+        fields["number"] = NumberRole(fields["number"])
+    return Equivalent(op_takes=fields.pop("with"), float_name=fields.pop("float"), **fields)
 
 
-def layer_arguments(call: ModelCall) -> dict[str, Any]:
-    """The arguments of a converted layer's operator, by name."""
-    name = call.about.name
-    if has_packed_weight(name):
-        names: Sequence[str] = ("input", "packed", "scale", "zero_point")
-    else:
-        names = (_BY_OP.get(name) or _BY_OP[name.replace("_relu", "")]).op_takes
-    given = dict(zip(names, call.args))
-    for keyword, value in call.kwargs.items():
-        given[keyword.replace("output_", "")] = value
-    return given
+def _by_call(equivalents: Sequence[Equivalent]) -> dict[str, list[Equivalent]]:
+    found: dict[str, list[Equivalent]] = {}
+    for equivalent in equivalents:
+        for name in equivalent.calls:
+            found.setdefault(name, []).append(equivalent)
+    return found
 
 
-def has_float_operand(given: Mapping[str, Any]) -> bool:
-    operands = given.get("tensors") or (given.get("input"), given.get("other"))
-    return any(map(is_float, operands))
-
-
-def layer_in_float(name: str, given: Mapping[str, Any], relu: bool = True) -> Any:
-    """What a converted layer's operator would give if nothing were rounded but its weight."""
-    packed = _PACKED.fullmatch(name)
-    if packed:
-        result = _packed_in_float(packed[1], given["input"].dequantize(), given["packed"])
-    elif name in _BY_OP:
-        return _BY_OP[name].run_in_float(given)
-    else:
-        result = _BY_OP[name.replace("_relu", "")].run_in_float(given)
-    return result.relu() if relu and name.endswith("_relu") else result
-
-
-def _packed_in_float(kind: str, tensor: Any, packed: Any) -> Any:
-    weight, bias = getattr(torch.ops.quantized, f"{kind}_unpack")(packed)
-    if kind == "linear":
-        return functional.linear(tensor, weight.dequantize(), bias)
-    # A one-dimensional convolution is packed as a two-dimensional one.
-    last = slice(2 - weight.dim(), None)
-    names = ["stride", "padding", "dilation", *(["output_padding"] if "transpose" in kind else [])]
-    options = {name: list(getattr(packed, name)())[last] for name in names}
-    convolve = getattr(functional, kind)
-    return convolve(tensor, weight.dequantize(), bias, groups=packed.groups(), **options)
+EQUIVALENTS = [_read_equivalent(row) for row in _KNOWLEDGE["equivalents"]]
+_BY_CALL = _by_call(EQUIVALENTS)

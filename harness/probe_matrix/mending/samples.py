@@ -1,20 +1,30 @@
-"""Reads the calibration data, and runs models on copies of it."""
+"""Reads the calibration data, and runs models on copies of it.
+
+The data is read once and kept, since it may come from a generator and every route needs it.
+"""
 
 from __future__ import annotations
 
+import math
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Callable, Iterable, Iterator, Mapping
+from typing import Callable, Iterable, Iterator, Mapping, Sequence, TypeVar
 
 import torch
+from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from probe_matrix.core.usage_error import InputError
-from probe_matrix.mending.calls import is_float, map_tensors, named_leaves
-from probe_matrix.tracing.tracer.copying import copy_of
+from probe_matrix.mending.calls import TorchFunction
+from probe_matrix.mending.tensors import is_float
+from probe_matrix.tracing.tracer.shared.copying import copy_of
+from probe_matrix.tracing.tracer.shared.trees import model_items, tensors_in, update_tensors
+
+Copied = TypeVar("Copied")
 
 MAX_INPUTS = 512
-MAX_BYTES = 1 << 30
+_MAX_BYTES = 1 << 30
+_PARTS_OF_A_BATCH = 4
 _FORMS = "a tensor, a tuple of arguments or a dict of keywords"
 
 
@@ -23,75 +33,88 @@ class Sample:
     """One input of the model. `index` is its place in the calibration data."""
 
     index: int
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
 
-    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def arguments(self) -> tuple[tuple[object, ...], dict[str, object]]:
         """Copies, since a model may write to its input."""
-        return copy_of((self.args, self.kwargs))  # type: ignore[no-any-return]
+        args, kwargs = copy_of((self.args, self.kwargs))
+        return args, kwargs
 
-    def run(self, model: Callable[..., Any]) -> Any:
+    def run(self, model: Callable[..., object]) -> object:
         args, kwargs = self.arguments()
         return model(*args, **kwargs)
 
     @property
-    def tensors(self) -> list[Any]:
-        leaves = named_leaves((self.args, self.kwargs))
-        return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)]
-
-    def changed(self, change: Callable[[Any], Any]) -> Sample:
-        return Sample(self.index, *map_tensors(change, self.arguments()))
+    def tensors(self) -> list[torch.Tensor]:
+        return tensors_in((self.args, self.kwargs), model_items)
 
     def in_float32(self) -> Sample:
-        return self.changed(lambda tensor: tensor.float() if is_float(tensor) else tensor)
+        return self._changed(_in_float32)
 
     def parts(self) -> list[Sample]:
         """The batch as up to four smaller ones, or itself if its tensors share no first size."""
-        sizes = {tensor.shape[:1] for tensor in self.tensors}
-        if len(sizes) != 1 or sizes == {()}:
+        first_sizes = {tensor.shape[:1] for tensor in self.tensors}
+        if len(first_sizes) != 1 or first_sizes in ({()}, {(0,)}):
             return [self]
-        size = sizes.pop()[0]
-        step = max(-(-size // 4), 1)
-        return [
-            self.changed(lambda tensor, start=start: tensor[start : start + step].clone())  # type: ignore[misc]
-            for start in range(0, size, step)
-        ] or [self]
+        (size,) = first_sizes.pop()
+        step = math.ceil(size / _PARTS_OF_A_BATCH)
+        return [self._rows(start, start + step) for start in range(0, size, step)]
+
+    def _rows(self, start: int, end: int) -> Sample:
+        return self._changed(lambda tensor: tensor[start:end].clone())
+
+    def _changed(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Sample:
+        args, kwargs = update_tensors(change, self.arguments())
+        return Sample(self.index, args, kwargs)
 
 
-def read_samples(calibration: Any) -> tuple[list[Sample], bool]:
+def _in_float32(tensor: torch.Tensor) -> torch.Tensor:
+    if is_float(tensor):
+        return tensor.float()
+    return tensor
+
+
+def read_samples(calibration: Iterable[object]) -> tuple[list[Sample], bool]:
     """Copies of the inputs on the CPU, and whether there were more than the limit."""
+    _check_is_iterable_of_inputs(calibration)
+    samples: list[Sample] = []
+    size = 0
+    for index, item in enumerate(calibration):
+        if index == MAX_INPUTS or size >= _MAX_BYTES:
+            return samples, True
+        sample = _read_sample(index, item)
+        samples.append(sample)
+        size += sum(tensor.numel() * tensor.element_size() for tensor in sample.tensors)
+    if not samples:
+        message = "the calibration data is empty. Give at least one real input of the model."
+        if isinstance(calibration, Iterator):
+            message += " A generator can be read only once: was it used before?"
+        raise InputError(message)
+    return samples, False
+
+
+def _check_is_iterable_of_inputs(calibration: object) -> None:
+    # Both can be iterated, and would give rows or keys.
     if isinstance(calibration, (torch.Tensor, Mapping)):
         kind = "tensor" if isinstance(calibration, torch.Tensor) else "dict"
         raise InputError(
             f"calibration must be an iterable of inputs, and this is one {kind}. If it is one input"
             " of the model, put it in a list: mend(model, [x])"
         )
+    # A `Dataset` has only `__getitem__`.
     iterable = hasattr(calibration, "__iter__") or hasattr(calibration, "__getitem__")
     if not iterable or isinstance(calibration, (str, bytes)):
         raise InputError(
             f"calibration must be an iterable of inputs, each {_FORMS}, not"
             f" {type(calibration).__name__}"
         )
-    samples: list[Sample] = []
-    size = 0
-    for index, item in enumerate(calibration):
-        if index == MAX_INPUTS or size >= MAX_BYTES:
-            return samples, True
-        samples.append(_sample(index, item))
-        size += sum(tensor.numel() * tensor.element_size() for tensor in samples[-1].tensors)
-    if not samples:
-        used = " A generator can be read only once: was it used before?"
-        raise InputError(
-            "the calibration data is empty. Give at least one real input of the model."
-            + (used if isinstance(calibration, Iterator) else "")
-        )
-    return samples, False
 
 
-def _sample(index: int, item: Any) -> Sample:
+def _read_sample(index: int, item: object) -> Sample:
     if isinstance(item, Mapping):
         sample = Sample(index, (), copy_to_cpu(dict(item)))
-    elif isinstance(item, (torch.Tensor, torch.nn.utils.rnn.PackedSequence)):
+    elif isinstance(item, (torch.Tensor, nn.utils.rnn.PackedSequence)):
         sample = Sample(index, copy_to_cpu((item,)), {})
     elif isinstance(item, (tuple, list)):  # A DataLoader makes a list of each tuple.
         sample = Sample(index, copy_to_cpu(tuple(item)), {})
@@ -99,10 +122,11 @@ def _sample(index: int, item: Any) -> Sample:
         raise InputError(
             f"calibration input {index} is of type {type(item).__name__}, but must be {_FORMS}"
         )
-    if any(is_float(each) and not each.is_nested and each.isnan().any() for each in sample.tensors):
-        raise InputError(
-            f"calibration input {index} contains NaN, from which no scale can be observed"
-        )
+    for tensor in sample.tensors:
+        if is_float(tensor) and not tensor.is_nested and tensor.isnan().any():
+            raise InputError(
+                f"calibration input {index} contains NaN, from which no scale can be observed"
+            )
     return sample
 
 
@@ -123,20 +147,28 @@ def rejected(sample: Sample, error: Exception) -> InputError:
     )
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
+    """Such as `float32[1, 3, 8, 8]`. A nested tensor has no shape."""
     if not isinstance(value, torch.Tensor) or value.is_nested:
         return type(value).__name__
     return f"{str(value.dtype).replace('torch.', '')}{list(value.shape)}"
 
 
-def copy_to_cpu(value: Any) -> Any:
+def copy_to_cpu(value: Copied) -> Copied:
     """A deep copy whose tensors are on the CPU. It takes no more memory on their device."""
     with _CopyingToCpu():
-        return copy_of(value)
+        copied: Copied = copy_of(value)
+    return copied
 
 
 class _CopyingToCpu(TorchFunctionMode):  # type: ignore[misc]
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        func: TorchFunction,
+        types: Sequence[type],
+        args: Sequence[torch.Tensor] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
         # A parameter is copied with `clone`.
         if func in (torch.Tensor.__deepcopy__, torch.Tensor.clone) and args[0].device.type != "cpu":
             return args[0].detach().cpu()
@@ -144,14 +176,15 @@ class _CopyingToCpu(TorchFunctionMode):  # type: ignore[misc]
 
 
 @contextmanager
-def keeping_state(model: Any) -> Iterator[None]:
+def keeping_state(model: nn.Module) -> Iterator[None]:
     """Restores the model's own buffers, so that what mend runs leaves no trace in them."""
-    saved = [
-        (layer, {name: copy_of(buffer) for name, buffer in layer._buffers.items()})
-        for layer in model.modules()
-        if not type(layer).__module__.startswith("torch.")
-        and not hasattr(layer, "calculate_qparams")
-    ]
+    saved = []
+    for layer in model.modules():
+        # Torch's layers change no buffer in eval mode, and an observer is meant to.
+        is_torchs = type(layer).__module__.startswith("torch.")
+        if not is_torchs and not hasattr(layer, "calculate_qparams"):
+            buffers = {name: copy_of(buffer) for name, buffer in layer._buffers.items()}
+            saved.append((layer, buffers))
     try:
         yield
     finally:
@@ -159,7 +192,7 @@ def keeping_state(model: Any) -> Iterator[None]:
             layer._buffers.update(buffers)
 
 
-def run_all(model: Any, samples: Iterable[Sample]) -> None:
+def run_all(model: nn.Module, samples: Iterable[Sample]) -> None:
     with keeping_state(model):
         for sample in samples:
             sample.run(model)

@@ -1,46 +1,26 @@
-"""Tells the places where a model makes a call apart, and keeps what calibration learned of each.
+"""Tells apart the places where a model makes a call, by reading the Python stack.
 
-A site's name has no file name, absolute line number or bytecode offset in it, so that a saved model
-still finds its sites on another machine.
+A site's name, such as `layer1.0 forward:11+=0`, has no file name, absolute line number or bytecode
+offset in it, so that a saved model still finds its sites on another machine. For the same reason,
+the way in which a name is spelled is part of the stored format. See `saved`.
 """
 
 from __future__ import annotations
 
-import dis
 import functools
 import linecache
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import CodeType, FrameType
-from typing import Any, Iterator, Mapping, Tuple
+from typing import Iterator, Mapping
 
 import torch
 from torch.ao.nn import quantized
 
-from probe_matrix.mending.edits import Expression
-from probe_matrix.mending.report import Repair
-from probe_matrix.tracing.tracer.places import Owner, owner_of
-
-QParams = Tuple[float, int]
-
-_OPERATORS = {"ADD": "+", "SUBTRACT": "-", "MULTIPLY": "*", "TRUE_DIVIDE": "/", "POWER": "**"}
-_OPERATORS["MATRIX_MULTIPLY"] = "@"
-
-
-@dataclass
-class Site:
-    """How one call is repaired. A repair of None means that the call works as it is."""
-
-    repair: Repair | None
-    op: str | None = None
-    relu: bool = False  # Only a ReLU ever used the result, so the two are one operator.
-    # By the quantized layer that ran last, which tells apart the turns of a loop over layers.
-    qparams: dict[str, QParams] = field(default_factory=dict)
-
-    def qparams_after(self, layer: str) -> QParams:
-        if layer in self.qparams or not self.qparams:
-            return self.qparams.get(layer, (1.0, 0))
-        return max(self.qparams.values())
+from probe_matrix.mending.bytecode import Expression, expression_at
+from probe_matrix.tracing.tracer.shared.installed import is_ours
+from probe_matrix.tracing.tracer.shared.owners import Owner, module_of, owner_of
+from probe_matrix.tracing.tracer.shared.stack import frames_from
 
 
 @dataclass(frozen=True)
@@ -54,92 +34,100 @@ class Location:
     source: str
     is_layer: bool  # The call is all that one of the float model's layers does.
     expression: Expression | None
-    tensor_names: frozenset[str]
+    tensor_names: frozenset[str]  # The variables that hold tensors at that line.
 
 
-class Stack:
-    """Reads the Python stack of a running model, down to the frame that started it."""
+class ModelStack:
+    """Reads the stack of a running model, down to the frame that started it.
+
+    `paths` has the path of each of the model's layers, by the id of the layer and by that of its
+    packed weight.
+    """
 
     def __init__(self, paths: Mapping[int, str], bottom: FrameType) -> None:
         self._paths = paths
         self._bottom = bottom
 
     def module(self) -> str:
+        """The path of the innermost module that is running."""
         for frame in self._frames():
             path = self._path(frame)
             if path is not None:
                 return path
         return ""
 
-    def owner_of_packed(self, packed: Any) -> str:
+    def owner_of_packed(self, packed: torch.ScriptObject) -> str:
         """`module()` for the layer that has this packed weight, which is quicker to look up."""
         return self._paths.get(id(packed)) or self.module()
 
     def site_name(self) -> str:
         """The innermost module, and the way from its method to the call."""
+        module = ""
         steps = []
         for frame in self._frames():
-            if frame.f_globals.get("__package__") == __package__:
+            if is_ours(frame.f_code.co_filename):
                 continue
-            path = self._path(frame)
             if _is_models_code(frame):
                 steps.append(_step(frame.f_code, frame.f_lasti, frame.f_lineno))
+            path = self._path(frame)
             if path is not None:
-                return " ".join([path, *dict.fromkeys(reversed(steps))])
-        return " ".join(["", *dict.fromkeys(reversed(steps))])
+                module = path
+                break
+        # Each step counts once, so that the depth of a recursion makes no new site.
+        return " ".join([module, *dict.fromkeys(reversed(steps))])
 
     def location(self) -> Location:
         frames = list(self._frames())
-        inner = next((each for each in frames if self._path(each) is not None), frames[-1])
-        shown = next((each for each in frames if _is_models_code(each)), inner)
+        in_modules = (frame for frame in frames if self._path(frame) is not None)
+        module_frame = next(in_modules, frames[-1])
+        # For one of torch's plain layers, the line that matters is the one that calls it.
+        shown = next(filter(_is_models_code, frames), module_frame)
         file, line = shown.f_code.co_filename, shown.f_lineno
-        is_layer = not any(map(_is_models_code, frames[: frames.index(inner) + 1]))
-        owned = owner_of(file) is Owner.USER
-        editable = owned and not is_layer and _self(shown) is not None
+
+        within_module = frames[: frames.index(module_frame) + 1]
+        made_by_models_code = any(map(_is_models_code, within_module))
         # The layers inside an attention or an LSTM exist only after `prepare`.
-        is_layer &= not any("quantizable" in each.f_code.co_filename for each in frames)
+        in_quantizable = any("quantizable" in frame.f_code.co_filename for frame in frames)
+        expression = None
+        # An edit needs a `self`, to which it can add a stub.
+        if made_by_models_code and owner_of(file) is Owner.USER and module_of(shown) is not None:
+            expression = expression_at(shown.f_code, shown.f_lasti)
+        variables = shown.f_locals.items()
         return Location(
-            module=self._path(inner) or "",
-            module_type=type(_self(inner)).__name__,
+            module=self._path(module_frame) or "",
+            module_type=type(module_of(module_frame)).__name__,
             file=file,
             line=line,
             source=linecache.getline(file, line).strip(),
-            is_layer=is_layer,
-            expression=_expression(shown.f_code, shown.f_lasti) if editable else None,
-            tensor_names=frozenset(
-                name for name, it in shown.f_locals.items() if torch.is_tensor(it)
-            ),
+            is_layer=not made_by_models_code and not in_quantizable,
+            expression=expression,
+            tensor_names=frozenset(name for name, value in variables if torch.is_tensor(value)),
         )
 
     def is_models_call(self) -> bool:
         """Whether the model's code made the call itself, and not a layer of torch's."""
-        frames = (each for each in self._frames() if not _is_machinery(each))
-        return any(map(_is_models_code, [next(frames, self._bottom)]))
+        return _is_models_code(self._caller())
 
     def is_input_check(self) -> bool:
         """Whether one of torch's quantized functions, such as `elu`, is checking its input."""
-        frames = (each for each in self._frames() if not _is_machinery(each))
-        return next(frames, self._bottom).f_globals is vars(quantized.functional)
+        return self._caller().f_globals is vars(quantized.functional)
+
+    def _caller(self) -> FrameType:
+        for frame in self._frames():
+            if owner_of(frame.f_code.co_filename) is not Owner.MACHINERY:
+                return frame
+        return self._bottom
 
     def _frames(self) -> Iterator[FrameType]:
-        frame: FrameType | None = sys._getframe(2)
-        while frame is not None and frame is not self._bottom:
-            yield frame
-            frame = frame.f_back
+        """Without the frame of the method that asks.
+
+        That frame would come to refer to itself, and so keep the model's frames and their tensors
+        alive until the garbage collector runs.
+        """
+        return frames_from(sys._getframe(2), self._bottom)
 
     def _path(self, frame: FrameType) -> str | None:
-        return self._paths.get(id(_self(frame)))
-
-
-def _self(frame: FrameType) -> Any:
-    if frame.f_code.co_varnames[:1] != ("self",):
-        return None
-    found = frame.f_locals.get("self")
-    return found if isinstance(found, torch.nn.Module) else None
-
-
-def _is_machinery(frame: FrameType) -> bool:
-    return owner_of(frame.f_code.co_filename) is Owner.MACHINERY
+        return self._paths.get(id(module_of(frame)))
 
 
 def _is_models_code(frame: FrameType) -> bool:
@@ -148,35 +136,12 @@ def _is_models_code(frame: FrameType) -> bool:
     owner = owner_of(file)
     if owner is Owner.TORCH:
         return file.endswith("transformer.py") or "quantizable" in file
-    return owner is not Owner.MACHINERY or file.startswith("<eval_with_key")
+    if owner is Owner.MACHINERY:
+        return file.startswith("<eval_with_key")  # The `forward` that FX wrote for the model.
+    return True
 
 
 @functools.lru_cache(maxsize=4096)
 def _step(code: CodeType, offset: int, line: int) -> str:
-    kind, index = _expression(code, offset)
-    return f"{code.co_name}:{line - code.co_firstlineno}{kind}{index}"
-
-
-def _expression(code: CodeType, offset: int) -> Expression:
-    """Which `+`, or which call, of its line the instruction at `offset` is."""
-    starts = dict(dis.findlinestarts(code))
-    line, seen = None, []
-    instructions = dis.get_instructions(code)
-    for instruction in instructions:
-        if instruction.offset > offset:
-            break
-        line = starts.get(instruction.offset) or line
-        last = instruction
-        seen.append((line, _kind(instruction)))
-    if last.opname == "PRECALL":  # Python 3.11 makes some calls one instruction early.
-        seen.append((line, "()"))
-    return Expression(seen[-1][1], seen.count(seen[-1]) - 1)
-
-
-def _kind(instruction: dis.Instruction) -> str:
-    family, _, rest = instruction.opname.partition("_")
-    if instruction.opname == "BINARY_OP":
-        return instruction.argrepr
-    if family in ("BINARY", "INPLACE") and rest in _OPERATORS:
-        return _OPERATORS[rest] + ("=" if family == "INPLACE" else "")
-    return "()" if family == "CALL" and "INTRINSIC" not in rest else "."
+    kind, position = expression_at(code, offset)
+    return f"{code.co_name}:{line - code.co_firstlineno}{kind}{position}"

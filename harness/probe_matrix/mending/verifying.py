@@ -2,83 +2,93 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
-
 import torch
 
-from probe_matrix.mending import equivalents
-from probe_matrix.mending.calls import (
-    ModelCall,
+from probe_matrix.mending.calls import ModelCall
+from probe_matrix.mending.equivalents import Equivalent, Operands
+from probe_matrix.mending.layer_operators import layer_in_float
+from probe_matrix.mending.tensors import (
+    LARGEST_OF_SEVEN_BITS,
     float_form,
     is_float,
-    is_quantized,
+    qparams_of,
     quantized_to_fit,
 )
-from probe_matrix.mending.equivalents import Equivalent
-from probe_matrix.tracing.tracer.changes import SUPPORT_ERRORS
+from probe_matrix.tracing.tracer.shared.packed import is_quantized
+from probe_matrix.tracing.tracer.shared.support_errors import SUPPORT_ERRORS
+
+_ROUNDING_STEPS = 3  # How many of its scale's steps a right result may be away from float.
+_SHARE_THAT_CAN_OVERFLOW = 0.05  # With fewer inputs in the eighth bit, no comparison is made.
 
 
-def agrees_with_float(call: ModelCall, result: Any) -> bool:
+def agrees_with_float(call: ModelCall, result: object) -> bool:
     """Whether a call that ran on quantized tensors gave, near enough, what it gives in float."""
     if not is_quantized(result) or "quantize" in call.about.name:
         return True
     try:
         exact = call.changed(float_form).run()
     except SUPPORT_ERRORS:
-        return True
+        return True  # It was written for quantized tensors.
     return not is_float(exact) or _is_close(result, exact)
 
 
-def works(equivalent: Equivalent, given: Mapping[str, Any]) -> bool:
+def works(equivalent: Equivalent, operands: Operands) -> bool:
     """Whether this build of torch has the operator, and gives the right result for these shapes."""
-    if equivalent.loses_number(given):
+    if equivalent.loses_number(operands):
         return False
     try:
-        exact = equivalent.run_in_float(given)
-        fitted = quantized_to_fit(exact)
-        return _is_close(equivalent.run(given, (fitted.q_scale(), fitted.q_zero_point())), exact)
-    except (*SUPPORT_ERRORS, AttributeError):
+        exact = equivalent.run_in_float(operands)
+        result = equivalent.run(operands, qparams_of(quantized_to_fit(exact)))
+        return _is_close(result, exact)
+    except (*SUPPORT_ERRORS, AttributeError):  # An operator that is absent is no attribute.
         return False
 
 
-def overflows(call: ModelCall, given: Mapping[str, Any]) -> bool:
+def overflows(call: ModelCall, operands: Operands) -> bool:
     """Whether a layer is much more accurate on seven bits than on its input's eight.
 
     Without VNNI, x86 kernels saturate on large inputs. Observers leave a bit free for that, but
     `tanh`, `sigmoid` and arithmetic with a number fill all eight.
     """
-    tensor = given["input"]
-    if tensor.dtype is not torch.quint8 or not (tensor.int_repr() > 127).float().mean() > 0.05:
+    wide = operands["input"]
+    if wide.dtype is not torch.quint8 or not wide.numel():
         return False
-    exact = equivalents.layer_in_float(call.about.name, given)
-    narrow = quantized_to_fit(tensor.dequantize())
-    wide_noise, narrow_noise = (
-        (call.function(each, *call.args[1:], **call.kwargs).dequantize() - exact).square().sum()
-        for each in (tensor, narrow)
-    )
-    return bool(wide_noise > 2 * narrow_noise)
+    in_eighth_bit = wide.int_repr() > LARGEST_OF_SEVEN_BITS
+    if in_eighth_bit.float().mean() <= _SHARE_THAT_CAN_OVERFLOW:
+        return False
+    exact = layer_in_float(call.about.name, operands)
+
+    def noise(tensor: torch.Tensor) -> torch.Tensor:
+        return (call.with_input(tensor).run().dequantize() - exact).square().sum()
+
+    narrow = quantized_to_fit(wide.dequantize())
+    return bool(noise(wide) > 2 * noise(narrow))
 
 
-def kernel_is_wrong(call: ModelCall, given: Mapping[str, Any]) -> bool:
+def kernel_is_wrong(call: ModelCall, operands: Operands) -> bool:
     """Whether a converted layer's result is further from float than rounding can explain."""
-    if "input" not in given or not isinstance(given["input"], torch.Tensor):
+    tensor = operands.get("input")
+    if not isinstance(tensor, torch.Tensor):
         return False
-    narrow = quantized_to_fit(given["input"].dequantize())
+    narrow = quantized_to_fit(tensor.dequantize())  # So that no overflow is blamed on the kernel.
     try:
-        result = call.function(narrow, *call.args[1:], **call.kwargs)
-        exact = equivalents.layer_in_float(call.about.name, {**given, "input": narrow})
+        result = call.with_input(narrow).run()
+        exact = layer_in_float(call.about.name, {**operands, "input": narrow})
     except SUPPORT_ERRORS:
         return False
-    scale = result.q_scale()
-    rounded = torch.quantize_per_tensor(exact, scale, result.q_zero_point(), result.dtype)
-    noise = (result.dequantize() - rounded.dequantize()).square().mean()
-    return bool(noise > 4 * scale**2 and noise > 0.05 * rounded.dequantize().square().mean())
+    # Rounded and clipped as the result is, since a poor scale is not the kernel's fault either.
+    scale, zero_point = qparams_of(result)
+    expected = torch.quantize_per_tensor(exact, scale, zero_point, result.dtype).dequantize()
+    noise = (result.dequantize() - expected).square().mean()
+    beyond_rounding = noise > 4 * scale**2
+    beside_signal = noise > 0.05 * expected.square().mean()
+    return bool(beyond_rounding and beside_signal)
 
 
-def _is_close(result: Any, exact: Any) -> bool:
+def _is_close(result: torch.Tensor, exact: torch.Tensor) -> bool:
     if result.qscheme() != torch.per_tensor_affine:
         return True
-    rounding = 3 * result.q_scale()
-    return result.shape == exact.shape and bool(
-        torch.allclose(result.dequantize(), exact, 1e-3, rounding)
-    )
+    if result.shape != exact.shape:
+        return False
+    rounding = _ROUNDING_STEPS * result.q_scale()
+    return bool(torch.allclose(result.dequantize(), exact, rtol=1e-3, atol=rounding))

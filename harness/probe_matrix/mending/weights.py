@@ -2,103 +2,104 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from types import MethodType
+from typing import Mapping, Sequence
 
 import torch
+from torch import nn
 from torch.ao.nn import quantized
 from torch.nn import functional
 
-from probe_matrix.mending.calls import ModelCall, dequantized, describe_function
+from probe_matrix.mending.calls import ModelCall
+from probe_matrix.tracing.tracer.shared.packed import Operator, PackedWeight, dequantized
 
-_OPERATORS = "add radd sub rsub mul rmul truediv rtruediv matmul rmatmul neg pow getitem len"
+# These are often all that is read, and are not worth a float copy of the weight.
+_KNOWN_ATTRIBUTES = {"dtype": torch.float32, "device": torch.device("cpu"), "requires_grad": False}
 
 
-class PackedTensor:
-    """Stands in for the method, and is used as the float tensor wherever a tensor is wanted."""
+class PackedTensor(PackedWeight):
+    """Stands in for the method, and is used as the float tensor wherever a tensor is wanted.
 
-    def __init__(self, layer: Any, part: str) -> None:
-        self._layer = layer
+    An attribute or an operator gets that tensor through `torch.detach`. That is a call which the
+    function mode sees, so calibration can report the line that read the weight.
+    """
+
+    def __init__(self, layer: nn.Module, part: str) -> None:
+        super().__init__(MethodType(getattr(type(layer), part), layer))
         self._part = part
-        self._tensor = None
+        self._unpacked: torch.Tensor | None = None
 
-    def __call__(self) -> Any:
-        return getattr(type(self._layer), self._part)(self._layer)
-
-    def __reduce__(self) -> Any:
-        return PackedTensor, (self._layer, self._part)
-
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
-        # These are often all that is read, and are not worth a float copy of the weight.
-        known = {"dtype": torch.float32, "device": torch.device("cpu"), "requires_grad": False}
-        # `detach` is a call that calibration sees, and reports.
-        return known[name] if name in known else getattr(torch.detach(self), name)
+        if name in _KNOWN_ATTRIBUTES:
+            return _KNOWN_ATTRIBUTES[name]
+        return getattr(torch.detach(self), name)
 
-    def tensor(self) -> Any:
-        if self._tensor is None:
-            value, layer = self(), self._layer
+    def _tensor(self) -> torch.Tensor:
+        if self._unpacked is None:
+            value = self._in_float()
             if value is None:  # Code that tests `bias is not None` finds this object, and adds it.
+                layer = self._layer
                 value = torch.zeros(getattr(layer, "out_features", 0) or layer.out_channels)
-            self._tensor = dequantized(value).detach()
-        return self._tensor
+            self._unpacked = value.detach()
+        return self._unpacked
 
     @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return unpacked(ModelCall(func, describe_function(func), args, kwargs or {})).run()
+    def _use_in_call(
+        cls, function: Operator, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
+        return unpacked(ModelCall.of(function, args, kwargs)).run()
 
-
-def _forwarded(name: str) -> Callable[..., Any]:
-    return lambda self, *args: getattr(torch.detach(self), name)(*args)
-
-
-for _name in _OPERATORS.split():
-    setattr(PackedTensor, f"__{_name}__", _forwarded(f"__{_name}__"))
+    def _use_as_operand(self, function: Operator, operands: Sequence[object]) -> object:
+        tensor = torch.detach(self)
+        return function(*[tensor if operand is self else operand for operand in operands])
 
 
 def unpacked(call: ModelCall) -> ModelCall:
     """The call with real tensors. `F.linear` on a layer's own weight and bias stays quantized."""
-    if call.function is functional.linear and len(call.args) == 3:
-        tensor, weight, bias = call.args
-        layer = weight._layer if isinstance(weight, PackedTensor) else None
-        if (
-            isinstance(layer, quantized.Linear)
-            and bias is layer.bias
-            and layer._packed_params.dtype is torch.qint8
-        ):
-            op = torch.ops.quantized.linear_dynamic
-            args = (dequantized(tensor), layer._packed_params._packed_params, True)
-            return ModelCall(op, describe_function(op), args, {})
-    return call.changed(lambda value: value.tensor() if isinstance(value, PackedTensor) else value)
+    layer = _linear_layer_called_by_hand(call)
+    if layer is None:
+        return call.changed(_real_tensor)
+    reduce_range = True
+    args = (dequantized(call.args[0]), packed_weight(layer), reduce_range)
+    return ModelCall.of(torch.ops.quantized.linear_dynamic, args, {})
 
 
-def restore_float_interface(model: Any) -> None:
-    """Gives converted layers back the attributes that code written for float layers uses."""
-    for layer in model.modules():
-        if not is_converted_layer(layer):
-            continue
-        for part in ("weight", "bias"):
-            if callable(getattr(type(layer), part, None)):
-                vars(layer)[part] = PackedTensor(layer, part)
-        if hasattr(layer, "hidden_size") and not hasattr(layer, "flatten_parameters"):
-            vars(layer)["flatten_parameters"] = nothing_to_flatten
+def _linear_layer_called_by_hand(call: ModelCall) -> nn.Module | None:
+    """The int8 layer, if the call is `F.linear(x, layer.weight, layer.bias)`."""
+    if call.function is not functional.linear or len(call.args) != 3:
+        return None
+    _, weight, bias = call.args
+    if not isinstance(weight, PackedTensor):
+        return None
+    layer = weight._layer
+    if not isinstance(layer, quantized.Linear) or bias is not layer.bias:
+        return None
+    if layer._packed_params.dtype is not torch.qint8:
+        return None
+    return layer
 
 
-def is_converted_layer(layer: Any) -> bool:
+def _real_tensor(value: object) -> object:
+    if isinstance(value, PackedTensor):
+        return value._tensor()
+    return value
+
+
+def is_converted_layer(layer: nn.Module) -> bool:
     if isinstance(layer, (quantized.FloatFunctional, quantized.FXFloatFunctional)):
-        return False
+        return False  # They are defined among the quantized layers, but come before `convert`.
+    if isinstance(layer, quantized.MultiheadAttention):
+        return True  # Also our subclass of it.
     origin = type(layer).__module__
-    return isinstance(layer, quantized.MultiheadAttention) or (
-        origin.startswith("torch.") and ".quantized." in origin
-    )
+    return origin.startswith("torch.") and ".quantized." in origin
 
 
-def packed_weight(layer: Any) -> Any:
-    """The object that a converted convolution or linear layer gives its operator, or None."""
+def packed_weight(layer: nn.Module) -> torch.ScriptObject | None:
+    """The object that a converted convolution or linear layer gives its operator."""
     if isinstance(layer, quantized.Linear):
         return layer._packed_params._packed_params
-    return vars(layer).get("_packed_params") if hasattr(layer, "kernel_size") else None
-
-
-def nothing_to_flatten() -> None:
-    """`flatten_parameters` arranges an RNN's weights for cuDNN."""
+    if hasattr(layer, "kernel_size"):
+        return vars(layer).get("_packed_params")
+    return None

@@ -1,0 +1,292 @@
+"""STORED FORMAT: everything of ours that a saved mended model names is defined in this module.
+
+Note [Saved models]
+`torch.save(model)` writes the module and the name of each class and function in the model, and the
+attributes of each object. Users keep such files, so this module must not move, and no public name
+in it may go or change its arguments. Nor may the attributes of `Mended` and `FoldedNorm`.
+
+The rest of the package is free to move. Its objects are written as plain data, together with one of
+the `read_` functions below. That data holds the names of their fields and the values of their
+enums, so a field may be added with a default, but to rename one takes a migration in its reader.
+
+This is format 2. `probe_matrix.check` loads format 1, which named the classes themselves.
+"""
+
+from __future__ import annotations
+
+import copy
+import copyreg
+import functools
+import inspect
+import json
+import sys
+from dataclasses import asdict
+from typing import Any, Callable, Tuple
+
+import torch
+from torch import nn
+from torch.ao.nn import quantizable, quantized
+from torch.overrides import handle_torch_function, has_torch_function
+
+from probe_matrix.mending.calibration import Calibration
+from probe_matrix.mending.entries import (
+    ChangedCall,
+    FloatLayer,
+    FloatReason,
+    Repair,
+    Route,
+    RouteEnd,
+    RouteResult,
+    SourceEdit,
+)
+from probe_matrix.mending.folding import folded_norm
+from probe_matrix.mending.forward_pass import ForwardPass
+from probe_matrix.mending.repairing import Repairing
+from probe_matrix.mending.repairs import Fold, QParams, Repairs, Site
+from probe_matrix.mending.report import MendReport
+from probe_matrix.mending.sites import ModelStack
+from probe_matrix.mending.weights import PackedTensor, is_converted_layer, packed_weight
+from probe_matrix.tracing.tracer.shared.roles import Role, plays
+from probe_matrix.tracing.tracer.shared.trees import map_leaves
+
+# What `pickle` is told of an object: a function that makes it, and that function's arguments.
+_Reduced = Tuple[Callable[..., Any], Tuple[object, ...]]
+
+# `_index` makes the first three again. The last is from `Module.compile`, and cannot be pickled.
+_NOT_SAVED = ("_by_path", "_paths", "_packed", "_compiled_call_impl")
+
+
+class Mended(nn.Module):  # type: ignore[misc]
+    """Runs `module` with its calls repaired. Other attributes and methods are those of `module`.
+
+    With no `repairs`, its calls are not watched at all. `dequantize` makes its outputs float.
+    """
+
+    mend_report: MendReport
+
+    def __init__(self, module: nn.Module, repairs: Repairs | None = None, dequantize: bool = True):
+        super().__init__()
+        self.module = module
+        self._repairs = repairs
+        self._dequantize = dequantize
+        self._calibration: Calibration | None = None  # Set only while `mend` calibrates it.
+        self._moves_inputs = False  # The original was on another device.
+        self._casts_inputs = False  # The original was not in float32.
+        self.eval()
+        self._index()
+
+    def forward(self, /, *args: object, **kwargs: object) -> object:
+        return self._run(self.module, *args, **kwargs)
+
+    @plays(Role.REPAIRS)
+    def _run(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+        if self._moves_inputs or self._casts_inputs:
+            args, kwargs = map_leaves(self._as_input, (args, kwargs))
+        if self._repairs is None:
+            return function(*args, **kwargs)
+        # A mode belongs to one thread, and this one to one call, so calls do not share any state.
+        stack = ModelStack(self._paths, bottom=sys._getframe())
+        mode = Repairing(ForwardPass(self._repairs, stack, self._by_path, self._calibration))
+        with mode:
+            output = function(*args, **kwargs)
+        return mode.finish(output, self._dequantize)
+
+    def _as_input(self, value: object) -> object:
+        if not isinstance(value, torch.Tensor):
+            return value
+        if self._casts_inputs and value.is_floating_point():
+            return value.cpu().float()
+        return value.cpu()
+
+    def _index(self) -> None:
+        """Lets a repair find the path of a layer from the layer, or from its packed weight."""
+        self._by_path = dict(self.module.named_modules())
+        self._paths = {id(layer): path for path, layer in self._by_path.items()}
+        # Held, so that no other object gets their ids when `load_state_dict` replaces them.
+        self._packed = []
+        for path, layer in self._by_path.items():
+            packed = packed_weight(layer)
+            if packed is not None:
+                self._packed.append(packed)
+                self._paths[id(packed)] = path
+        _restore_float_interface(self.module)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            # While it is being unpickled, it has no `module` to ask.
+            if name.startswith("_") or name == "module":
+                raise
+        found = getattr(self.module, name)
+        if inspect.ismethod(found):
+            return functools.partial(self._run, found)  # `generate` needs the repairs too.
+        return found
+
+    def get_extra_state(self) -> dict[str, dict[str, QParams]]:
+        """The observed scales, which `state_dict` keeps beside the weights."""
+        if self._repairs is None:
+            return {}
+        sites = self._repairs.sites
+        return {name: dict(site.qparams) for name, site in sites.items() if site.qparams}
+
+    def set_extra_state(self, state: dict[str, dict[str, QParams]]) -> None:
+        if state.keys() != self.get_extra_state().keys():
+            raise RuntimeError(
+                "this state_dict is from a model that was mended in another way. Save and load the"
+                " whole model instead, with torch.save(model, path)."
+            )
+        if self._repairs is not None:
+            for name, qparams in state.items():
+                self._repairs.sites[name].qparams = dict(qparams)
+        # The stand-ins may hold float copies of the weights that are being replaced.
+        _restore_float_interface(self.module)
+
+    def __getstate__(self) -> dict[str, object]:
+        layers = [layer for layer in self.module.modules() if is_converted_layer(layer)]
+        state = {name: value for name, value in vars(self).items() if name not in _NOT_SAVED}
+        # First, so that the layers are whole before an FX graph that holds them is rebuilt.
+        return {"_layers": _CompletedOnLoad(layers), **state}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__({name: value for name, value in state.items() if name != "_layers"})
+        self._index()
+
+
+# What `mend` puts into the user's model.
+
+
+class FoldedNorm(nn.Module):  # type: ignore[misc]
+    """Takes the place of a batch norm that is now part of the layer before it. See `folding`."""
+
+    def __init__(self, norm: nn.Module) -> None:
+        super().__init__()
+        self.norm = norm
+        self.eval()
+
+    def forward(self, tensor: torch.Tensor) -> torch.Tensor:
+        if has_torch_function((tensor,)):
+            return handle_torch_function(folded_norm, (tensor,), tensor, self)
+        return tensor
+
+
+class _SequenceFirst:
+    """Works around two faults of torch's quantizable attention. See `attention`."""
+
+    batch_first: bool
+
+    def forward(
+        self,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        *args: object,
+        **kwargs: object,
+    ) -> object:
+        if kwargs.get("attn_mask") is not None:
+            kwargs.pop("is_causal", None)  # It is only a hint about the mask.
+        forward = quantizable.MultiheadAttention.forward
+        if not self.batch_first:
+            return forward(self, query, key, value, *args, **kwargs)
+        twin = copy.copy(self)  # Other threads may be using this layer.
+        twin.batch_first = False
+        inputs = [tensor.transpose(0, 1) for tensor in (query, key, value)]
+        output, weights = forward(twin, *inputs, *args, **kwargs)
+        return output.transpose(0, 1), weights
+
+
+class QuantizedAttention(_SequenceFirst, quantized.MultiheadAttention):  # type: ignore[misc]
+    """Takes the place of the attention layer that `convert` makes."""
+
+
+class ObservedAttention(_SequenceFirst, quantizable.MultiheadAttention):  # type: ignore[misc]
+    """Takes the place of the attention layer that `prepare` makes."""
+
+
+def nothing_to_flatten() -> None:
+    """A converted RNN's `flatten_parameters`, which in a float one arranges weights for cuDNN."""
+
+
+def _restore_float_interface(model: nn.Module) -> None:
+    """Gives converted layers back the attributes that code written for float layers uses."""
+    for layer in filter(is_converted_layer, model.modules()):
+        for part in ("weight", "bias"):
+            if callable(getattr(type(layer), part, None)):
+                vars(layer)[part] = PackedTensor(layer, part)
+        if hasattr(layer, "hidden_size") and not hasattr(layer, "flatten_parameters"):
+            vars(layer)["flatten_parameters"] = nothing_to_flatten
+
+
+# The functions that a saved model calls while it loads.
+
+
+def complete_layers(layers: list[nn.Module]) -> None:
+    """A quantized convolution is unpickled without the attributes that every module needs."""
+    for layer in layers:
+        if "_modules" not in vars(layer):
+            vars(layer).update({**vars(nn.Module()), **vars(layer)})
+
+
+def read_packed_tensor(layer: nn.Module, part: str) -> PackedTensor:
+    return PackedTensor(layer, part)
+
+
+def read_repairs(text: str) -> Repairs:
+    fields = json.loads(text)
+    for name, site in fields["sites"].items():
+        if site["repair"] is not None:
+            site["repair"] = Repair(site["repair"])
+        site["qparams"] = {layer: tuple(pair) for layer, pair in site["qparams"].items()}
+        fields["sites"][name] = Site(**site)
+    fields["folds"] = {path: Fold(*fold) for path, fold in fields["folds"].items()}
+    for name in ("repaired", "narrowed", "wrong"):
+        fields[name] = set(fields[name])
+    return Repairs(**fields)
+
+
+def read_report(text: str) -> MendReport:
+    fields = json.loads(text)
+    if fields["route"] is not None:
+        fields["route"] = Route(fields["route"])
+    fields["routes"] = _read_entries(RouteResult, fields["routes"], route=Route, end=RouteEnd)
+    fields["changes"] = _read_entries(ChangedCall, fields["changes"], repair=Repair)
+    fields["float_layers"] = _read_entries(FloatLayer, fields["float_layers"], reason=FloatReason)
+    fields["edits"] = _read_entries(SourceEdit, fields["edits"], setup=tuple)
+    fields["notes"] = tuple(fields["notes"])
+    return MendReport(**fields)
+
+
+def _read_entries(entry: type, rows: list[dict[str, object]], **types: type) -> tuple[object, ...]:
+    """`types` has the type of each field for which JSON has none."""
+    for row in rows:
+        for name, field_type in types.items():
+            row[name] = field_type(row[name])
+    return tuple(entry(**row) for row in rows)
+
+
+# How those calls get into the file. `copy.deepcopy` goes the same way.
+
+
+class _CompletedOnLoad:
+    def __init__(self, layers: list[nn.Module]) -> None:
+        self._layers = layers
+
+    def __reduce__(self) -> _Reduced:
+        return complete_layers, (self._layers,)
+
+
+def _write_packed_tensor(stand_in: PackedTensor) -> _Reduced:
+    return read_packed_tensor, (stand_in._layer, stand_in._part)
+
+
+def _write_repairs(repairs: Repairs) -> _Reduced:
+    return read_repairs, (json.dumps(asdict(repairs), default=sorted),)  # Sets become lists.
+
+
+def _write_report(report: MendReport) -> _Reduced:
+    return read_report, (json.dumps(asdict(report)),)
+
+
+copyreg.pickle(PackedTensor, _write_packed_tensor)
+copyreg.pickle(Repairs, _write_repairs)
+copyreg.pickle(MendReport, _write_report)
