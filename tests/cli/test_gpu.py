@@ -142,10 +142,11 @@ def test_a_run_that_is_killed_in_its_checks_has_every_status_and_goes_on_elsewhe
 def test_statuses_alone_are_audited_without_the_device_and_a_mended_recipe_is_probed(project):
     project.write("mine.yaml", "{ops: abs, args: {self: {shape: [3]}}}")
     matrix = "operators: [abs, absolute, neg]\nkeys: CUDA\nrecipes: mine.yaml\n"
-    project.write("small.yaml", matrix + "expect: {operators: neg, status: ok}")
+    project.write("small.yaml", matrix + "expect: {operators: neg, status: ok}\nexclude: relu")
     archive = project.folder / "gpu-report" / "gpu-run.zip"
     code, output = finish(start(project, *TOY, "--stop-after=statuses"))
     assert (code, "failed: aten::neg on toy with float32: expected ok" in output) == (1, True)
+    assert "warning: small.yaml:5: this exclude rule matches no cell" in output
     assert not any(it.checks for it in read_results(archive).cells)
     assert read_results(archive).partial
 

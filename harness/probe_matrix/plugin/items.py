@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +49,11 @@ class ProbeItem(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
+
+    @cached_property
+    def location(self) -> tuple[str, int | None, str]:
+        """What pytest would work out from `reportinfo`, as the item's path is its rootdir."""
+        return os.curdir, 0, self.name
 
 
 class Probes(pytest.Collector):

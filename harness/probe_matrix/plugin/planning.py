@@ -22,8 +22,8 @@ from probe_matrix.run.plan import RunPlan, empty_results
 from probe_matrix.run.resume import fingerprint, finished_cells
 from probe_matrix.spec.devices import missing_devices, required_devices
 from probe_matrix.spec.expansion import expand, most_asked_first, shard
-from probe_matrix.spec.recipes import unused_names
 from probe_matrix.spec.unmatched import unmatched_rules
+from probe_matrix.spec.unused import unused_names
 from probe_matrix.store.shards import SHARDS
 
 _MUST_SPAWN = (

@@ -23,6 +23,7 @@ from probe_matrix.plugin.pacing import (
     pace_of,
 )
 from probe_matrix.plugin.selection import ROOT, has_paths, typed_ids
+from probe_matrix.plugin.shortcut import has_shortcut, is_plain, run_plainly
 from probe_matrix.plugin.summary import as_text
 from probe_matrix.run.fleet import Fleet
 from probe_matrix.run.plan import RunPlan
@@ -40,6 +41,7 @@ class Probing:
         self._config, self._fleet, self._workers = config, fleet, workers
         self._sweep: Sweep | None = None
         self._pace = Pace.IN_STEP
+        self._has_shortcut = False
         self._following: pytest.Item | None = None
 
     @property
@@ -76,11 +78,19 @@ class Probing:
         return report
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
-        if isinstance(item, ProbeItem):
-            self._following = nextitem
-            if self._sweep is None:
-                self._sweep = self._begin(item.session)
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> bool | None:
+        if not isinstance(item, ProbeItem):
+            return None
+        self._following = nextitem
+        if self._sweep is None:
+            self._sweep = self._begin(item.session)
+            self._has_shortcut = has_shortcut(self._config)
+        if self._has_shortcut and is_plain(item, nextitem):
+            run_plainly(item)
+            return True
+        return None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

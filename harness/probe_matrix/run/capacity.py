@@ -35,7 +35,7 @@ _CELL_SECONDS = {
 _FAR_APART = (("aten::abs", "aten::zeros"), ("torch.abs", "torch.zeros"))
 _NAMESPACE_SIZE = 2000
 
-_CGROUPS = Path("/sys/fs/cgroup")
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def workers_for_cells(
@@ -130,7 +130,7 @@ def _host_bytes() -> int:
 def _own_cgroups(controller: str) -> Iterator[Path]:
     """This process's group and those around it. Version 2 has one tree, whose controller is ""."""
     try:
-        lines = Path("/proc/self/cgroup").read_text().splitlines()
+        lines = _MEMBERSHIP.read_text().splitlines()
     except OSError:
         return
     for line in lines:

@@ -15,6 +15,7 @@ from typing import Any
 
 from probe_matrix.checks.registry import ALL_CHECKS
 from probe_matrix.core.cell import CellId, Loss, Probed
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.errors.cleanup import scrub
@@ -177,7 +178,12 @@ class Conversation:
             return []
         self._suspect = None
         lost = self.asked.popleft()
-        cell = lost.cell(Status.INCONCLUSIVE, Evidence.EXECUTED, message=scrub(cause))
+        cell = lost.cell(
+            Status.INCONCLUSIVE,
+            Evidence.EXECUTED,
+            message=scrub(cause),
+            reason=CellReason.WORKER_LOST,
+        )
         return [Probed(cell, Loss.WORKER)]
 
     def _end_process(self) -> None:

@@ -61,7 +61,11 @@ class Crew:
     def start(self, recipes: Sequence[RecipeData]) -> Build:
         """Waits for the first worker alone, so that no other is in its way at a device."""
         self._recipes = recipes
-        return self.first.start(recipes)
+        build = self.first.start(recipes)
+        if not build.environment.devices:
+            for runner in self._newcomers:
+                runner.prepare(recipes, expects_cuda=False)  # While the caller plans the cells.
+        return build
 
     def staff(self, size: int, expects_cuda: bool) -> None:
         """Starts or ends runners until there are `size`, and does not wait for them."""

@@ -28,8 +28,11 @@ STORING_SECONDS = 0.0001  # What a caller spends on a cell that it only writes d
 _MAX_BACKLOG = 128  # The cells that a worker is given in advance.
 # How far each worker may get beyond a cell that hangs. A run that is stopped loses these answers.
 _MAX_UNTAKEN = 1024
-_TURN_SECONDS = 0.003  # The pipes are served about this often, and not for every cell.
-_DEEP_BACKLOG = 32  # A worker with this many cells will not run out within one turn.
+_TURN_SECONDS = 0.005  # While the caller is behind, the pipes are served this often.
+# While it keeps up, it naps for about this many answers. To be woken for each one would cost more
+# than a quick cell does. The long ones among them still fit into a pipe.
+_ANSWERS_PER_NAP = 16
+_SHORTEST_NAP, _LONGEST_NAP = 0.0005, 0.032
 _WAIT_SECONDS = 0.1
 
 
@@ -63,6 +66,7 @@ class Sweep:
         self._active: list[Crew] = []  # The last is the one whose cells are being handed out.
         self._seats = 1  # How many runners may be busy at once, in all environments together.
         self._last_turn = 0.0
+        self._nap = _SHORTEST_NAP
 
     @property
     def notes(self) -> list[str]:
@@ -107,22 +111,30 @@ class Sweep:
 
     def _wait(self) -> None:
         runners = self._runners()
-        # To be woken for each answer would cost more than a quick cell does.
-        if min((it.backlog for it in runners if it.backlog), default=0) >= _DEEP_BACKLOG:
-            time.sleep(_TURN_SECONDS)
+        backlogs = [runner.backlog for runner in runners if runner.backlog]
+        if backlogs and min(backlogs) > 2 * _ANSWERS_PER_NAP:
+            time.sleep(self._nap)
         wait_for_output([process for it in runners for process in it.awaited()], _WAIT_SECONDS)
 
     def _turn(self, is_awaited: bool = False) -> None:
+        before = len(self._answers)
         for crew in self._active:
             for probed in crew.exchange():
                 self._answers[probed.cell.id] = probed
             self._write_off_failed(crew)
+        self._adjust_nap(len(self._answers) - before)
         self._retire_idle_crews()
         # Answers that the caller never takes must not hold up the one that it is waiting for.
         is_stuck = is_awaited and not any(it.backlog for it in self._runners())
         if is_stuck or len(self._answers) < _MAX_UNTAKEN * self._seats:
             self._hand_out()
         self._last_turn = time.monotonic()
+
+    def _adjust_nap(self, arrived: int) -> None:
+        if arrived > _ANSWERS_PER_NAP:
+            self._nap = max(self._nap / 2, _SHORTEST_NAP)
+        elif arrived:
+            self._nap = min(self._nap * 1.25, _LONGEST_NAP)
 
     def _write_off_failed(self, crew: Crew) -> None:
         for runner in crew.members[:]:

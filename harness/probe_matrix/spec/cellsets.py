@@ -9,6 +9,7 @@ import fnmatch
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 
 from probe_matrix.core.cell import CellId, uses_engine
 from probe_matrix.core.opnames import is_glob, select_ops
@@ -51,11 +52,12 @@ def before_exclusions(matrix: Matrix, builds: Sequence[Build]) -> CellSet:
         ops = named | globbed.intersection(build.schemas)
         for key, dtypes in axes.items():
             with_engine = {op for op in ops if uses_engine(op, key)}
-            groups = [(it, with_engine) for it in resolve_engines(matrix.engines, build)]
-            for engine, group in [*groups, (None, ops - with_engine)]:
-                for dtype in dtypes if group else ():
+            by_engine = dict.fromkeys(resolve_engines(matrix.engines, build), with_engine)
+            by_engine[None] = by_engine.get(None, set()) | (ops - with_engine)
+            for (engine, group), dtype in product(by_engine.items(), dtypes):
+                if group:
                     column = CellId(build.environment.id, "", key.name, key.device, dtype, engine)
-                    cells[column] = cells.get(column, set()) | group
+                    cells[column] = group
     return cells
 
 
@@ -91,8 +93,11 @@ class Matcher:
         spared = {op for it in selector.spared for op in self.named(it.text)}
         selected = {}
         for column, ops in cells.items():
-            if selector.matches_tensors(column, self.environments[column.environment]):
-                found = (ops & wanted if selector.operators else ops) - spared
-                if found:
-                    selected[column] = found
+            if not selector.matches_tensors(column, self.environments[column.environment]):
+                continue
+            found = ops - spared
+            if selector.operators:
+                found &= wanted
+            if found:
+                selected[column] = found
         return selected

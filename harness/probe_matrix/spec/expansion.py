@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
+from itertools import compress, product
 
 from probe_matrix.calls.recipe import RecipeIndex
 from probe_matrix.core.cell import CellId, uses_engine
@@ -57,15 +58,9 @@ def expand(
     cell_ids: list[CellId] = []
     for build in builds:
         ops = sorted(op for op, named in chosen.items() if named or op in build.schemas)
-        engines = resolve_engines(matrix.engines, build)
         if len(cell_ids) + len(ops) * sum(map(len, axes.values())) > MAX_CELLS:
             raise InputError(_TOO_MANY)
-        cell_ids += (
-            cell_id
-            for op in ops
-            for cell_id in _cell_ids(build.environment.id, op, axes, engines)
-            if not any(rule.matches(cell_id, build.environment) for rule in matrix.exclude)
-        )
+        cell_ids += _cell_ids(matrix, build, ops, axes)
     if len(cell_ids) > MAX_CELLS:
         raise InputError(_TOO_MANY)
     if not cell_ids:
@@ -87,8 +82,10 @@ def require_subclass(key: Key, recipe_index: RecipeIndex, imports: Sequence[str]
     if key.subclass and subclass is None:
         error = unknown("tensor subclass", key.name, recipe_index.subclasses)
         raise InputError(f"{error} (your own needs a `tensor` entry in your recipes)")
+    if subclass is None or not subclass.own:
+        return
     imported = {"torch", "torchao", *(name.partition(".")[0] for name in imports)}
-    for module in subclass.imports if subclass and subclass.own else ():
+    for module in subclass.imports:
         if module.partition(".")[0] not in imported:
             raise InputError(f"{key.name} needs the module {module}; name it with --probe-import")
 
@@ -146,11 +143,9 @@ def _select(
 
 def _import_hint(name: str, known: Collection[str]) -> str:
     namespace = name.partition("::")[0]
-    if (
-        is_python_call(name)
-        or is_glob(namespace)
-        or any(op.startswith(f"{namespace}::") for op in known)
-    ):
+    if is_python_call(name) or is_glob(namespace):
+        return ""
+    if any(op.startswith(f"{namespace}::") for op in known):
         return ""
     return f" (nothing is registered in {namespace}::; name its module with --probe-import)"
 
@@ -172,20 +167,39 @@ def resolve_engines(wanted: Sequence[str], build: Build) -> list[str | None]:
     return list(dict.fromkeys(names)) or [None]
 
 
-def _cell_ids(environment: str, op: str, axes: Axes, engines: list[str | None]) -> Iterator[CellId]:
+def _cell_ids(matrix: Matrix, build: Build, ops: Sequence[str], axes: Axes) -> Iterator[CellId]:
+    """Most operators meet the same exclusions, so those are applied once for all of them."""
+    environment, engines = build.environment, resolve_engines(matrix.engines, build)
+    columns_for: dict[tuple[tuple[bool, ...], tuple[bool, ...]], list[CellId]] = {}
+    for op in ops:
+        with_engine = tuple(uses_engine(op, key) for key in axes)
+        excluding = tuple(rule.matches_operator(op) for rule in matrix.exclude)
+        if (with_engine, excluding) not in columns_for:
+            rules = list(compress(matrix.exclude, excluding))
+            columns_for[with_engine, excluding] = [
+                column
+                for column in _columns(environment.id, op, axes, engines)
+                if not any(rule.matches_tensors(column, environment) for rule in rules)
+            ]
+        for _, _, key, device, dtype, engine in columns_for[with_engine, excluding]:
+            yield CellId(environment.id, op, key, device, dtype, engine)
+
+
+def _columns(environment: str, op: str, axes: Axes, engines: list[str | None]) -> Iterator[CellId]:
     for key, dtypes in axes.items():
-        for dtype in dtypes:
-            for engine in engines if uses_engine(op, key) else [None]:
-                yield CellId(environment, op, key.name, key.device, dtype, engine)
+        own_engines = engines if uses_engine(op, key) else [None]
+        for dtype, engine in product(dtypes, own_engines):
+            yield CellId(environment, op, key.name, key.device, dtype, engine)
 
 
 def resolve_axes(matrix: Matrix, vendors: Sequence[str]) -> Axes:
     keys = [typed.parse(lambda text: resolve_key(text, vendors)) for typed in matrix.keys]
     devices = [typed.parse(lambda text: resolve_device(text, vendors)) for typed in matrix.devices]
+    keys = keys or _DEFAULT_KEYS
     if devices:
-        keys = _on_devices(keys or _DEFAULT_KEYS, devices, movable=not matrix.keys_are_fixed)
+        keys = _on_devices(keys, devices, movable=not matrix.keys_are_fixed)
     axes = {}
-    for key in sorted(set(keys or _DEFAULT_KEYS), key=lambda key: key_order(key.name)):
+    for key in sorted(set(keys), key=lambda key: key_order(key.name)):
         held = [dtype for dtype in dict.fromkeys(matrix.dtypes) if key.holds(dtype)]
         axes[key] = held or [key.default_dtype]
     if matrix.dtypes and not any(key.holds(dtype) for key in axes for dtype in matrix.dtypes):
@@ -201,8 +215,10 @@ def _on_devices(keys: list[Key], devices: list[str], movable: bool) -> list[Key]
     chosen = []
     for device in devices:
         own = [key for key in keys if key.device == device]
-        moved = [key.on(device) for key in keys if key.on(device) in keys_on(device)]
-        chosen += own or (moved if movable else [])
+        if own:
+            chosen += own
+        elif movable:
+            chosen += [key.on(device) for key in keys if key.on(device) in keys_on(device)]
     if not chosen:
         names = ", ".join(key.name for key in keys)
         raise InputError(
@@ -224,6 +240,7 @@ def most_asked_first(cell_ids: Sequence[CellId]) -> list[CellId]:
 
 @cache
 def _rarity(op: str) -> int:
+    """The higher, the fewer people will look for the operator in a run that was cut short."""
     core, common = _known_operators()
     _, name, overload = split_op(op)
     if op in core:

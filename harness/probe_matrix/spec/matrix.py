@@ -23,11 +23,13 @@ from probe_matrix.spec.parsing import (
     parse_engine,
     parse_module,
     parse_op,
+    parsed,
     parsed_words,
     typed_words,
 )
 from probe_matrix.spec.selectors import (
     RULE_ALIASES,
+    CheckExpectation,
     Expectation,
     Selector,
     is_of_torchao,
@@ -86,27 +88,31 @@ class Matrix:
 
     def expectation(self, cell: Cell, environment: Environment) -> Expectation | None:
         """The last matching rule with a status, so that exceptions can follow a general rule."""
-        rules = (rule for rule in reversed(self.expect) if rule.statuses)
-        return next((rule for rule in rules if rule.selector.matches(cell.id, environment)), None)
+        for rule in reversed(self.expect):
+            if rule.statuses and rule.selector.matches(cell.id, environment):
+                return rule
+        return None
 
     def check_breaches(self, cell: Cell, environment: Environment) -> list[str]:
         """How the cell breaks the rules on checks. The last rule that names a check counts."""
-        expected = {
-            check: entry
-            for rule in self.expect
-            if rule.checks and rule.selector.matches(cell.id, environment)
-            for entry in rule.checks
-            for check in ([entry.check] if entry.check else self.checks)
-            if applies(check, cell.id.target.key, cell.dtype)
-        }
+        expected: dict[Check, CheckExpectation] = {}
+        for rule in self.expect:
+            if rule.checks and rule.selector.matches(cell.id, environment):
+                expected.update(rule.by_check(self.checks))
+        for check in list(expected):
+            if not applies(check, cell.id.target.key, cell.dtype):
+                del expected[check]
         if not expected or needs_device(cell):
             return []
         if cell.status is not Status.OK and self.expectation(cell, environment):
             return []  # That rule says whether the call has to run.
-        breaches = [
-            line for check, entry in expected.items() if (line := entry.breach(cell, check))
-        ]
-        return breaches if cell.status is Status.OK else breaches[:1]
+        breaches = []
+        for check, entry in expected.items():
+            if breach := entry.breach(cell, check):
+                breaches.append(breach)
+        if cell.status is not Status.OK:
+            return breaches[:1]  # Each would say that the call did not run.
+        return breaches
 
     def require_expected_checks(self) -> None:
         """Rejects a rule about a check that the run does not make, since nothing could meet it."""
@@ -141,8 +147,8 @@ def load_matrix(name_or_path: str | Path) -> Matrix:
         exclude=tuple(map(read_exclusion, entries.get("exclude", ()))),
         expect=tuple(map(read_expectation, entries.get("expect", ()))),
         require_devices=typed_words(fields.get("require_devices")),
-        isolation=fields["isolation"].parse(parse_isolation) if "isolation" in fields else None,
-        timeout=fields["timeout"].parse(parse_seconds) if "timeout" in fields else None,
+        isolation=parsed(fields.get("isolation"), parse_isolation),
+        timeout=parsed(fields.get("timeout"), parse_seconds),
         checks=_checks(fields.get("checks")),
     )
     return replace(matrix, written=matrix)
@@ -188,9 +194,7 @@ def _releases(node: Node) -> list[EnvRequest]:
         return node.parse(lambda text: [EnvRequest(it) for it in split_versions(text)])
     aliases = {"torch": "version", "release": "version", "package": "packages"}
     fields = node.fields(("version", "index", "packages", "python"), ["version"], aliases)
-    index, python = (
-        fields[name].text() if name in fields else None for name in ("index", "python")
-    )
+    index, python = parsed(fields.get("index"), str), parsed(fields.get("python"), str)
     packages = tuple(it.text() for it in fields["packages"].items()) if "packages" in fields else ()
     return fields["version"].parse(
         lambda text: [EnvRequest(it, index, packages, python) for it in split_versions(text)]

@@ -46,7 +46,9 @@ def parse_op(text: str) -> str:
     if not re.fullmatch(r"[\w*?\[\]!-]+::[\w.*?\[\]!-]+", name, re.ASCII):
         raise InputError(f"{text!r} is not an operator name such as aten::add.Tensor, or a glob")
     namespace, _, rest = name.partition("::")
-    return f"{namespace.lower()}::{rest}" if namespace.lower() in ("aten", "quantized") else name
+    if namespace.lower() in ("aten", "quantized"):
+        return f"{namespace.lower()}::{rest}"
+    return name
 
 
 def parse_engine(text: str) -> str:
@@ -77,7 +79,9 @@ def parse_checks_option(texts: Sequence[str]) -> tuple[Check, ...]:
 
 def checks_text(checks: Sequence[str]) -> str:
     """What a person would type for these checks."""
-    return "all" if set(checks) == set(ALL_CHECKS) else ",".join(checks) or "none"
+    if set(checks) == set(ALL_CHECKS):
+        return "all"
+    return ",".join(checks) or "none"
 
 
 def check_format(node: Node | None) -> None:
@@ -104,7 +108,9 @@ def resolve_device(text: str, vendors: Sequence[str]) -> str:
 
 def resolve_key(text: str, vendors: Sequence[str]) -> Key:
     key = parse_key(text, vendors)
-    return key.on(vendors[0]) if key.device == PRIVATE_USE and vendors else key
+    if key.device == PRIVATE_USE and vendors:
+        return key.on(vendors[0])
+    return key
 
 
 @dataclass(frozen=True)
@@ -124,11 +130,22 @@ class UserText:
             raise self.error(error) from None
 
 
-def typed_words(node: Node | None, parser: Callable[[str], str] = str) -> tuple[UserText, ...]:
-    return tuple(
-        UserText(word.parse(parser), word.where) for word in (node.words() if node else ())
-    )
+# Each of these takes the node of a field that may have been left out.
+
+
+def parsed(node: Node | None, parser: Callable[[str], T]) -> T | None:
+    if node is None:
+        return None
+    return node.parse(parser)
 
 
 def parsed_words(node: Node | None, parser: Callable[[str], T]) -> tuple[T, ...]:
-    return tuple(word.parse(parser) for word in (node.words() if node else ()))
+    if node is None:
+        return ()
+    return tuple(word.parse(parser) for word in node.words())
+
+
+def typed_words(node: Node | None, parser: Callable[[str], str] = str) -> tuple[UserText, ...]:
+    if node is None:
+        return ()
+    return tuple(UserText(word.parse(parser), word.where) for word in node.words())

@@ -1,25 +1,27 @@
-"""Reads and validates recipe files, and returns them as plain JSON values."""
+"""Reads and validates recipe files, and returns them as plain JSON values.
+
+They stay JSON because a worker has no YAML library. The tables at the end of this file list the
+fields, each with the function that reads it.
+"""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from probe_matrix.calls.binding import CELL, OTHER_DTYPES, PLAIN, REAL, SAME_ARGUMENT, fits
-from probe_matrix.calls.recipe import DEFINITIONS, FORWARD, Recipe, RecipeIndex, Role
-from probe_matrix.calls.schema import Argument, ancestors, parse_schema
+from probe_matrix.calls.binding import CELL, OTHER_DTYPES, PLAIN, REAL
+from probe_matrix.calls.recipe import DEFINITIONS, FORWARD, RecipeIndex, Role
 from probe_matrix.calls.tensors import FILLS, LAYOUTS
 from probe_matrix.checks.registry import parse_check
 from probe_matrix.core.dtypes import FEW_KERNELS, parse_dtype
 from probe_matrix.core.keys import parse_key
 from probe_matrix.core.locations import PROBES
-from probe_matrix.core.opnames import base_name, select_ops
 from probe_matrix.core.usage_error import InputError, unknown
-from probe_matrix.spec.parsing import check_format, parse_engine, parse_op, parsed_words
+from probe_matrix.spec.parsing import check_format, parse_engine, parse_op, parsed, parsed_words
 from probe_matrix.spec.subclasses import read_subclass
 from probe_matrix.store.yamlfile import Node, read_document
 
@@ -74,8 +76,9 @@ def _entries(document: Node) -> list[Node]:
 
 
 def _entry(node: Node) -> dict[str, Any]:
-    is_subclass = isinstance(node.value, dict) and "tensor" in node.value
-    return read_subclass(node, _recipe) if is_subclass else _recipe(node)
+    if isinstance(node.value, dict) and "tensor" in node.value:
+        return read_subclass(node, _recipe)
+    return _recipe(node)
 
 
 def _recipe(node: Node) -> dict[str, Any]:
@@ -117,13 +120,13 @@ def _modes(node: Node) -> dict[str, Any]:
 
 def _home(node: Node) -> list[str | None]:
     fields = node.fields(("key", "dtype", "engine"))
-    key = fields["key"].parse(parse_key) if "key" in fields else parse_key("CPU")
+    key = parsed(fields.get("key"), parse_key) or parse_key("CPU")
     dtype = _dtype(fields["dtype"]) if "dtype" in fields else key.default_dtype
     if key.subclass:
         raise node.error(f"a home is where the call runs without a subclass, so not {key.name}")
     if dtype in (CELL, PLAIN, REAL) or not (key.holds(dtype) or dtype in _ON_ANY_KEY):
         raise node.error(f"{key.name} cannot hold {dtype}")
-    return [key.name, dtype, fields["engine"].parse(parse_engine) if "engine" in fields else None]
+    return [key.name, dtype, parsed(fields.get("engine"), parse_engine)]
 
 
 def _value(node: Node) -> Any:
@@ -143,7 +146,10 @@ def _literal(node: Node) -> Any:
         raise node.error(f"{node.value} is too large for a float")
     if isinstance(value, str) and not node.quoted and value.startswith("torch."):
         name = value.removeprefix("torch.")
-        return name if name in LAYOUTS or "format" in name or "channels" in name else _dtype(node)
+        is_memory_format = "format" in name or "channels" in name
+        if name in LAYOUTS or is_memory_format:
+            return name
+        return _dtype(node)
     return value
 
 
@@ -186,7 +192,9 @@ def _count(node: Node) -> int:
 
 
 def _data(node: Node) -> Any:
-    return [_data(item) for item in node.value] if isinstance(node.value, list) else _number(node)
+    if isinstance(node.value, list):
+        return [_data(item) for item in node.value]
+    return _number(node)
 
 
 def _one_of(kind: str, choices: Collection[str]) -> Callable[[Node], str]:
@@ -199,12 +207,16 @@ def _one_of(kind: str, choices: Collection[str]) -> Callable[[Node], str]:
 
 
 def _fill(node: Node) -> str | float:
-    return _one_of("fill", FILLS)(node) if isinstance(node.scalar(), str) else _number(node)
+    if isinstance(node.scalar(), str):
+        return _one_of("fill", FILLS)(node)
+    return _number(node)
 
 
 def _dtype(node: Node) -> str:
     name = node.text().removeprefix("torch.")
-    return name if name in (CELL, PLAIN, REAL, *OTHER_DTYPES) else node.parse(parse_dtype)
+    if name in (CELL, PLAIN, REAL, *OTHER_DTYPES):
+        return name
+    return node.parse(parse_dtype)
 
 
 def _callee(node: Node) -> str:
@@ -306,44 +318,3 @@ _RECIPE_FIELDS: dict[str, Callable[[Node], Any]] = {
     "skip": Node.text,
     "checks": _checks,
 }
-
-
-def unused_names(recipe_index: RecipeIndex, builds: Iterable[Mapping[str, str]]) -> list[str]:
-    """Warns of names in the user's recipes that fit no schema of any of the `builds`.
-
-    These are not errors, because a release outside this run may have those names.
-    """
-    entries = [entry for entry in recipe_index.json if entry.get("own")]
-    own = [
-        it
-        for entry in entries
-        for it in (entry.get("recipes", ()) if "tensor" in entry else [entry])
-    ]
-    schemas = [item for build in builds for item in build.items()] if own else []
-    variants: dict[str, list[str]] = {}
-    for op, schema in schemas:
-        for name in (op, *ancestors(op)):
-            variants.setdefault(base_name(name), []).append(schema)
-    return [f"{it['where']}: {cause}" for it in own for cause in _unused(it, variants)]
-
-
-def _unused(data: Mapping[str, Any], variants: Mapping[str, list[str]]) -> Iterator[str]:
-    recipe = Recipe.from_json(data)
-    known: dict[str, list[Argument]] = {}
-    for pattern in recipe.ops:
-        names = select_ops(base_name(pattern), variants)
-        if not names:
-            yield str(unknown("operator", pattern, variants))
-        for schema in (schema for name in names for schema in variants[name]):
-            for argument in parse_schema(schema).arguments:
-                for name in {argument.name, SAME_ARGUMENT.get(argument.name, argument.name)}:
-                    known.setdefault(name, []).append(argument)
-    if not known:
-        return
-    values = [item for group in recipe.value_groups() for item in group.items()]
-    for name in sorted({*dict(values), *recipe.carriers, *recipe.dense} - set(known)):
-        yield str(unknown("argument", name, sorted(known)))
-    for name, value in values:
-        if name in known and not any(fits(value, argument) for argument in known[name]):
-            kind = known[name][0].type + ("[]" if known[name][0].is_list else "")
-            yield f"the value of {name!r} is passed over, as it is no {kind}"

@@ -14,6 +14,7 @@ from probe_matrix.core.keys import DEVICES, SUBCLASS_KEYS
 from probe_matrix.core.opnames import base_name
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.ranges import ReleaseRange, VersionForm, parse_ranges
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status, parse_status
 from probe_matrix.core.text import one_line
@@ -28,6 +29,7 @@ from probe_matrix.spec.parsing import (
     UserText,
     parse_engine,
     parse_op,
+    parsed,
     parsed_words,
     resolve_device,
     resolve_key,
@@ -59,21 +61,24 @@ class Selector:
             typed.parse(lambda text: resolve_device(text, vendors))
 
     def matches(self, cell: CellId, environment: Environment) -> bool:
-        return (
-            self.matches_tensors(cell, environment)
-            and (not self.operators or any(_is_op(it.text, cell.op) for it in self.operators))
-            and not any(_is_op(it.text, cell.op) for it in self.spared)
-        )
+        return self.matches_tensors(cell, environment) and self.matches_operator(cell.op)
+
+    def matches_operator(self, op: str) -> bool:
+        if any(_is_op(it.text, op) for it in self.spared):
+            return False
+        return not self.operators or any(_is_op(it.text, op) for it in self.operators)
 
     def matches_tensors(self, cell: CellId, environment: Environment) -> bool:
         """Whether the cell fits on every axis but the operator."""
-        return (
-            (not self.dtypes or cell.dtype in self.dtypes)
-            and (not self.keys or any(_is_key(it.text, cell.key, cell.device) for it in self.keys))
-            and (not self.devices or any(_is_device(it.text, cell.device) for it in self.devices))
-            and (not self.engines or any(_is_engine(it, cell, environment) for it in self.engines))
-            and (not self.releases or _is_release(self.releases, environment.torch))
-        )
+        if self.dtypes and cell.dtype not in self.dtypes:
+            return False
+        if self.keys and not any(_is_key(it.text, cell.key, cell.device) for it in self.keys):
+            return False
+        if self.devices and not any(_is_device(it.text, cell.device) for it in self.devices):
+            return False
+        if self.engines and not any(_is_engine(it, cell, environment) for it in self.engines):
+            return False
+        return not self.releases or _is_release(self.releases, environment.torch)
 
 
 @dataclass(frozen=True)
@@ -85,10 +90,13 @@ class CheckExpectation:
     def breach(self, cell: Cell, check: Check) -> str | None:
         """A check that was not made, as when the call did not run, counts as skipped."""
         result = cell.check(check)
-        if (result.outcome if result else Outcome.SKIPPED) in self.outcomes:
+        outcome = result.outcome if result else Outcome.SKIPPED
+        if outcome in self.outcomes:
             return None
         if result:
-            found = ": ".join(filter(None, (result.outcome, one_line(result.message or ""))))
+            found = str(result.outcome)
+            if result.message:
+                found += f": {one_line(result.message)}"
         elif cell.status is Status.OK:
             found = "that the check was not made"
         else:
@@ -107,6 +115,16 @@ class Expectation:
     where: str
     checks: tuple[CheckExpectation, ...] = ()  # Where two cover a check, the later one counts.
 
+    def by_check(self, made: Sequence[Check]) -> dict[Check, CheckExpectation]:
+        """`made` are the run's checks, which an entry for `all` stands for."""
+        entries = {}
+        for entry in self.checks:
+            if entry.check:
+                entries[entry.check] = entry
+            else:
+                entries.update(dict.fromkeys(made, entry))
+        return entries
+
     def breach(self, cell: Cell) -> str | None:
         """Why the cell breaks this expectation, if it does. A missing device is not a breach."""
         if cell.status in self.statuses:
@@ -114,8 +132,11 @@ class Expectation:
                 return None
         elif needs_device(cell) and not self._is_ruled_out(cell):
             return None
-        wanted = " or ".join(self.statuses) + (f" in {self.failed_op}" if self.failed_op else "")
-        found = cell.status + (f" in {cell.failed_op}" if cell.failed_op else "")
+        wanted, found = " or ".join(self.statuses), str(cell.status)
+        if self.failed_op:
+            wanted += f" in {self.failed_op}"
+        if cell.failed_op:
+            found += f" in {cell.failed_op}"
         if Method.of(cell) in BY_DTYPE:
             found += f" ({cell.evidence})"
         return f"expected {wanted} ({self.where}), found {found}"
@@ -130,8 +151,8 @@ class Expectation:
             return cell.status is not Status.NOT_BUILT
         if self.statuses != (Status.NO_KERNEL,):
             return False
-        # With a message, the call read a result that no kernel wrote, and may go on differently.
-        if cell.is_accepted and not cell.message:
+        # A call that read a result that no kernel wrote may go on differently on a device.
+        if cell.is_accepted and cell.reason is not CellReason.READ_BLINDLY:
             return True
         in_itself = self.failed_op is None or _is_op(self.failed_op, cell.op)
         return cell.kernel is Kernel.OWN and in_itself
@@ -165,7 +186,7 @@ def read_expectation(node: Node) -> Expectation:
     statuses = parsed_words(fields.get("status"), parse_status)
     if "status" in fields and not statuses:
         raise fields["status"].error("name the status that is expected")
-    failed_op = fields["failed_op"].parse(parse_op) if "failed_op" in fields else None
+    failed_op = parsed(fields.get("failed_op"), parse_op)
     checks = _check_expectations(fields["checks"]) if "checks" in fields else ()
     if checks and statuses and Status.OK not in statuses:
         raise fields["checks"].error("only a call that ran is checked; add ok to this status")

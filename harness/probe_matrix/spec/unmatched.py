@@ -107,9 +107,8 @@ class _Review:
     def _asked(self, rule: Expectation, cells: CellSet) -> dict[Check | None, CellSet]:
         """The cells of which the rule asks a status (under None), and those for each check."""
         asked: dict[Check | None, CellSet] = {None: cells} if rule.statuses else {}
-        for entry in rule.checks:
-            for check in [entry.check] if entry.check else self._matrix.checks:
-                asked[check] = _checked(check, cells)
+        for check in rule.by_check(self._matrix.checks):
+            asked[check] = _checked(check, cells)
         return asked
 
     def _fault(self, rule: Expectation, cells: CellSet, is_overridden: bool) -> str | None:
@@ -167,16 +166,25 @@ class _Review:
         if not names:
             return ""
         said = f"the matrix has no operator {_either(names)}"
+        if meant := self._probably_meant(names[0]):
+            return f"{said}; did you mean {meant}?"
+        return said
+
+    def _probably_meant(self, name: str) -> str | None:
+        if any(select_ops(name, build.schemas) for build in self._builds):
+            return None  # It is spelt right, and only not in the matrix.
         # Every name starts with its namespace, which alone would make all of them look alike.
-        start = "".join(names[0].partition("::" if "::" in names[0] else ".")[:2])
-        is_real = any(select_ops(names[0], build.schemas) for build in self._builds)
+        namespace, separator, rest = name.partition("::" if "::" in name else ".")
+        start = namespace + separator
         rests = [it.removeprefix(start) for it in self.matcher.by_name if it.startswith(start)]
-        close = [] if is_real else nearest(names[0].removeprefix(start), rests, 1)
-        return f"{said}; did you mean {start}{close[0]}?" if close else said
+        for close in nearest(rest, rests, 1):
+            return start + close
+        return None
 
     def _lacking_devices(self, rule: Expectation, cells: CellSet) -> list[str]:
         """The devices of a rule that wants its calls to run, if all of them are missing."""
-        if rule.statuses and (Status.OK not in rule.statuses or Status.REGISTERED in rule.statuses):
+        needs_a_run = Status.OK in rule.statuses and Status.REGISTERED not in rule.statuses
+        if rule.statuses and not needs_a_run:
             return []
         devices = sorted({column.device for column in cells})
         if set(devices) & set(required_devices(self._matrix, self._builds)):

@@ -77,7 +77,7 @@ def test_a_change_in_another_overload_that_the_call_uses_is_noticed():
 def test_a_function_that_many_scripts_define_is_stored_once():
     book = ScriptBook(RECIPES)
     for call in ("f(1)", "f(2)"):
-        book.add(0, f"import torch\n\n\ndef f(x):\n    return x\n\n\n{call}\n")
+        book.chapters[0].add(f"import torch\n\n\ndef f(x):\n    return x\n\n\n{call}\n")
     assert json.loads(book.save(lambda text: text)[0])["scripts"] == [[0, 1, 2], [0, 1, 3]]
 
 

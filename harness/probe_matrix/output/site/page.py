@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ from probe_matrix.diagnose.rulebook import rulebook
 from probe_matrix.errors import refusals
 from probe_matrix.errors.wordings import grammar
 from probe_matrix.output.diff import extent
+from probe_matrix.output.site.ahead import write_ahead
 from probe_matrix.output.site.builds import SiteBuild, builds_of
 from probe_matrix.output.site.catalog import catalog
 from probe_matrix.output.site.numbering import Store, inert_json
@@ -62,9 +62,13 @@ def single_page(
 
     book = ScriptBook(recipe_index or load_recipes())
     with gc_paused():
-        releases = [None, *(it.load() for it in releases_in(results))]
-        pairs = pairwise(releases)
-        builds = [it for old, new in pairs if new for it in builds_of(new, old, book, store)]
+        releases = [it.load() for it in releases_in(results)]
+        write_ahead(book, releases)
+        builds: list[SiteBuild] = []
+        before = None
+        for release in releases:
+            builds += builds_of(release, before, book, store)
+            before = release
     scripts = book.save(store)
     return page([replace(build, scripts=scripts) for build in builds], shards, alert=alert)
 

@@ -13,7 +13,7 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.recipe import RecipeIndex
 from probe_matrix.calls.repro import repro_script
 from probe_matrix.calls.schema import Schema, SchemaIndex
-from probe_matrix.core.cell import Cell
+from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.keys import key_named
 from probe_matrix.core.opnames import base_name
 from probe_matrix.core.results import Environment
@@ -71,31 +71,40 @@ class _Plans:
     numbers: dict[tuple[str, str, str | None, int], int] = field(default_factory=dict)
 
 
-class ScriptBook:
-    """Scripts as numbered parts, and those as numbered lines, per shard.
+@dataclass(frozen=True)
+class Chapter:
+    """The scripts of one shard, as numbered parts, and those as numbered lines.
 
     Two blank lines end a part, so a helper function that many scripts define is stored once.
-    A cell refers to its script by number.
     """
+
+    lines: Numbering = field(default_factory=Numbering)
+    parts: Numbering = field(default_factory=Numbering)
+    scripts: Numbering = field(default_factory=Numbering)
+    # What `write_ahead` found: by environment and overload, and for the checks by cell.
+    calls_ahead: dict[tuple[str, str], list[int]] = field(default_factory=dict)
+    checks_ahead: dict[CellId, list[int]] = field(default_factory=dict)
+
+    def add(self, script: str) -> int:
+        line = self.lines.__getitem__
+        numbers = [self.parts[tuple(map(line, it.split("\n")))] for it in script.split("\n\n\n")]
+        return self.scripts[tuple(numbers)]
+
+    def text(self) -> str:
+        numberings = {"lines": self.lines, "parts": self.parts, "scripts": self.scripts}
+        return inert_json({name: list(values) for name, values in numberings.items()})
+
+
+class ScriptBook:
+    """A chapter for each shard. A cell refers to its script by its number in there."""
 
     def __init__(self, recipe_index: RecipeIndex) -> None:
         self.recipe_index = recipe_index
         self.plans: dict[tuple[int, tuple[str, ...]], dict[str, _Plans]] = defaultdict(dict)
-        self._lines = [Numbering() for _ in range(SHARDS)]
-        self._parts = [Numbering() for _ in range(SHARDS)]
-        self._scripts = [Numbering() for _ in range(SHARDS)]
-
-    def add(self, shard: int, script: str) -> int:
-        line, parts = self._lines[shard].__getitem__, self._parts[shard]
-        numbers = [parts[tuple(map(line, it.split("\n")))] for it in script.split("\n\n\n")]
-        return self._scripts[shard][tuple(numbers)]
+        self.chapters = [Chapter() for _ in range(SHARDS)]
 
     def save(self, store: Store) -> list[str | None]:
-        shards = (
-            {"lines": list(lines), "parts": list(parts), "scripts": list(scripts)}
-            for lines, parts, scripts in zip(self._lines, self._parts, self._scripts, strict=True)
-        )
-        return [store(inert_json(shard)) if shard["scripts"] else None for shard in shards]
+        return [store(chapter.text()) if chapter.scripts else None for chapter in self.chapters]
 
 
 class Scriptwriter:
@@ -105,13 +114,23 @@ class Scriptwriter:
         self, book: ScriptBook, environment: Environment, schemas: Mapping[str, str]
     ) -> None:
         self._book = book
-        self._imports = environment.imports
+        self._environment, self._imports = environment.id, environment.imports
         self._plans = book.plans[era_of(environment.torch), environment.imports]
         self._schema_index = _WatchedSchemas(schemas)
         self._planner = CallPlanner(book.recipe_index, self._schema_index, environment.torch)
 
+    def write_ahead(self, op: str, cells: Sequence[Cell]) -> None:
+        """Leaves in the book what `numbers` and `check_numbers` will be asked for these cells."""
+        chapter, calls = self._chapter(op), self.numbers(op, cells)
+        chapter.calls_ahead[self._environment, op] = calls
+        for cell, call in zip(cells, calls, strict=True):
+            if cell.failed_checks:
+                chapter.checks_ahead[cell.id] = self.check_numbers(cell, call)
+
     def numbers(self, op: str, cells: Sequence[Cell]) -> list[int]:
         """For each cell of `op`, its script's number, or a negative code for why it has none."""
+        if ahead := self._chapter(op).calls_ahead.get((self._environment, op)):
+            return ahead
         self._schema_index.asked.clear()
         plans = self._plans_of(op)
         numbers = [NO_CALL if it.status in _UNCALLED else self._number(plans, it) for it in cells]
@@ -124,8 +143,13 @@ class Scriptwriter:
         """The same for each failed check of a cell, given the number of its call's script."""
         if call < 0:
             return [call] * len(cell.failed_checks)
+        if ahead := self._chapter(cell.op).checks_ahead.get(cell.id):
+            return ahead
         script = partial(check_script, self._planner, cell, imports=self._imports)
         return [self._add(cell.op, partial(script, result)) for result in cell.failed_checks]
+
+    def _chapter(self, op: str) -> Chapter:
+        return self._book.chapters[shard_of(op)]
 
     def _plans_of(self, op: str) -> _Plans | None:
         plans, families = self._plans.get(op), self._schema_index.families
@@ -159,4 +183,4 @@ class Scriptwriter:
             return NO_CALL
         except _UNREADABLE:
             return NO_SCHEMA
-        return self._book.add(shard_of(op), script)
+        return self._chapter(op).add(script)
