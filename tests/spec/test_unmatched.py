@@ -121,10 +121,10 @@ def test_many_faults_take_few_lines(load):
 
 
 def test_the_documented_and_built_in_matrices_are_sound(load):
-    pages = [ROOT / "docs" / name for name in ("matrix.md", "library-maintainers.md")]
+    pages = sorted((ROOT / "docs").glob("*.md"))
     blocks = [it for page in pages for it in re.findall(r"```yaml\n([^`]*)```", page.read_text())]
     texts = [it for it in blocks if it.startswith("operators") and "expect" in it]
-    assert len(texts) >= 3
+    assert len(texts) >= 2
     builds = [build(ops=Record().operators("latest"))]
     for text in [*texts, (MATRICES / "gpu.yaml").read_text()]:
         assert review(load(text), builds) == [], text

@@ -25,7 +25,9 @@ def why_no_dry_run(runner: Runner, build: Build) -> str | None:
     # Nothing stands in the way in a build without CUDA either, so one cell has to tell.
     cell_id = CellId(build.environment.id, "aten::abs", "CUDA", "cuda", "float32", None)
     cell = runner.probe(cell_id).cell
-    return None if cell.evidence is Evidence.DRY_RUN else cell.message or build.missing["cuda"]
+    if cell.evidence is Evidence.DRY_RUN:
+        return None
+    return cell.message or build.missing["cuda"]
 
 
 def executed_on_device(results: Results, source: str) -> tuple[Environment, list[Cell]]:

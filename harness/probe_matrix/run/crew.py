@@ -117,11 +117,12 @@ class Crew:
             return None
         if runner.failure:
             return first_line(str(runner.failure))
-        if not self.first.has_build:
-            return "the first did not start"
-        if runner.dry_runs != self.first.dry_runs:
-            return "only one of it and the first could start the dry run"
-        return difference(runner.build().environment, self.first.build().environment, "the first")
+        started = [it for it in (self.first, *self.members) if it.has_build]
+        if not started:
+            return None  # It takes the place of a first that failed.
+        if runner.dry_runs != started[0].dry_runs:
+            return "it and the first disagree on whether the dry run can start"
+        return difference(runner.build().environment, started[0].build().environment, "the first")
 
 
 def difference(found: Environment, expected: Environment, whose: str) -> str | None:

@@ -184,11 +184,13 @@ class DeviceRun:
     def breaches(self) -> list[str]:
         """How the cells so far break the matrix's `expect` rules."""
         matrix, environment = self._plan.matrix, self._plan.environment
+        if not matrix.expect:
+            return []
         unchecked = set(self._unchecked())
         lines = []
-        for cell in filter(None, map(self._cells.get, self._plan.sweep if matrix.expect else ())):
+        for cell in filter(None, map(self._cells.get, self._plan.sweep)):
             rule = matrix.expectation(cell, environment)
-            if breach := rule and rule.breach(cell):
+            if rule and (breach := rule.breach(cell)):
                 lines.append(f"{cell.op} on {cell.key} with {cell.dtype}: {breach}")
             if cell.id not in unchecked:
                 lines += matrix.check_breaches(cell, environment)
@@ -208,11 +210,14 @@ class DeviceRun:
 
     def _unchecked(self) -> list[CellId]:
         checks = self._plan.matrix.checks
-        cells = filter(None, map(self._cells.get, self._plan.cell_ids))
-        ran = (cell.id for cell in cells if cell.status is Status.OK and not cell.checks)
-        return [
-            it for it in ran if any(applies(check, it.target.key, it.dtype) for check in checks)
-        ]
+        unchecked = []
+        for cell_id in self._plan.cell_ids:
+            cell = self._cells.get(cell_id)
+            if cell is None or cell.status is not Status.OK or cell.checks:
+                continue
+            if any(applies(check, cell_id.target.key, cell.dtype) for check in checks):
+                unchecked.append(cell_id)
+        return unchecked
 
     def _keep_status(self, probed: Probed) -> None:
         if probed.loss is Loss.WORKER:

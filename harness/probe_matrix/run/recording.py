@@ -119,8 +119,8 @@ class Recorder:
             ahead: Future[Path] | None = None
             for place, plan in enumerate(plans):
                 python = self._environment(plan, ahead)
-                following = plans[place + 1 : place + 2]
-                ahead = downloads.submit(self._ensure, *following) if following else None
+                if place + 1 < len(plans):
+                    ahead = downloads.submit(self._ensure, plans[place + 1])
                 if python:
                     self.say(f"torch {plan.release}: probing ({place + 1} of {len(plans)})")
                     self._probe(plan, python)
@@ -134,7 +134,9 @@ class Recorder:
     def _environment(self, plan: EnvPlan, ahead: Future[Path] | None) -> Path | None:
         try:
             # Retry a failed background download: the disk may have had room for only one release.
-            return self._ensure(plan) if ahead is None or ahead.exception() else ahead.result()
+            if ahead is None or ahead.exception():
+                return self._ensure(plan)
+            return ahead.result()
         except ProvisionError as error:
             self._fail(plan, error)
             return None

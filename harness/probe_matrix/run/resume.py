@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -99,9 +100,10 @@ def finished_cells(
     elif not usable and refusal:
         raise InputError(f"{refusal}. To start again, remove that file or choose another folder")
     # A run that was stopped had set out to renew the cells of any finished run before it.
-    first = next((place for place, earlier in enumerate(usable) if earlier.partial), 0)
+    if any(earlier.partial for earlier in usable):
+        usable = list(dropwhile(lambda earlier: not earlier.partial, usable))
     kept: dict[CellId, Cell] = {}
-    for earlier in usable[first:]:
+    for earlier in usable:
         cells = within_limits(earlier, run)
         if not has_same_rules(earlier, run):
             cells = [cell for cell in cells if not cell.checks]
@@ -116,8 +118,7 @@ def why_outdated(earlier: Results, run: Results) -> str | None:
         return "that run does not say which code it probed"
     if not _has_same_prober(earlier, run):
         return "it was made by another version of probe-matrix"
-    torchao = [[it.torchao for it in each.environments] for each in (earlier, run)]
-    if torchao[0] != torchao[1]:
+    if [it.torchao for it in earlier.environments] != [it.torchao for it in run.environments]:
         return "it was made with another version of torchao"
     for part, reason in _CODE.items():
         if then.get(part) != now[part]:
@@ -155,11 +156,10 @@ def _may_have_met_a_limit(cell: Cell) -> bool:
 
 
 def _has_same_prober(earlier: Results, run: Results) -> bool:
-    then, now = (
-        (each.fingerprint.get("prober"), {it.probe_matrix for it in each.environments})
-        for each in (earlier, run)
-    )
-    return then == now
+    if earlier.fingerprint.get("prober") != run.fingerprint.get("prober"):
+        return False
+    versions = {it.probe_matrix for it in earlier.environments}
+    return versions == {it.probe_matrix for it in run.environments}
 
 
 def _differences(earlier: Results, run: Results, uses_cpu: bool) -> Iterator[str]:
@@ -179,9 +179,8 @@ def _differences(earlier: Results, run: Results, uses_cpu: bool) -> Iterator[str
         )
     checks = earlier.fingerprint.get("checks", "")
     if checks != run.fingerprint["checks"]:
-        was, wanted = (
-            checks_text(str(it).split(",")) for it in (checks, run.fingerprint["checks"])
-        )
+        was = checks_text(str(checks).split(","))
+        wanted = checks_text(run.fingerprint["checks"].split(","))
         yield f"it was probed with --probe-checks={was}, and this run has --probe-checks={wanted}"
     if earlier.schemas != run.schemas:
         yield "it is of another build, whose operators have other schemas"

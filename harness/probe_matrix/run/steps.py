@@ -60,7 +60,9 @@ class Steps:
         return not self.was_stopped
 
     def _must_stop(self, margin: float = 0) -> bool:
-        return self._signalled or (self._end is not None and time.monotonic() + margin > self._end)
+        if self._signalled:
+            return True
+        return self._end is not None and time.monotonic() + margin > self._end
 
     @contextmanager
     def stopping_on_signals(self) -> Iterator[None]:
@@ -85,10 +87,10 @@ class Steps:
         cell_ids: Sequence[CellId],
         keep: Callable[[Probed], None],
         save: Callable[[], None] = lambda: None,
-    ) -> bool:
-        """Hands each cell to `keep`, and calls `save` every second. True if none is left."""
+    ) -> None:
+        """Hands each cell to `keep`, and calls `save` every second."""
         if not cell_ids or not self.may_start():
-            return not cell_ids
+            return
         self.say(f"{name}: {count(len(cell_ids), 'cell')} to probe")
         started = time.monotonic()
         with closing(Crew(shift.briefing, shift.recipes)) as crew:
@@ -98,12 +100,10 @@ class Steps:
         save()
         for note in sweep.notes:
             self.say(f"{name}: {note}")
-        is_complete = done == len(cell_ids)
-        self.was_stopped = not is_complete and self._must_stop()
+        self.was_stopped = done < len(cell_ids) and self._must_stop()
         errors = list(dict.fromkeys([*map(str, sweep.failures), *losses]))
         self.problems += [f"{name}: {error}" for error in errors]
         self._report(name, started, bool(errors), f", with {count(done, 'cell')}")
-        return is_complete
 
     def _receive(
         self, sweep: Sweep, keep: Callable[[Probed], None], save: Callable[[], None]
