@@ -16,9 +16,9 @@ from torch import nn
 from probe_matrix import check_model
 from probe_matrix.core.status import Evidence
 from probe_matrix.tracing import dryrun
-from probe_matrix.tracing.tracer import recording
-from probe_matrix.tracing.tracer.replay import answer_all
-from probe_matrix.tracing.tracer.replies import Fate, ReplayAnswer, ReplayJob
+from probe_matrix.tracing.tracer.keeping import describing
+from probe_matrix.tracing.tracer.replaying.replay import answer_all
+from probe_matrix.tracing.tracer.replaying.replies import Fate, ReplayAnswer, ReplayJob
 from support.checking import cell, store
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -112,7 +112,7 @@ def test_a_run_that_did_not_finish_is_not_accepted():
 
 
 def test_calls_beyond_the_limit_are_not_accepted(monkeypatch):
-    monkeypatch.setattr(recording, "MAX_CALLS_OF_A_LINE", 3)
+    monkeypatch.setattr(describing, "MAX_CALLS_OF_A_LINE", 3)
     report = check_model(lambda x: ([x.repeat(n, 1) for n in range(1, 9)], x.exp()), X)
     outlook = report.look_ahead(device="cuda")
     assert (outlook.accepted, outlook.dry_run.calls, outlook.dry_run.accepted) == (False, 5, 4)
@@ -120,7 +120,7 @@ def test_calls_beyond_the_limit_are_not_accepted(monkeypatch):
 
 
 def test_a_call_that_cannot_be_kept_still_runs_and_is_a_gap(monkeypatch):
-    monkeypatch.setattr(recording, "_key_and_dtype", lambda *_: 1 / 0)
+    monkeypatch.setattr(describing, "_key_and_dtype", lambda *_: 1 / 0)
     report = check_model(torch.exp, X)
     assert report.ok
     assert "could not be kept" in report.look_ahead(device="cuda").warnings[0]

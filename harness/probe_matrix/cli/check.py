@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import math
 import shlex
@@ -19,6 +20,7 @@ from probe_matrix.tracing.findings import Findings
 from probe_matrix.tracing.forecast import look_ahead, parse_device
 from probe_matrix.tracing.matrixfile import require_replaceable, write_matrix
 from probe_matrix.tracing.process import ScriptRun, check_script, termination_as_interrupt
+from probe_matrix.tracing.tracer.script import ScriptForm, TraceDetail
 
 _OPTIONS_OF_CHECK = ("--json", "--torch", "--emit-matrix")
 
@@ -54,31 +56,46 @@ def run(args: argparse.Namespace) -> int:
     if args.emit_matrix:
         require_replaceable(args.emit_matrix)
     _warn_of_late_options(command)
-    list_operators = bool(targets or args.emit_matrix)
     report = check_script(
         ScriptRun(
-            command[0],
-            command[1:],
-            args.python,
-            list_operators,
-            args.json,
-            args.timeout,
-            is_module=args.module is not None,
-            keep_calls=bool(args.device),
+            script=command[0],
+            arguments=command[1:],
+            form=ScriptForm.FILE if args.module is None else ScriptForm.MODULE,
+            detail=_detail(args),
+            python=args.python,
+            output_to_stderr=args.json,
+            timeout=args.timeout,
         )
     )
     try:
         # A dry run that is interrupted has to take its processes with it.
         with termination_as_interrupt():
-            forecasts = [look_ahead(report, *each, record, not args.no_dry_run) for each in targets]
+            forecasts = [
+                look_ahead(report, device, release, record, try_calls=not args.no_dry_run)
+                for device, release in targets
+            ]
     except KeyboardInterrupt:
         _print(report, [], args.json)  # The script may have run for an hour.
         raise
     _print(report, forecasts, args.json)
     if args.emit_matrix:
         _emit(report, args.emit_matrix)
-    bad = {Verdict.FAILS, Verdict.UNKNOWN} if args.fail_on_unknown else {Verdict.FAILS}
-    return 0 if report.ok and not any(forecast.verdict in bad for forecast in forecasts) else 1
+
+    failing = {Verdict.FAILS}
+    if args.fail_on_unknown:
+        failing.add(Verdict.UNKNOWN)
+    if not report.ok or any(forecast.verdict in failing for forecast in forecasts):
+        return 1
+    return 0
+
+
+def _detail(args: argparse.Namespace) -> TraceDetail:
+    """No more than the options need, since each level slows the script."""
+    if args.device:
+        return TraceDetail.CALLS
+    if args.torch or args.emit_matrix:
+        return TraceDetail.OPERATORS
+    return TraceDetail.FAILURES
 
 
 def _command(args: argparse.Namespace) -> list[str]:
@@ -87,7 +104,9 @@ def _command(args: argparse.Namespace) -> list[str]:
         if not args.module or args.module[0].startswith("-"):
             raise InputError("-m needs a module's name: probe-matrix check [OPTION...] -m MODULE")
         return [*args.module, *args.command]  # argparse ends the first list at a `--`.
-    command: list[str] = args.command[1:] if args.command[:1] == ["--"] else args.command
+    command: list[str] = args.command
+    if command[:1] == ["--"]:
+        command = command[1:]
     if not command:
         raise InputError("name the script to run: probe-matrix check [OPTION...] SCRIPT [ARG...]")
     return command
@@ -114,7 +133,7 @@ def _targets(args: argparse.Namespace, record: Record) -> list[tuple[str | None,
     if args.torch and not releases:
         raise InputError("--torch needs a release, such as 2.6")
     own: list[str | None] = [None]
-    return [(device, release) for device in devices or own for release in releases or own]
+    return list(itertools.product(list(devices) or own, releases or own))
 
 
 def _warn_of_late_options(command: list[str]) -> None:

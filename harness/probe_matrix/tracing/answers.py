@@ -1,9 +1,12 @@
-"""What a forecast says of one operator, and of a model. docs/check.md has the fields."""
+"""What a forecast says of one operator, and of a model.
+
+The model's verdict is `runs` only if each of its operators ran there and no warning is left. Weaker
+evidence, such as an accepted dry run, leaves it `unknown`, and has a property of its own.
+"""
 
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from probe_matrix.checks.registry import Check
 from probe_matrix.core.outcomes import Outcome
@@ -67,7 +70,7 @@ class Answer:
         """Whether PyTorch's own tests list it for the device and dtype."""
         return self.kernel is Kernel.TESTED and self.verdict is Verdict.UNKNOWN
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         values = asdict(self)
         del values["place"], values["phase"]
         values |= {"reaches": list(self.reaches), "loading": self.loading}
@@ -82,7 +85,7 @@ class Deprecation:
     ops: tuple[str, ...]
     place: CallSite  # Where the first of them was called.
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {"message": self.message, "ops": list(self.ops)} | asdict(self.place)
 
 
@@ -124,13 +127,15 @@ class Forecast:
     @property
     def verdict(self) -> Verdict:
         counted = [answer for answer in self.operators if not answer.is_left_to_loader]
-        # A script that only loads a model has nothing else to be judged by.
-        runs_a_model = any(not answer.loading for answer in counted)
-        verdicts = {answer.verdict for answer in (counted if runs_a_model else self.operators)}
+        if all(answer.loading for answer in counted):
+            # A script that only loads a model has nothing else to be judged by.
+            counted = list(self.operators)
+        verdicts = {answer.verdict for answer in counted}
         if Verdict.FAILS in verdicts:
             return Verdict.FAILS
-        sure = verdicts == {Verdict.RUNS} and not self.warnings
-        return Verdict.RUNS if sure else Verdict.UNKNOWN
+        if verdicts == {Verdict.RUNS} and not self.warnings:
+            return Verdict.RUNS
+        return Verdict.UNKNOWN
 
     @property
     def loading(self) -> Verdict | None:
@@ -138,7 +143,7 @@ class Forecast:
         verdicts = [answer.verdict for answer in self.operators if answer.loading]
         return min(verdicts, key=list(Verdict).index, default=None)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {
             "device": self.device,
             "torch": self.torch,

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from probe_matrix.store.record import Record
 from probe_matrix.tracing.answers import Deprecation
-from probe_matrix.tracing.recorded import RecordedRelease
+from probe_matrix.tracing.readings import RecordedRelease
 from probe_matrix.tracing.tracer.events import Used
 
 _QUANTIZES = "aten::quantize_per_tensor"
@@ -19,17 +19,25 @@ def deprecations(
 ) -> list[Deprecation]:
     by_message: dict[str, list[Used]] = defaultdict(list)
     for need in needs:
-        cell = there.read(need, need.key).cell
-        for message in cell.warnings if cell else ():
+        for message in _warnings_for(need, there):
             by_message[message].append(need)
+
     # Packed integer weights are made from a quantized tensor, even if that was before the check.
     packed = [need for need in needs if need.packed and "fp16" not in need.op]
     if packed:
         maker = replace(packed[0], op=_QUANTIZES, key="CPU", dtype="float32", engine=None)
-        cell = RecordedRelease(record, there.name, [maker]).read(maker, maker.key).cell
-        for message in cell.warnings if cell else ():
+        for message in _warnings_for(maker, RecordedRelease(record, there.name, [maker])):
             by_message[message] += packed
-    return [
-        Deprecation(message, tuple(dict.fromkeys(need.op for need in own)), own[0].place)
-        for message, own in by_message.items()
-    ]
+
+    found = []
+    for message, affected in by_message.items():
+        ops = tuple(dict.fromkeys(need.op for need in affected))
+        found.append(Deprecation(message, ops, affected[0].place))
+    return found
+
+
+def _warnings_for(need: Used, release: RecordedRelease) -> Sequence[str]:
+    cell = release.read(need, need.key).cell
+    if cell is None:
+        return ()
+    return cell.warnings

@@ -8,14 +8,14 @@ import signal
 import subprocess
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from probe_matrix.core.locations import PACKAGE
 from probe_matrix.envs.variables import variables_for
 from probe_matrix.tracing.findings import KeptCalls
 from probe_matrix.tracing.tracer.events import Called, ScriptPython
-from probe_matrix.tracing.tracer.replies import (
+from probe_matrix.tracing.tracer.replaying.replies import (
     JOBS_FILE,
     REPLIES_FILE,
     UNAVAILABLE_FILE,
@@ -33,8 +33,7 @@ class NoDryRun(Exception):
     """Its text says why there is none."""
 
 
-@dataclass(frozen=True)
-class Tried:
+class Tried(NamedTuple):
     call: Called
     reply: ReplayAnswer | None  # None if the call has an obstacle.
 
@@ -49,13 +48,16 @@ def dry_run(kept: KeptCalls) -> list[Tried]:
     }
     # Like calls from different lines are tried once.
     distinct = list(dict.fromkeys(jobs.values()))
-    answered = _ask(kept.interpreter, distinct) if distinct else []
-    replies = dict(zip(distinct, answered, strict=False))
-    unreached = ReplayAnswer(Fate.UNREACHED)
-    return [
-        Tried(call, replies.get(jobs[call.id], unreached) if call.payload else None)
-        for call in kept.calls
-    ]
+    replies: dict[ReplayJob, ReplayAnswer] = {}
+    if distinct:
+        replies.update(zip(distinct, _ask(kept.interpreter, distinct), strict=False))
+    tried = []
+    for call in kept.calls:
+        reply = None
+        if call.payload:
+            reply = replies.get(jobs[call.id], ReplayAnswer(Fate.UNREACHED))
+        tried.append(Tried(call, reply))
+    return tried
 
 
 def _ask(interpreter: ScriptPython, jobs: list[ReplayJob]) -> list[ReplayAnswer]:
@@ -63,7 +65,7 @@ def _ask(interpreter: ScriptPython, jobs: list[ReplayJob]) -> list[ReplayAnswer]
     with tempfile.TemporaryDirectory(prefix="probe-matrix-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         (folder / JOBS_FILE).write_text("".join(f"{json.dumps(job)}\n" for job in jobs))
-        launch = [str(PACKAGE / "launch.py"), "probe_matrix.tracing.tracer.replay"]
+        launch = [str(PACKAGE / "launch.py"), "probe_matrix.tracing.tracer.replaying.replay"]
         arguments = [name, interpreter.packages, str(SECONDS_FOR_A_CALL)]
         _run([interpreter.python, *launch, *arguments], folder / _OUTPUT_FILE)
         if (folder / UNAVAILABLE_FILE).exists():
@@ -71,6 +73,7 @@ def _ask(interpreter: ScriptPython, jobs: list[ReplayJob]) -> list[ReplayAnswer]
         if not (folder / REPLIES_FILE).exists():
             lines = (folder / _OUTPUT_FILE).read_text("utf-8", "replace").strip().splitlines()
             raise NoDryRun(": ".join(["torch did not start on the stand-in for CUDA", *lines[-1:]]))
+        # The last piece is empty, or a reply that was cut short.
         lines_written = (folder / REPLIES_FILE).read_bytes().split(b"\n")[:-1]
         return [ReplayAnswer.decode(line) for line in lines_written]
 

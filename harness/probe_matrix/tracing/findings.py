@@ -1,4 +1,8 @@
-"""What `check` found: each failing call, its cause and its remedy. docs/check.md has the fields."""
+"""What `check` found: each failing call, its cause and its remedy.
+
+`EventCollector` gathers the tracer's events. It diagnoses the failures only at the end, since their
+remedies depend on all that is then known of the model.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +10,15 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from threading import Lock
-from typing import Any
 
 from probe_matrix.core.text import count
-from probe_matrix.diagnose import facts
+from probe_matrix.diagnose.facts import Symptom
 from probe_matrix.diagnose.recorded import look_up
 from probe_matrix.diagnose.remedies import Advice, Cause, Remedy, advice_for
 from probe_matrix.store.record import Record
 from probe_matrix.tracing.symptoms import ModelFacts, failure_in_warning, symptom_of
 from probe_matrix.tracing.tracer import events
-from probe_matrix.tracing.tracer.events import CallSite, Failed, StandIn, Used
+from probe_matrix.tracing.tracer.events import CallSite, Failed, StandIn, Used, packs_weights
 
 FORMAT = 1
 MEANINGLESS = (
@@ -47,15 +50,23 @@ class Failure(CallSite):
     def place(self) -> CallSite:
         return CallSite(*(getattr(self, each.name) for each in fields(CallSite)))
 
-    def to_json(self) -> dict[str, Any]:
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        causes = [
-            {name: getattr(cause, name) for name in ("id", "summary", "text", "tell_apart")}
-            for cause in self.causes
-        ]
-        remedies = [remedy.to_json() for remedy in self.remedies]
-        first = {name: values[name] for name in ("op", "failed_op", "key", "dtype", "count")}
-        return first | values | {"causes": causes, "remedies": remedies, "notes": list(self.notes)}
+    def to_json(self) -> dict[str, object]:
+        # What failed comes first, and then the other fields in their order.
+        names = ["op", "failed_op", "key", "dtype", "count", *(each.name for each in fields(self))]
+        values = {name: getattr(self, name) for name in names}
+        values["causes"] = [_cause_to_json(cause) for cause in self.causes]
+        values["remedies"] = [remedy.to_json() for remedy in self.remedies]
+        values["notes"] = list(self.notes)
+        return values
+
+
+def _cause_to_json(cause: Cause) -> dict[str, object]:
+    return {
+        "id": cause.id,
+        "summary": cause.summary,
+        "text": cause.text,
+        "tell_apart": cause.tell_apart,
+    }
 
 
 @dataclass
@@ -70,6 +81,8 @@ class KeptCalls:
 
 @dataclass(frozen=True)
 class Findings:
+    """All that is known of one run."""
+
     torch: str | None  # None if PyTorch was never called.
     failures: tuple[Failure, ...]  # In the order in which they first happened.
     error: str | None  # Why the run did not reach its end.
@@ -91,24 +104,28 @@ class Findings:
         if not self.uncalibrated:
             return None
         named = ", ".join(name or "the model itself" for name in self.uncalibrated[:_LAYERS_NAMED])
-        more = ", ..." if len(self.uncalibrated) > _LAYERS_NAMED else ""
+        if len(self.uncalibrated) > _LAYERS_NAMED:
+            named += ", ..."
         return (
             "The model was converted without calibration, so its output is noise: "
             f"{count(len(self.uncalibrated), 'quantized layer')} ran with the default scale of 1 "
-            f"and zero point of 0 ({named}{more}). Between prepare and convert, call the model on "
+            f"and zero point of 0 ({named}). Between prepare and convert, call the model on "
             "real inputs that reach every layer; or load a calibrated state_dict."
         )
 
-    def to_json(self) -> dict[str, Any]:
-        replaced = any(failure.stand_in for failure in self.failures)
-        warnings = [MEANINGLESS if replaced else None, self.calibration_warning, *self.gaps]
+    def to_json(self) -> dict[str, object]:
+        warnings = []
+        if any(failure.stand_in for failure in self.failures):
+            warnings.append(MEANINGLESS)
+        if self.calibration_warning:
+            warnings.append(self.calibration_warning)
         return {
             "format": FORMAT,
             "ok": self.ok,
             "torch": self.torch,
             "failures": [failure.to_json() for failure in self.failures],
             "error": self.error,
-            "warnings": list(filter(None, warnings)),
+            "warnings": [*warnings, *self.gaps],
             "gaps": list(self.gaps),
             "warned": [call.to_json() for call in self.warned],
             "uncalibrated": list(self.uncalibrated),
@@ -120,12 +137,15 @@ class Findings:
 
 
 class EventCollector:
+    """Holds the events of one run, from any thread. A dict of None is a set in order."""
+
     def __init__(self) -> None:
-        self.unsupported: str | None = None
-        self.no_module: str | None = None
+        self.unsupported: str | None = None  # The version of a torch that is too old.
+        self.no_module: str | None = None  # Why `python -m` would not run the module.
         self.finished = False
         self.errors: list[str] = []
         self._torch: str | None = None
+        # Both by what is the same each time that one call fails.
         self._counts: Counter[Failed] = Counter()
         self._first: dict[Failed, Failed] = {}
         self._used: dict[events.Used, None] = {}
@@ -176,37 +196,52 @@ class EventCollector:
                 self.finished = True
 
     def report(self, ending: str | None = None) -> Findings:
+        """`ending` says what went wrong with the script's process, if anything did."""
         record = Record()
-        release = self._torch.partition("+")[0] if self._torch else None
 
         @cache
-        def advise(failure: facts.Symptom) -> Advice:
-            return advice_for(failure, look_up(failure, record))
+        def advise(symptom: Symptom) -> Advice:
+            return advice_for(symptom, look_up(symptom, record))
 
         def diagnosed(event: Failed, times: int) -> Failure:
-            symptom = symptom_of(event, self._models.clues(event), release)
+            symptom = symptom_of(event, self._models.clues(event), release_in(self._torch))
             return _failure(event, times, advise(symptom))
 
-        # A QuantStub alone proves nothing: 1 is the right scale for pixels from 0 to 255.
-        stubs_alone = all(layer.is_stub for layer in self._uncalibrated)
-        layers = () if stubs_alone else (layer.place.module or "" for layer in self._uncalibrated)
+        failures = [diagnosed(event, self._counts[same]) for same, event in self._first.items()]
+        warned = [
+            diagnosed(failure_in_warning(warning), times) for warning, times in self._warned.items()
+        ]
+        errors = filter(None, [*self.errors, ending])
         return Findings(
-            self._torch,
-            tuple(diagnosed(event, self._counts[key]) for key, event in self._first.items()),
-            "\n".join(filter(None, [*self.errors, ending])) or None,
-            tuple(self._gaps),
-            tuple(need for need in self._used if not _is_set_up(need)),
-            tuple(diagnosed(failure_in_warning(each), n) for each, n in self._warned.items()),
-            tuple(dict.fromkeys(layers)),
-            self._kept,
-            tuple(filter(_is_set_up, self._used)),
-            tuple(self._names),
+            torch=self._torch,
+            failures=tuple(failures),
+            error="\n".join(errors) or None,
+            gaps=tuple(self._gaps),
+            operators=tuple(need for need in self._used if not _is_set_up(need)),
+            warned=tuple(warned),
+            uncalibrated=self._uncalibrated_paths(),
+            kept=self._kept,
+            set_up=tuple(need for need in self._used if _is_set_up(need)),
+            names=tuple(self._names),
         )
+
+    def _uncalibrated_paths(self) -> tuple[str, ...]:
+        # A QuantStub alone proves nothing: 1 is the right scale for pixels from 0 to 255.
+        if all(layer.is_stub for layer in self._uncalibrated):
+            return ()
+        return tuple(dict.fromkeys(layer.place.module or "" for layer in self._uncalibrated))
+
+
+def release_in(version: str | None) -> str | None:
+    """`2.6.0` for `2.6.0+cpu`. None if PyTorch was never called."""
+    if not version:
+        return None
+    return version.partition("+")[0]
 
 
 def _is_set_up(need: Used) -> bool:
     """Packing ties the weights to an engine, so it is part of what the model needs."""
-    return need.phase is events.Phase.SETTING_UP and "prepack" not in need.op
+    return need.phase is events.Phase.SETTING_UP and not packs_weights(need.op)
 
 
 def _failure(event: Failed, times: int, advice: Advice) -> Failure:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -48,16 +48,24 @@ def write_matrix(report: Findings, path: Path) -> None:
     needs = [need for need in report.operators if _obstacle(need) is None]
     if not needs:
         raise InputError(f"{path} was not written: no operator that can be probed was called")
-    comments = [f"{_HEADER} The operators that one model used on torch {report.torch}."]
-    comments += [f"# Incomplete: {one_line(gap)}." for gap in report.gaps]
-    comments += sorted(
-        {f"# Left out: {need.op}, {why}." for need in report.operators if (why := _obstacle(need))}
-    )
     body = yaml.safe_dump(_matrix(report, needs), sort_keys=False)
-    write_atomically(path, "\n".join([*comments, body]))
+    write_atomically(path, "\n".join([*_comments(report), body]))
+
+
+def _comments(report: Findings) -> list[str]:
+    left_out = set()
+    for need in report.operators:
+        if why := _obstacle(need):
+            left_out.add(f"# Left out: {need.op}, {why}.")
+    return [
+        f"{_HEADER} The operators that one model used on torch {report.torch}.",
+        *(f"# Incomplete: {one_line(gap)}." for gap in report.gaps),
+        *sorted(left_out),
+    ]
 
 
 def _is_ours(path: Path) -> bool:
+    """Whether the file is empty, or was written by `write_matrix`."""
     if not path.is_file():  # Opening a pipe would wait for a writer.
         return False
     try:
@@ -68,36 +76,42 @@ def _is_ours(path: Path) -> bool:
 
 
 def _obstacle(need: Used) -> str | None:
+    """Why a matrix cannot name this cell, if it cannot."""
     key = key_named(need.key)
     if split_op(need.op)[0] not in _BUILT_IN + _IMPORTABLE:
         return "which needs its module under `imports`"
     if key.device not in DEVICES or key not in keys_on(key.device):
         return f"on the key {need.key}"
-    return None if need.dtype in DTYPES else f"with the dtype {need.dtype}"
+    if need.dtype not in DTYPES:
+        return f"with the dtype {need.dtype}"
+    return None
 
 
-def _matrix(report: Findings, needs: Sequence[Used]) -> dict[str, Any]:
+def _matrix(report: Findings, needs: Sequence[Used]) -> dict[str, object]:
+    """A matrix is a product of its lists, so the cells that the model did not use are excluded."""
     operators = _names(needs)
     keys = sorted({need.key for need in needs}, key=key_order)
     dtypes = [dtype for dtype in DTYPES if any(need.dtype == dtype for need in needs)]
     # Expect nothing of an operator that fails here or in the record: the first CI run would fail.
-    doubtful = [need for need in needs if not need.ran] + failing_only_in_the_record(
-        report, Record()
-    )
-    exclude: list[dict[str, Any]] = []
-    expect: list[dict[str, Any]] = []
-    for key, dtype in ((k, d) for k in keys for d in dtypes if key_named(k).holds(d)):
-        used = _names(_on(needs, key, dtype))
-        sure = sorted(set(used) - set(_names(_on(doubtful, key, dtype))))
+    doubtful = [need for need in needs if not need.ran]
+    doubtful += failing_only_in_the_record(report, Record())
+
+    exclude: list[dict[str, object]] = []
+    expect: list[dict[str, object]] = []
+    for key, dtype in itertools.product(keys, dtypes):
+        if not key_named(key).holds(dtype):
+            continue
+        cells = {"keys": key, "dtypes": dtype}
+        used = set(_names(_on(needs, key, dtype)))
+        unused = sorted(set(operators) - used)
+        sure = sorted(used - set(_names(_on(doubtful, key, dtype))))
         if not used:
-            exclude.append({"keys": key, "dtypes": dtype})
-        elif unused := sorted(set(operators) - set(used)):
-            exclude.append({"keys": key, "dtypes": dtype, "operators": unused})
+            exclude.append({**cells})
+        elif unused:
+            exclude.append({**cells, "operators": unused})
         if sure:
-            status = ", ".join(
-                _ACCEPTED + (_WITHOUT_DEVICE if key_named(key).device != "cpu" else [])
-            )
-            expect.append({"keys": key, "dtypes": dtype, "status": status, "operators": sure})
+            expect.append({**cells, "status": _accepted_on(key), "operators": sure})
+
     matrix = {
         "format": FORMAT,
         "operators": operators,
@@ -109,6 +123,12 @@ def _matrix(report: Findings, needs: Sequence[Used]) -> dict[str, Any]:
         "exclude": exclude,
     }
     return {name: value for name, value in matrix.items() if value}
+
+
+def _accepted_on(key: str) -> str:
+    if key_named(key).device == "cpu":
+        return ", ".join(_ACCEPTED)
+    return ", ".join(_ACCEPTED + _WITHOUT_DEVICE)
 
 
 def _on(needs: Iterable[Used], key: str, dtype: str) -> list[Used]:

@@ -11,9 +11,7 @@ import lzma
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
-from itertools import takewhile
 from pathlib import Path
 
 from probe_matrix.core.locations import PACKAGE
@@ -23,30 +21,8 @@ from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.record import Record
 
 FILE = "python-api.xz"
-MODULE, OPAQUE = "module", "?"  # As `tracer/signatures.py` writes them.
 
-Names = Mapping[str, str]  # Each name with its parameters, as in `input dim= * out= **`.
-
-
-@dataclass(frozen=True)
-class Parameters:
-    positional: tuple[str, ...]
-    names: frozenset[str]
-    required: frozenset[str]
-    takes_any_positional: bool
-    takes_any_keyword: bool
-
-    @classmethod
-    def parse(cls, text: str) -> Parameters:
-        words = [word for word in text.split() if word != "self"]
-        named = [word for word in words if not word.startswith("*")]
-        return cls(
-            tuple(word.rstrip("=") for word in takewhile(lambda it: it[0] != "*", words)),
-            frozenset(word.rstrip("=") for word in named),
-            frozenset(word for word in named if not word.endswith("=")),
-            "*args" in words,
-            "**" in words,
-        )
+Names = Mapping[str, str]  # Each name with what it is, as `tracer/needs/parameters.py` writes that.
 
 
 def read_python_api(folder: Path) -> dict[str, Names]:
@@ -86,7 +62,7 @@ def add_release(folder: Path, python: str) -> None:
     """Adds the torch that this interpreter has."""
     releases = read_python_api(folder)
     known = json.dumps(sorted(set().union(*releases.values())))
-    command = [python, str(PACKAGE / "launch.py"), "probe_matrix.tracing.tracer.signatures"]
+    command = [python, str(PACKAGE / "launch.py"), "probe_matrix.tracing.tracer.needs.signatures"]
     done = subprocess.run(command, input=known, stdout=subprocess.PIPE, text=True, check=True)
     found = json.loads(done.stdout.splitlines()[-1])
     write_python_api(folder, releases | {minor_of(found["torch"]): found["names"]})

@@ -6,20 +6,19 @@ may be the stand-in's, unless the record knows that its operator fails.
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from probe_matrix.core.keys import key_named
 from probe_matrix.core.status import Evidence, Status
-from probe_matrix.core.text import count, first_line
+from probe_matrix.core.text import first_line
 from probe_matrix.errors.parser import parse_error
 from probe_matrix.errors.wordings import ErrorKind
 from probe_matrix.tracing.answers import Answer, DryRun, Verdict
 from probe_matrix.tracing.dryrun import Tried
-from probe_matrix.tracing.tracer.events import Called, CallSite, Obstacle
-from probe_matrix.tracing.tracer.replies import Fate, ReplayAnswer
+from probe_matrix.tracing.tracer.events import Called, Obstacle
+from probe_matrix.tracing.tracer.replaying.replies import Fate, ReplayAnswer
 
 _MAX_MESSAGE = 300
 _OBSTACLES = {
@@ -40,60 +39,85 @@ _NO_VERDICT = {
     Fate.HUNG: "it did not return on the stand-in for CUDA",
     Fate.UNREACHED: "the dry run ended before it",
 }
-_PASSES = ("", "in the backward pass, ", "in a second backward pass, ")
+_PASSES = ("", "in the backward pass, ", "in a second backward pass, ")  # By order.
 
 
 def summary_of(calls: Sequence[Tried]) -> DryRun:
-    trials = Counter(each.reply.fate for each in calls if each.reply)
-    return DryRun(len(calls), trials[Fate.ACCEPTED], trials[Fate.REJECTED])
+    fates = Counter(reply.fate for _, reply in calls if reply)
+    return DryRun(len(calls), accepted=fates[Fate.ACCEPTED], rejected=fates[Fate.REJECTED])
 
 
 def answers_for(calls: Sequence[Tried], recorded: Sequence[Answer]) -> list[Answer]:
     """One for each call. `recorded` has the record's answers for the same operators."""
-    failing = {(it.op, it.key, it.dtype): it for it in recorded if it.verdict is Verdict.FAILS}
+    failing = {
+        (answer.op, answer.key, answer.dtype): answer
+        for answer in recorded
+        if answer.verdict is Verdict.FAILS
+    }
     answers = []
     # A call with a reservation comes first, and so stands for the others of its operator.
-    for each in sorted(calls, key=lambda it: not (it.reply and _reservation(it.reply))):
-        answer = _answer(each)
+    for call, reply in sorted(calls, key=_has_reservation, reverse=True):
+        answer = _answer(call, reply)
         failure = failing.get((answer.op, answer.key, answer.dtype))
-        if failure and _record_knows_better(each, failure):
+        if failure and _record_knows_better(reply, failure):
             answer = failure
         answers.append(answer)
     return answers
 
 
-def _record_knows_better(tried: Tried, failure: Answer) -> bool:
-    fate = tried.reply.fate if tried.reply else None
-    if fate is Fate.ACCEPTED:
+def _has_reservation(tried: Tried) -> bool:
+    return tried.reply is not None and (tried.reply.on_host or tried.reply.read_blindly)
+
+
+def _record_knows_better(reply: ReplayAnswer | None, failure: Answer) -> bool:
+    if reply is None:
+        return True
+    if reply.fate is Fate.ACCEPTED:
         return failure.evidence is Evidence.EXECUTED  # A real GPU sees more than a dry run.
-    return fate not in (Fate.REJECTED, Fate.UNSURE)
+    return reply.fate not in (Fate.REJECTED, Fate.UNSURE)
 
 
-def _answer(tried: Tried) -> Answer:
-    call, reply = tried.call, tried.reply
-    key = key_named(call.key).on("cuda").name
-    answer = Answer(call.op, key, call.dtype, None, Verdict.UNKNOWN, "", call.place)
+def _answer(call: Called, reply: ReplayAnswer | None) -> Answer:
+    answer = Answer(
+        op=call.op,
+        key=key_named(call.key).on("cuda").name,
+        dtype=call.dtype,
+        engine=None,
+        verdict=Verdict.UNKNOWN,
+        reason="",
+        place=call.place,
+    )
     if reply is None:
         why = _OBSTACLES[call.obstacle or Obstacle.ARGUMENT]
         return replace(answer, reason=f"not tried: {why}")
+
     answer = replace(
         answer, evidence=Evidence.DRY_RUN, exception=reply.exception, message=reply.message
     )
     if reply.fate is Fate.ACCEPTED:
         reason = f"the calls returned, and no kernel ran{_reservation(reply)}"
         return replace(answer, status=Status.REGISTERED, reason=reason)
-    said = first_line(reply.message, _MAX_MESSAGE)
-    if reply.fate is not Fate.REJECTED:
-        reason = ": ".join(filter(None, ["no verdict", _NO_VERDICT[reply.fate], said]))
-        return replace(answer, status=Status.INCONCLUSIVE, reason=reason)
+    if reply.fate is Fate.REJECTED:
+        return _rejected(answer, call, reply)
+    reason = f"no verdict: {_NO_VERDICT[reply.fate]}"
+    if said := first_line(reply.message, _MAX_MESSAGE):
+        reason += f": {said}"
+    return replace(answer, status=Status.INCONCLUSIVE, reason=reason)
 
+
+def _rejected(answer: Answer, call: Called, reply: ReplayAnswer) -> Answer:
+    said = first_line(reply.message, _MAX_MESSAGE)
     parsed = parse_error(reply.message or "")
-    status, failed_op, reason = Status.REFUSED, call.op, f"refused: {said}"
+    status, failed_op = Status.REFUSED, call.op
     if parsed and parsed.kind is ErrorKind.NO_KERNEL and parsed.op:
         status, failed_op = Status.NO_KERNEL, parsed.op
-        reason = "no kernel" if failed_op == call.op else f"no kernel for {failed_op}"
+        reason = "no kernel"
+        if failed_op != call.op:
+            reason += f" for {failed_op}"
     elif call.needs_cpu and "::" in call.op:
         reason = f"it takes a tensor that stays on the CPU when the model is moved: {said}"
+    else:
+        reason = f"refused: {said}"
     reason = _PASSES[reply.order] + reason
     return replace(answer, verdict=Verdict.FAILS, reason=reason, status=status, failed_op=failed_op)
 
@@ -104,38 +128,3 @@ def _reservation(reply: ReplayAnswer) -> str:
     if reply.read_blindly:
         return ". They read back what no kernel wrote, so they may take another path on a GPU"
     return ""
-
-
-def autocast_warnings(calls: Sequence[Tried]) -> list[str]:
-    """The calls that follow were kept with the dtypes that the CPU's autocast gave them."""
-    differing = {
-        each.call.op
-        for each in calls
-        if each.reply and each.reply.fate is Fate.ACCEPTED
-        if each.call.returns and each.reply.returns != each.call.returns
-    }
-    if not differing:
-        return []
-    return [
-        f"under CUDA's autocast, the results of {', '.join(sorted(differing))} have other dtypes"
-        " than here, so later calls would get other dtypes than were tried"
-    ]
-
-
-def left_behind_warnings(calls: Sequence[Called]) -> list[str]:
-    """Without a dry run to confirm it, the first call that needs a moved tensor on the CPU."""
-    lines = list(dict.fromkeys(line_of(call.place) for call in calls if call.needs_cpu))
-    if not lines:
-        return []
-    more = f", and so may {count(len(lines) - 1, 'more line')}" if len(lines) > 1 else ""
-    return [
-        f"{lines[0]} uses a moved tensor together with one that stays on the CPU, or hands it to"
-        f" NumPy. That fails on any device{more}"
-    ]
-
-
-def line_of(place: CallSite) -> str:
-    file, line = place.file, place.line
-    if place.library_file:
-        file, line = place.library_file, place.library_line
-    return f"the code at {os.path.basename(file)}:{line}" if file else "the script"

@@ -1,18 +1,18 @@
-"""The events that the tracer reports. They are written as JSON lines, which survive a crash."""
+"""The events that the tracer reports: all that the controller ever learns of a run.
+
+`check_model` hands them straight to its collector. A script's process writes them as JSON lines,
+which survive a crash. The controller imports this file, so it imports no torch.
+"""
 
 from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass
-from functools import lru_cache
-from typing import Callable, Union, get_args
+from typing import Any, Callable, Union, get_args
 
 from probe_matrix.calls.dialect import release_of
 from probe_matrix.checks.registry import Check
 from probe_matrix.core.status import Word
-from probe_matrix.errors.logs import find_errors
-from probe_matrix.errors.parser import parse_error
-from probe_matrix.errors.wordings import TorchError
 
 # The first release whose function and dispatch modes can be stacked and see every call.
 FIRST_RELEASE = (1, 13)
@@ -117,6 +117,8 @@ class CallSite:
 
 @dataclass(frozen=True)
 class Started:
+    """PyTorch was called for the first time."""
+
     torch: str
 
 
@@ -136,9 +138,11 @@ class NoModule:
 
 @dataclass(frozen=True)
 class Failed:
+    """A call cannot run. Sent each time that it is made."""
+
     place: CallSite
-    op: str
-    failed_op: str
+    op: str  # Or a Python name, if the call failed above the dispatcher.
+    failed_op: str  # The operator that the error names, which `op` may have called.
     key: str
     dtype: str
     exception: str
@@ -262,6 +266,8 @@ class Differentiated:
 
 @dataclass(frozen=True)
 class Branched:
+    """The script would take another path on CUDA from here."""
+
     place: CallSite
     branch: Branch
 
@@ -275,7 +281,9 @@ class Gap:
 
 @dataclass(frozen=True)
 class Raised:
-    error: str
+    """An exception ended the script, the model or one of their threads."""
+
+    error: str  # Its traceback.
 
 
 @dataclass(frozen=True)
@@ -313,42 +321,38 @@ def encode(event: Event) -> bytes:
 
 def decode(line: bytes) -> Event:
     kind, values = json.loads(line)
-    if "place" in values:
-        values["place"] = CallSite(**values["place"])
-    if values.get("stand_in"):
-        values["stand_in"] = StandIn(values["stand_in"])
-    if values.get("fault"):
-        values["fault"] = LayerFault(values["fault"])
-    if values.get("obstacle"):
-        values["obstacle"] = Obstacle(values["obstacle"])
-    if "branch" in values:
-        values["branch"] = Branch(values["branch"])
-    for name in {"classes", "returns", "keywords"} & set(values):
-        values[name] = tuple(values[name])
-    if "chosen_by" in values:
-        values["chosen_by"] = Chooser(values["chosen_by"])
-    if "phase" in values:
-        values["phase"] = Phase(values["phase"])
-    if "certainty" in values:
-        values["certainty"] = Certainty(values["certainty"])
-    if "arguments" in values:
-        values["arguments"] = tuple(
-            Given(**{**each, "kind": ValueKind(each["kind"])}) for each in values["arguments"]
-        )
-    if "inputs" in values:
-        values["inputs"] = tuple(map(Check, values["inputs"]))
+    for name, value in values.items():
+        if name in _FIELD_READERS and value is not None:
+            values[name] = _FIELD_READERS[name](value)
     event: Event = _KINDS[kind](**values)
     return event
 
 
-@lru_cache(maxsize=64)
-def parse_raised(exception: str, message: str, free_words: bool = True) -> TorchError | None:
-    """As `explain` reads it. The class matters in such as `NotImplementedError: aten.flip`."""
-    text = f"{exception}: {message}"
-    exact = parse_error(message) or parse_error(text)
-    if exact or not free_words:
-        return exact
-    return next((each.error for each in find_errors(text)), None)
+def _read_arguments(items: list[dict[str, Any]]) -> tuple[Given, ...]:
+    return tuple(Given(**{**item, "kind": ValueKind(item["kind"])}) for item in items)
+
+
+# How to read the fields whose types JSON lacks. A name has the same type in every event.
+_FIELD_READERS: dict[str, Callable[[Any], object]] = {
+    "place": lambda values: CallSite(**values),
+    "arguments": _read_arguments,
+    "inputs": lambda names: tuple(map(Check, names)),
+    "classes": tuple,
+    "keywords": tuple,
+    "returns": tuple,
+    "branch": Branch,
+    "certainty": Certainty,
+    "chosen_by": Chooser,
+    "fault": LayerFault,
+    "obstacle": Obstacle,
+    "phase": Phase,
+    "stand_in": StandIn,
+}
+
+
+def packs_weights(op: str) -> bool:
+    """Whether the operator packs weights for the quantized engine, as `convert` has it do."""
+    return "prepack" in op
 
 
 def is_traceable(torch_version: str) -> bool:

@@ -1,7 +1,7 @@
 """Runs a script as `python SCRIPT` would, and traces it from the moment that it imports torch.
 
-Arguments: FOLDER failures|operators|calls script|module NAME [ARG...]. Torch is not imported
-earlier, because scripts set the variables and paths that it reads on import.
+Arguments: FOLDER DETAIL FORM NAME [ARG...]. Torch is not imported earlier, because scripts set the
+variables and paths that it reads on import.
 """
 
 from __future__ import annotations
@@ -12,20 +12,33 @@ import os
 import runpy
 import sys
 import threading
-import types
 import warnings
 from contextlib import ExitStack, contextmanager
-from typing import Any, Callable, Iterator
+from types import ModuleType
+from typing import Callable, Iterator
 
-from probe_matrix.tracing.tracer import events
-from probe_matrix.tracing.tracer.events import Finished, Gap, NoModule, Raised, Sink, Unsupported
-from probe_matrix.tracing.tracer.patches import around_import
-from probe_matrix.tracing.tracer.programs import noticing_programs
-from probe_matrix.tracing.tracer.tracebacks import describe, is_tracer
+from probe_matrix.core.status import Word
+from probe_matrix.tracing.tracer.events import (
+    Event,
+    Finished,
+    Gap,
+    NoModule,
+    Raised,
+    Sink,
+    Unsupported,
+    encode,
+    is_traceable,
+)
+from probe_matrix.tracing.tracer.shared.stack import live_frames
+from probe_matrix.tracing.tracer.watching.imports import around_import
+from probe_matrix.tracing.tracer.watching.patches import Real
+from probe_matrix.tracing.tracer.watching.programs import noticing_programs
+from probe_matrix.tracing.tracer.watching.tracebacks import is_tracers, traceback_of
 
 EVENTS_FILE = "events.jsonl"
 CRASH_FILE = "crash.txt"
 
+# If one of these was imported, processes were started that have no tracer. A forked one has ours.
 _SPAWNERS = (
     "multiprocessing.popen_spawn_posix",
     "multiprocessing.popen_spawn_win32",
@@ -34,50 +47,96 @@ _SPAWNERS = (
 )
 
 
+class TraceDetail(Word):
+    """What is reported of a script. Each includes the one before it, and takes more time."""
+
+    FAILURES = "failures"
+    OPERATORS = "operators"
+    CALLS = "calls"  # With their arguments, and with where their tensors would be.
+
+
+class ScriptForm(Word):
+    FILE = "file"
+    MODULE = "module"  # As after `python -m`.
+
+
 def main() -> None:
-    folder, wanted, form, *sys.argv[:] = sys.argv[1:]
+    folder, detail, form = sys.argv[1:4]
+    del sys.argv[:4]
     sink = _appender(os.path.join(folder, EVENTS_FILE))
     faulthandler.enable(_open(os.path.join(folder, CRASH_FILE)), all_threads=False)
-    tracing = ExitStack()
-    # Registered first, so it runs last: after the script's threads and its own exit handlers.
-    atexit.register(_finish, tracing, sink, os.getpid())
-    tracers: list[Any] = []  # One, from the moment that torch is imported.
-
-    @contextmanager
-    def trace_afterwards() -> Iterator[None]:
-        yield
-        tracers.append(_trace(tracing, sink, wanted))
-
-    tracing.enter_context(noticing_programs(sink))
-    tracing.enter_context(around_import("torch", trace_afterwards))
-
-    def report(error: BaseException, heading: str = "") -> None:
-        for tracer in tracers:
-            tracer.note_uncaught(error)
-        sink(Raised(heading + describe(error)))
-
-    _report_thread_errors(report)
+    trace = _ScriptTrace(sink, TraceDetail(detail))
+    trace.start()
     _attribute_warnings()
     try:
-        if form == "module":
+        if ScriptForm(form) is ScriptForm.MODULE:
             _run_module(sys.argv[0], sink)
         else:
-            _run_script(sys.argv[0])
+            _run_file(sys.argv[0])
     except SystemExit as stop:
         if stop.code is not None and not isinstance(stop.code, int):
             sink(Raised(f"SystemExit: {stop.code}"))
         raise
     except BaseException as error:
-        report(error)
+        trace.report_error(error)
         sys.exit(1)
 
 
-def _new_main(search_first: str) -> types.ModuleType:
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path.insert(0, search_first)
-    # Unlike `runpy.run_path`'s, it stays for threads and exit handlers that outlive the script.
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
-    return module
+class _ScriptTrace:
+    """Holds the patches until the interpreter exits, and the tracer once torch is imported."""
+
+    def __init__(self, sink: Sink, detail: TraceDetail) -> None:
+        self._sink = sink
+        self._detail = detail
+        self._pid = os.getpid()
+        self._patches = ExitStack()
+        self._note_uncaught: Callable[[BaseException], None] | None = None
+
+    def start(self) -> None:
+        # Registered first, so it runs last: after the script's threads and its own exit handlers.
+        atexit.register(self._finish)
+        self._patches.enter_context(noticing_programs(self._sink))
+        self._patches.enter_context(around_import("torch", self._tracing_afterwards))
+        threading.excepthook = self._report_thread_error
+
+    def report_error(self, error: BaseException, heading: str = "") -> None:
+        if self._note_uncaught:
+            self._note_uncaught(error)
+        self._sink(Raised(heading + traceback_of(error)))
+
+    def _report_thread_error(self, failure: threading.ExceptHookArgs) -> None:
+        """A thread's exception leaves the exit code at 0, and its later calls unchecked."""
+        if failure.exc_type is SystemExit or failure.exc_value is None:
+            return
+        name = failure.thread.name if failure.thread else "unknown"
+        self.report_error(failure.exc_value, f"In the thread {name}:\n")
+
+    @contextmanager
+    def _tracing_afterwards(self) -> Iterator[None]:
+        yield
+        version = str(getattr(sys.modules["torch"], "__version__", "0.0"))
+        if not is_traceable(version):
+            self._sink(Unsupported(version))
+            # An exception could be caught by the script, which would then run unwatched.
+            os._exit(2)
+        from probe_matrix.tracing.tracer.tracing import Tracer
+
+        tracer = Tracer(
+            self._sink,
+            list_operators=self._detail is not TraceDetail.FAILURES,
+            keep_calls=self._detail is TraceDetail.CALLS,
+            is_script=True,
+        )
+        self._patches.enter_context(tracer.tracing())
+        self._note_uncaught = tracer.note_uncaught
+
+    def _finish(self) -> None:
+        if os.getpid() != self._pid:
+            return  # A forked child's exit is not the script's.
+        self._patches.close()
+        if any(name in sys.modules for name in _SPAWNERS):
+            self._sink(Gap("the script spawned processes, whose calls were not watched"))
+        self._sink(Finished())
 
 
 def _run_module(name: str, sink: Sink) -> None:
@@ -91,13 +150,21 @@ def _run_module(name: str, sink: Sink) -> None:
         sink(NoModule(str(stop.__context__)))
 
 
-def _run_script(script: str) -> None:
+def _run_file(script: str) -> None:
     path = os.path.abspath(script)
     module = _new_main(os.path.dirname(os.path.realpath(path)))
     module.__file__ = path
     with open(path, "rb") as file:
         source = file.read()
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+
+
+def _new_main(search_first: str) -> ModuleType:
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path.insert(0, search_first)
+    # Unlike `runpy.run_path`'s, it stays for threads and exit handlers that outlive the script.
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    return module
 
 
 def _open(path: str) -> int:
@@ -108,55 +175,24 @@ def _appender(path: str) -> Sink:
     """One unbuffered write per event, so that threads and forked children can share the file."""
     descriptor = _open(path)
 
-    def append(event: events.Event) -> None:
-        os.write(descriptor, events.encode(event))
+    def append(event: Event) -> None:
+        os.write(descriptor, encode(event))
 
     return append
 
 
-def _trace(tracing: ExitStack, sink: Sink, wanted: str) -> Any:
-    version = str(getattr(sys.modules["torch"], "__version__", "0.0"))
-    if not events.is_traceable(version):
-        sink(Unsupported(version))
-        # An exception could be caught by the script, which would then run unwatched.
-        os._exit(2)
-    from probe_matrix.tracing.tracer.tracing import Tracer
-
-    tracer = Tracer(sink, wanted != "failures", keep_calls=wanted == "calls", is_script=True)
-    tracing.enter_context(tracer.tracing())
-    return tracer
-
-
-def _finish(tracing: ExitStack, sink: Sink, pid: int) -> None:
-    if os.getpid() != pid:
-        return
-    tracing.close()
-    if any(name in sys.modules for name in _SPAWNERS):
-        sink(Gap("the script spawned processes, whose calls were not watched"))
-    sink(Finished())
-
-
-def _report_thread_errors(report: Callable[[BaseException, str], None]) -> None:
-    """Reports a thread's exception, which leaves the exit code at 0 and later calls unchecked."""
-
-    def report_thread(failure: Any) -> None:
-        if failure.exc_type is not SystemExit:
-            name = failure.thread.name if failure.thread else "unknown"
-            report(failure.exc_value, f"In the thread {name}:\n")
-
-    threading.excepthook = report_thread
-
-
 def _attribute_warnings() -> None:
     """Shows a warning at the user's line. PyTorch uses the nearest frame, which is the tracer's."""
-    show = warnings.showwarning
+    show: Real = warnings.showwarning
 
-    def show_at_caller(message: Any, category: Any, filename: str, lineno: int, *rest: Any) -> None:
-        frame: Any = sys._getframe(1)
-        while is_tracer(filename) and frame is not None:
+    def show_at_caller(
+        message: object, category: type, filename: str, lineno: int, *rest: object
+    ) -> None:
+        for frame in live_frames():
+            if not is_tracers(filename):
+                break
             if frame.f_globals.get("__name__") not in ("warnings", "_py_warnings"):
                 filename, lineno = frame.f_code.co_filename, frame.f_lineno
-            frame = frame.f_back
         show(message, category, filename, lineno, *rest)
 
     warnings.showwarning = show_at_caller  # type: ignore[assignment]

@@ -15,7 +15,7 @@ from typing import Callable, TypeVar
 
 from probe_matrix.tracing.tracer.shared.stack import live_frames
 
-Function = TypeVar("Function", bound=Callable[..., object])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 class Role(Enum):
@@ -35,10 +35,10 @@ _declared: list[CodeType] = []
 _roles_in_use: set[Role] = set()
 
 
-def plays(role: Role) -> Callable[[Function], Function]:
+def plays(role: Role) -> Callable[[_Function], _Function]:
     """Declares a function's role, and returns the same function. Apply it before any wrapper."""
 
-    def declare(function: Function) -> Function:
+    def declare(function: _Function) -> _Function:
         _declared.append(function.__code__)
         _roles[id(function.__code__)] = role
         _roles_in_use.add(role)

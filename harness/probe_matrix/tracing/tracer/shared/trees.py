@@ -38,6 +38,15 @@ def model_items(value: object) -> Items | None:
     return None
 
 
+def object_items(value: object) -> Items:
+    """Opens anything, for a search of limited depth. What is no container gives its attributes."""
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, (list, tuple)):
+        return enumerate(value)
+    return list(getattr(value, "__dict__", {}).items())
+
+
 def leaves(tree: object, opener: Opener = builtin_items) -> list[Any]:
     items = opener(tree)
     if items is None:

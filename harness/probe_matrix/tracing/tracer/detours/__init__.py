@@ -1,0 +1,1 @@
+"""Runs for real the code that a mode would change: compiled functions, and fused layers."""

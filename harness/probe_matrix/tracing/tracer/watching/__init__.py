@@ -1,0 +1,1 @@
+"""Gets calls in front of the tracer, in every thread, and notices the work that escapes it."""
