@@ -19,7 +19,7 @@ _CALLS = "probe_matrix.calls"
 _GRADIENT_OF = "probe_matrix.gradient_of"
 
 
-class Reached(NamedTuple):
+class BackwardReach(NamedTuple):
     """What a backward pass is about to go through. The pass frees the graph that tells it."""
 
     once: set[str]  # The ids of calls.
@@ -43,8 +43,8 @@ class Differentiation:
         for node in gradient_nodes([*recorded, *bases]):
             node.metadata.setdefault(_CALLS, set()).update(ids)
 
-    def reached_from(self, outputs: object) -> Reached:
-        reached = Reached(set(), set(), [])
+    def reached_from(self, outputs: object) -> BackwardReach:
+        reached = BackwardReach(set(), set(), [])
         for node in nodes_in_graph(tensors_in(outputs)):
             reached.once.update(node.metadata.get(_CALLS, ()))
             reached.twice.update(node.metadata.get(_GRADIENT_OF, ()))
@@ -52,7 +52,7 @@ class Differentiation:
                 reached.leaves.append(node.variable)
         return reached
 
-    def note_backward(self, reached: Reached, returned: object, has_graph: bool) -> None:
+    def note_backward(self, reached: BackwardReach, returned: object, has_graph: bool) -> None:
         self.note(reached.once, order=1)
         self.note(reached.twice, order=2)
         if has_graph:
