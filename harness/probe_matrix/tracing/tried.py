@@ -17,16 +17,16 @@ from probe_matrix.errors.parser import parse_error
 from probe_matrix.errors.wordings import ErrorKind
 from probe_matrix.tracing.answers import Answer, DryRun, Verdict
 from probe_matrix.tracing.dryrun import Tried
-from probe_matrix.tracing.tracer.events import Called, Obstacle
+from probe_matrix.tracing.tracer.events import Called, ReplayObstacle
 from probe_matrix.tracing.tracer.replaying.replies import Fate, ReplayAnswer
 
 _MAX_MESSAGE = 300
 _OBSTACLES = {
-    Obstacle.PACKED: "it takes an object that exists only on the CPU, such as packed weights",
-    Obstacle.SUBCLASS: "it takes a tensor subclass, which implements operators itself",
-    Obstacle.MKLDNN: "it takes an MKL-DNN tensor, which cannot be moved",
-    Obstacle.ARGUMENT: "one of its arguments cannot be described to another process",
-    Obstacle.TOO_MANY: "the script made too many distinct calls, and the later ones were not kept",
+    ReplayObstacle.PACKED: "it takes an object that exists only on the CPU, such as packed weights",
+    ReplayObstacle.SUBCLASS: "it takes a tensor subclass, which implements operators itself",
+    ReplayObstacle.MKLDNN: "it takes an MKL-DNN tensor, which cannot be moved",
+    ReplayObstacle.ARGUMENT: "one of its arguments cannot be described to another process",
+    ReplayObstacle.TOO_MANY: "the script made too many distinct calls, and the later ones were not kept",
 }
 _NO_VERDICT = {
     Fate.BLIND: "it failed after it read a result that no kernel wrote",
@@ -88,7 +88,7 @@ def _answer(call: Called, reply: ReplayAnswer | None) -> Answer:
         place=call.place,
     )
     if reply is None:
-        why = _OBSTACLES[call.obstacle or Obstacle.ARGUMENT]
+        why = _OBSTACLES[call.obstacle or ReplayObstacle.ARGUMENT]
         return replace(answer, reason=f"not tried: {why}")
 
     answer = replace(

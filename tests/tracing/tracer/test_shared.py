@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from probe_matrix import check_model
-from probe_matrix.tracing.tracer.shared.roles import Role, is_inside, plays
+from probe_matrix.tracing.tracer.shared.roles import StackRole, is_inside, plays
 from probe_matrix.tracing.tracer.shared.trees import (
     leaves,
     map_leaves,
@@ -28,7 +28,7 @@ class Output:
     scores: object
 
 
-@plays(Role.REPAIRS)
+@plays(StackRole.REPAIRS)
 def repairing(call):
     return call()
 
@@ -36,13 +36,13 @@ def repairing(call):
 def test_a_role_holds_only_in_its_own_thread_and_until_its_function_ends():
     def here_and_in_another_thread():
         with ThreadPoolExecutor(1) as pool:
-            return is_inside(Role.REPAIRS), pool.submit(is_inside, Role.REPAIRS).result()
+            return is_inside(StackRole.REPAIRS), pool.submit(is_inside, StackRole.REPAIRS).result()
 
     assert repairing(here_and_in_another_thread) == (True, False)
-    assert not repairing(lambda: is_inside(Role.MENDS))
+    assert not repairing(lambda: is_inside(StackRole.MENDS))
     with pytest.raises(ZeroDivisionError):
         repairing(lambda: 1 / 0)
-    assert not is_inside(Role.REPAIRS)
+    assert not is_inside(StackRole.REPAIRS)
 
 
 def test_a_failure_is_left_to_whoever_repairs_it():

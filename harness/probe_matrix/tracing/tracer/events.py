@@ -84,7 +84,7 @@ class ValueKind(Word):
     OTHER = "such a value"
 
 
-class Obstacle(Word):
+class ReplayObstacle(Word):
     """Why a call cannot be made again in another process."""
 
     PACKED = "packed"
@@ -250,7 +250,7 @@ class Called:
     key: str
     dtype: str
     payload: str | None  # As `payload.pack` writes it. None if there is an obstacle.
-    obstacle: Obstacle | None = None
+    obstacle: ReplayObstacle | None = None
     ran: bool = True
     needs_cpu: bool = False  # It reads memory, or takes a tensor that the move leaves behind.
     returns: tuple[str, ...] = ()  # The dtypes of its results, where autocast chose them.
@@ -344,7 +344,7 @@ _FIELD_READERS: dict[str, Callable[[Any], object]] = {
     "certainty": Certainty,
     "chosen_by": Chooser,
     "fault": LayerFault,
-    "obstacle": Obstacle,
+    "obstacle": ReplayObstacle,
     "phase": Phase,
     "stand_in": StandIn,
 }

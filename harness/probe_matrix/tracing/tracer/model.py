@@ -15,7 +15,7 @@ from probe_matrix.tracing.tracer.detours.snapshot import gpus_in_use
 from probe_matrix.tracing.tracer.events import Event, Failed, Finished, Gap, Raised, Sink
 from probe_matrix.tracing.tracer.reading.calls import Function
 from probe_matrix.tracing.tracer.shared.copying import copy_of
-from probe_matrix.tracing.tracer.shared.roles import Role, plays
+from probe_matrix.tracing.tracer.shared.roles import StackRole, plays
 from probe_matrix.tracing.tracer.shared.trees import leaves
 from probe_matrix.tracing.tracer.tracing import Tracer
 from probe_matrix.tracing.tracer.watching.patches import Real, shared_patch, wrapped_by
@@ -35,7 +35,7 @@ class _ModelCall(NamedTuple):
         return _ModelCall(model, inputs, keywords)
 
 
-@plays(Role.CHECKS)
+@plays(StackRole.CHECKS)
 def trace_model(
     model: Function, inputs: Sequence[object], keywords: Mapping[str, object], sink: Sink
 ) -> None:
@@ -80,7 +80,7 @@ def _watched_error(tracer: Tracer, call: _ModelCall) -> Exception | None:
     return error
 
 
-@plays(Role.CALLS_MODEL)
+@plays(StackRole.CALLS_MODEL)
 def _error_of(
     model: Function, inputs: Sequence[object], keywords: Mapping[str, object]
 ) -> Exception | None:

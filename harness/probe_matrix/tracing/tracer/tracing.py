@@ -35,7 +35,7 @@ from probe_matrix.tracing.tracer.reading.calls import BACKWARD, Args, Function, 
 from probe_matrix.tracing.tracer.reading.places import current_place
 from probe_matrix.tracing.tracer.reading.tensors import dtype_name
 from probe_matrix.tracing.tracer.running import CallRunner, Needs
-from probe_matrix.tracing.tracer.shared.roles import Role, is_inside
+from probe_matrix.tracing.tracer.shared.roles import StackRole, is_inside
 from probe_matrix.tracing.tracer.watching.extensions import loaded_extensions
 from probe_matrix.tracing.tracer.watching.helpers import Helpers
 from probe_matrix.tracing.tracer.watching.threads import following_threads
@@ -153,7 +153,7 @@ class Tracer:
             self.note_unlisted("a backward pass through compiled code was not watched")
             with self.aside(compiles=True):
                 return function(*args, **kwargs)
-        if is_inside(Role.MENDS):
+        if is_inside(StackRole.MENDS):
             return function(*args, **kwargs)
         result = self._runner.run(function, args, kwargs)
         self._calibration.note_call(function, result)

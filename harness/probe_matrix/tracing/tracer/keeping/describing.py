@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from probe_matrix.core.keys import Key, TensorKind
-from probe_matrix.tracing.tracer.events import Called, Obstacle
+from probe_matrix.tracing.tracer.events import Called, ReplayObstacle
 from probe_matrix.tracing.tracer.keeping.visits import Visit
 from probe_matrix.tracing.tracer.reading.callers import calling_lines
 from probe_matrix.tracing.tracer.reading.calls import TracedCall
@@ -52,7 +52,7 @@ class CallDescriber:
             if line in self._lines_cut_off:
                 return None
             self._lines_cut_off.add(line)
-            obstacle = Obstacle.TOO_MANY
+            obstacle = ReplayObstacle.TOO_MANY
         self._calls_by_line[line] += 1
         self._calls += 1
 
@@ -65,7 +65,7 @@ class CallDescriber:
             try:
                 packed = pack(payload, lambda value: visit.locate(value, call))
             except Exception:
-                obstacle = Obstacle.ARGUMENT
+                obstacle = ReplayObstacle.ARGUMENT
         return Called(
             place=current_place(),
             # A forked process goes on counting from the same number.
@@ -79,13 +79,13 @@ class CallDescriber:
         )
 
 
-def _obstacle(call: TracedCall) -> Obstacle | None:
+def _obstacle(call: TracedCall) -> ReplayObstacle | None:
     if any(isinstance(value, torch.ScriptObject) for value in call.values):
-        return Obstacle.PACKED
+        return ReplayObstacle.PACKED
     if any(is_subclass(tensor) or is_fake(tensor) for tensor in call.tensors):
-        return Obstacle.SUBCLASS
+        return ReplayObstacle.SUBCLASS
     if any(tensor.is_mkldnn for tensor in call.tensors):
-        return Obstacle.MKLDNN
+        return ReplayObstacle.MKLDNN
     return None
 
 

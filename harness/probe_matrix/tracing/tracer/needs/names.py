@@ -15,7 +15,7 @@ from typing import Iterator
 import torch
 
 from probe_matrix.tracing.tracer.events import Certainty, Named, Sink
-from probe_matrix.tracing.tracer.needs.source import SourceFile, SourceReader
+from probe_matrix.tracing.tracer.needs.source import SourceReader, UsersFile
 from probe_matrix.tracing.tracer.reading.callers import is_called_by_torch
 from probe_matrix.tracing.tracer.reading.calls import TracedCall
 from probe_matrix.tracing.tracer.reading.places import (
@@ -43,7 +43,7 @@ class NamesInUse:
     def __init__(self, sink: Sink, is_script: bool) -> None:
         self._sink = sink
         self._is_script = is_script
-        self._files: dict[str, SourceFile] = {}
+        self._files: dict[str, UsersFile] = {}
         self._sent: set[tuple[str, tuple[str, ...]]] = set()
 
     def note(self, call: TracedCall) -> None:
@@ -52,7 +52,7 @@ class NamesInUse:
         for frame in frames:
             path = frame.f_code.co_filename
             if owner_of(path) is Owner.USER:
-                file = self._files.setdefault(path, SourceFile(path, frame.f_globals))
+                file = self._files.setdefault(path, UsersFile(path, frame.f_globals))
                 file.lines_that_ran.add(frame.f_lineno)
         for kind in set(map(type, running_modules(frames))):
             if getattr(torch.nn, kind.__name__, None) is kind:
@@ -85,14 +85,14 @@ class NamesInUse:
             self._sink(Named(current_place(), name, certainty, keywords))
 
 
-def _users_imported_files() -> Iterator[SourceFile]:
+def _users_imported_files() -> Iterator[UsersFile]:
     for module in list(sys.modules.values()):
         if not inspect.ismodule(module):
             continue
         variables = getattr(module, "__dict__", {})
         path = variables.get("__file__")
         if isinstance(path, str) and path.endswith(".py") and owner_of(path) is Owner.USER:
-            yield SourceFile(path, variables)
+            yield UsersFile(path, variables)
 
 
 @lru_cache(maxsize=None)

@@ -19,7 +19,7 @@ _MODULE_METHODS = {name for name in vars(torch.nn.Module) if re.search(r"^[a-z]+
 
 
 @dataclass
-class SourceFile:
+class UsersFile:
     path: str
     variables: dict[str, object]  # Its globals.
     lines_that_ran: set[int] = field(default_factory=set)  # Those that a call came from.
@@ -40,7 +40,7 @@ class SourceReader:
     then the program that calls `check_model`.
     """
 
-    def __init__(self, file: SourceFile, whole_file: bool) -> None:
+    def __init__(self, file: UsersFile, whole_file: bool) -> None:
         self._file = file
         self._whole_file = whole_file
         self._tree = ast.parse("".join(linecache.getlines(file.path)))

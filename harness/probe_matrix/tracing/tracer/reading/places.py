@@ -11,7 +11,7 @@ import torch
 
 from probe_matrix.tracing.tracer.events import CallSite
 from probe_matrix.tracing.tracer.shared.owners import TORCH_FOLDER, Owner, module_of, owner_of
-from probe_matrix.tracing.tracer.shared.roles import Role, role_of
+from probe_matrix.tracing.tracer.shared.roles import StackRole, role_of
 from probe_matrix.tracing.tracer.shared.stack import live_frames
 
 # Each frame with its line, innermost first. A traceback's lines are not its frames' current ones.
@@ -59,7 +59,7 @@ def place_of(stack: LinedFrames) -> CallSite:
 def inside_the_check(frames: Iterable[FrameType]) -> Iterator[FrameType]:
     """The frames without the callers of `check_model`, which are no part of the model."""
     for frame in frames:
-        if role_of(frame.f_code) is Role.CHECKS:
+        if role_of(frame.f_code) is StackRole.CHECKS:
             return
         yield frame
 

@@ -16,7 +16,7 @@ import torch
 
 from probe_matrix.tracing.tracer.events import Phase
 from probe_matrix.tracing.tracer.shared.owners import Owner, owner_of
-from probe_matrix.tracing.tracer.shared.roles import Role, is_inside, role_of
+from probe_matrix.tracing.tracer.shared.roles import StackRole, is_inside, role_of
 from probe_matrix.tracing.tracer.shared.stack import live_frames
 
 _LOADERS = os.path.join("torch", "utils", "data", "")
@@ -77,7 +77,7 @@ def _scope_of(frame: FrameType) -> Scope:
 def _work_out_scope(frame: FrameType) -> Scope:
     code = frame.f_code
     owner = owner_of(code.co_filename)
-    if role_of(code) is Role.CALLS_MODEL:
+    if role_of(code) is StackRole.CALLS_MODEL:
         return Scope.MODEL
     if code.co_filename.endswith(_OBSERVERS):
         return Scope.CALIBRATION
@@ -157,4 +157,4 @@ def _sets_up(torchs_code: CodeType) -> bool:
 
 def is_repaired() -> bool:
     """Whether `mend`, or a model that it returned, is waiting to repair a call that fails."""
-    return is_inside(Role.MENDS) or is_inside(Role.REPAIRS)
+    return is_inside(StackRole.MENDS) or is_inside(StackRole.REPAIRS)

@@ -18,7 +18,7 @@ from probe_matrix.tracing.tracer.shared.stack import live_frames
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
-class Role(Enum):
+class StackRole(Enum):
     # It builds a mended model. Its calls fail on purpose or are timed, so none is watched.
     MENDS = auto()
     # It runs a mended model. Its calls are watched, but a failure is left for it to repair.
@@ -30,12 +30,12 @@ class Role(Enum):
 
 
 # By the code's `id`, since hashing a code object is slow. `_declared` keeps those ids in use.
-_roles: dict[int, Role] = {}
+_roles: dict[int, StackRole] = {}
 _declared: list[CodeType] = []
-_roles_in_use: set[Role] = set()
+_roles_in_use: set[StackRole] = set()
 
 
-def plays(role: Role) -> Callable[[_Function], _Function]:
+def plays(role: StackRole) -> Callable[[_Function], _Function]:
     """Declares a function's role, and returns the same function. Apply it before any wrapper."""
 
     def declare(function: _Function) -> _Function:
@@ -47,12 +47,15 @@ def plays(role: Role) -> Callable[[_Function], _Function]:
     return declare
 
 
-def role_of(code: CodeType) -> Role | None:
+def role_of(code: CodeType) -> StackRole | None:
     return _roles.get(id(code))
 
 
-def is_inside(role: Role) -> bool:
+def is_inside(role: StackRole) -> bool:
     """Whether this thread is running a function that has the role."""
     if role not in _roles_in_use:
         return False  # The usual case, in which no call pays for a walk.
     return any(_roles.get(id(frame.f_code)) is role for frame in live_frames())
+
+
+Role = StackRole  # Until `mending` imports it by that name.
