@@ -34,7 +34,7 @@ class Attribute(NamedTuple):
 
     def source(self) -> str:
         if is_identifier(self.name):
-            return f"{self.owner.source()}.{self.name}"
+            return f"{_as_operand(self.owner)}.{self.name}"
         return f"getattr({self.owner.source()}, {self.name!r})"
 
 
@@ -42,11 +42,6 @@ class Member(NamedTuple):
     """A method, operator or property of `Tensor`. The tensor is the call's first argument."""
 
     name: str
-
-    def spell(self, parts: list[str]) -> str:
-        if self.name in SPELLINGS:
-            return SPELLINGS[self.name].template.format(*parts)
-        return f"{Attribute(Name(parts[0]), self.name).source()}({', '.join(parts[1:])})"
 
 
 class Slice(NamedTuple):
@@ -67,19 +62,28 @@ class Call(NamedTuple):
         return isinstance(self.function, Member)
 
     @property
+    def is_spelled_out(self) -> bool:
+        """Whether it is written as `x + y` or `len(x)` is, and not as a call of a method."""
+        return self.is_of_member and self.function.name in SPELLINGS
+
+    @property
     def is_statement(self) -> bool:
         """Whether it is written as `x += y` is, which has no value."""
-        spelling = SPELLINGS.get(self.function.name) if self.is_of_member else None
-        return spelling is not None and spelling.is_statement
+        return self.is_spelled_out and SPELLINGS[self.function.name].is_statement
 
     def source(self) -> str:
-        parts = [arg.source() for arg in self.args] + [
-            f"{name}={arg.source()}" if is_identifier(name) else f"**{{{name!r}: {arg.source()}}}"
-            for name, arg in self.kwargs
-        ]
-        if isinstance(self.function, Member):
-            return self.function.spell(parts)
-        return f"{self.function.source()}({', '.join(parts)})"
+        if self.is_spelled_out:
+            return SPELLINGS[self.function.name].template.format(*map(_as_operand, self.args))
+        function, args = self.function, self.args
+        if self.is_of_member:
+            function, args = Attribute(args[0], function.name), args[1:]
+        parts = [arg.source() for arg in args]
+        for name, arg in self.kwargs:
+            if is_identifier(name):
+                parts.append(f"{name}={arg.source()}")
+            else:
+                parts.append(f"**{{{name!r}: {arg.source()}}}")
+        return f"{_as_operand(function)}({', '.join(parts)})"
 
 
 class Item(NamedTuple):
@@ -87,7 +91,7 @@ class Item(NamedTuple):
     position: int
 
     def source(self) -> str:
-        return f"{self.owner.source()}[{self.position}]"
+        return f"{_as_operand(self.owner)}[{self.position}]"
 
 
 class Items(NamedTuple):
@@ -176,6 +180,17 @@ BUILTINS = ("list", "tuple", "getattr")
 @lru_cache(maxsize=4096)
 def is_identifier(name: str) -> bool:
     return name.isidentifier() and not keyword.iskeyword(name)
+
+
+def _as_operand(expression: Any) -> str:
+    """Its source, in parentheses if a dot, an index or an operator would take only a part of it."""
+    source: str = expression.source()
+    kind = type(expression)
+    if kind is Either or kind is Lambda or (kind is Call and expression.is_spelled_out):
+        return f"({source})"
+    if kind is Const and source.startswith("-"):
+        return f"({source})"
+    return source
 
 
 def assignment(variable: str, expression: Expression) -> list[str]:

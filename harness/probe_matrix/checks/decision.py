@@ -1,7 +1,7 @@
 """Decides the outcome of a check from how its experiments ended. docs/checks.md has the rules.
 
 `decide` is pure. Which experiment is worth making depends on the ones before it, so it gives either
-the outcome or a question. The worker answers that, adds it to the `Findings`, and calls it again.
+the outcome or a question. The worker answers that, adds it to the `Replies`, and calls it again.
 """
 
 from __future__ import annotations
@@ -92,7 +92,7 @@ class CpuQuestion(NamedTuple):
 
 
 @dataclass
-class Findings:
+class Replies:
     """The answers so far."""
 
     endings: dict[Question, Ending] = field(default_factory=dict)
@@ -115,7 +115,7 @@ class _Notes:
     against_wrong_cpu: Stage | None = None  # How the result compares with a wrong one of the CPU.
 
 
-def decide(subject: Subject, findings: Findings) -> CheckResult | Question | CpuQuestion:
+def decide(subject: Subject, replies: Replies) -> CheckResult | Question | CpuQuestion:
     """A check fails with its first trial that fails, and otherwise passes if one trial does."""
     results: list[CheckResult] = []
     after_a_call: list[CheckResult] = []
@@ -124,7 +124,7 @@ def decide(subject: Subject, findings: Findings) -> CheckResult | Question | Cpu
             break
         notes = _Notes(was_called=bool(after_a_call))
         try:
-            result = _outcome_of_trial(subject, findings, trial, notes)
+            result = _outcome_of_trial(subject, replies, trial, notes)
         except _Unanswered as unanswered:
             return unanswered.question
         if result.failed:
@@ -171,14 +171,14 @@ def skipped(
 
 
 def _outcome_of_trial(
-    subject: Subject, findings: Findings, trial: Trial, notes: _Notes
+    subject: Subject, replies: Replies, trial: Trial, notes: _Notes
 ) -> CheckResult:
     """A result is wrong only if every reference that takes the input disagrees with it."""
     for basis in subject.references[trial]:
         question = Question(trial, basis)
         if not _is_worth_asking(subject, question, notes):
             continue
-        ending = _trusted_ending(subject, findings, question)
+        ending = _trusted_ending(subject, replies, question)
         if ending.stage is Stage.UNPLANNED:
             return skipped(subject.check, CheckReason.NOT_TRIED, ending.seen.message)
         if ending.stage is Stage.INPUTS:
@@ -188,10 +188,10 @@ def _outcome_of_trial(
                 notes.rejection = ending.seen
             continue
         notes.was_called = True
-        result = _settled_by(subject, findings, question, ending, notes)
+        result = _settled_by(subject, replies, question, ending, notes)
         if result:
             return result
-    return _without_agreement(subject, findings, notes)
+    return _without_agreement(subject, replies, notes)
 
 
 def _is_no_reference(basis: Basis, ending: Ending) -> bool:
@@ -201,7 +201,7 @@ def _is_no_reference(basis: Basis, ending: Ending) -> bool:
 
 
 def _settled_by(
-    subject: Subject, findings: Findings, question: Question, ending: Ending, notes: _Notes
+    subject: Subject, replies: Replies, question: Question, ending: Ending, notes: _Notes
 ) -> CheckResult | None:
     """The trial's outcome, unless a later reference may change it. Then it is noted."""
     stage, basis = ending.stage, question.basis
@@ -210,7 +210,7 @@ def _settled_by(
     if stage is Stage.NO_GRADIENT:
         message = "no gradient reaches the inputs, although the reference has one"
         return _failed(subject, question, Outcome.FAILS, CheckReason.NO_GRADIENT, message)
-    if _is_against_wrong_cpu(subject, findings, question, stage):
+    if _is_against_wrong_cpu(subject, replies, question, stage):
         notes.against_wrong_cpu = stage
         return None
     if stage not in _DIFFERENT:
@@ -222,9 +222,9 @@ def _settled_by(
     return None
 
 
-def _without_agreement(subject: Subject, findings: Findings, notes: _Notes) -> CheckResult:
+def _without_agreement(subject: Subject, replies: Replies, notes: _Notes) -> CheckResult:
     if notes.doubt:
-        result = _disagreed(subject, findings, *notes.doubt)
+        result = _disagreed(subject, replies, *notes.doubt)
         if result.outcome is Outcome.WRONG and notes.against_wrong_cpu is Stage.SAME_VALUES:
             return result._replace(message=f"{result.message}, as on the CPU")
         return result
@@ -250,16 +250,16 @@ def _is_worth_asking(subject: Subject, question: Question, notes: _Notes) -> boo
     return not notes.has_other_form
 
 
-def _ending(findings: Findings, question: Question) -> Ending:
-    if question not in findings.endings:
+def _ending(replies: Replies, question: Question) -> Ending:
+    if question not in replies.endings:
         raise _Unanswered(question)
-    return findings.endings[question]
+    return replies.endings[question]
 
 
-def _trusted_ending(subject: Subject, findings: Findings, question: Question) -> Ending:
-    ending = _ending(findings, question)
+def _trusted_ending(subject: Subject, replies: Replies, question: Question) -> Ending:
+    ending = _ending(replies, question)
     if _may_come_from_damage(subject, question, ending):
-        return _ending(findings, question._replace(purpose=Purpose.REPEAT_ERROR))
+        return _ending(replies, question._replace(purpose=Purpose.REPEAT_ERROR))
     return ending
 
 
@@ -283,16 +283,16 @@ def _may_come_from_damage(subject: Subject, question: Question, ending: Ending) 
 
 
 def _is_against_wrong_cpu(
-    subject: Subject, findings: Findings, question: Question, stage: Stage
+    subject: Subject, replies: Replies, question: Question, stage: Stage
 ) -> bool:
     """Whether the comparison was with a result that is wrong itself, and so says nothing."""
     was_compared = stage in _DIFFERENT or stage is Stage.SAME_VALUES
     if question.basis is not Basis.CPU or not was_compared or subject.target.key.device == "meta":
         return False
     about_cpu = CpuQuestion(question.trial)
-    if about_cpu not in findings.wrong_on_cpu:
+    if about_cpu not in replies.wrong_on_cpu:
         raise _Unanswered(about_cpu)
-    return findings.wrong_on_cpu[about_cpu]
+    return replies.wrong_on_cpu[about_cpu]
 
 
 def _raised(subject: Subject, question: Question, ending: Ending) -> CheckResult:
@@ -366,12 +366,12 @@ def _agreed(subject: Subject, basis: Basis, stage: Stage, was_doubted: bool) -> 
 
 
 def _disagreed(
-    subject: Subject, findings: Findings, question: Question, ending: Ending
+    subject: Subject, replies: Replies, question: Question, ending: Ending
 ) -> CheckResult:
     """The outcome if no reference agreed. The difference has to outlast rounding and a repeat."""
-    if ending.stage is Stage.OTHER_VALUES and _rounding_explains(subject, findings, question):
+    if ending.stage is Stage.OTHER_VALUES and _rounding_explains(subject, replies, question):
         return skipped(subject.check, CheckReason.ROUNDING)
-    again = _ending(findings, question._replace(purpose=Purpose.REPEAT_DIFFERENCE))
+    again = _ending(replies, question._replace(purpose=Purpose.REPEAT_DIFFERENCE))
     if again.stage in _RAISED:
         return _raised(subject, question, again)
     if again.stage is Stage.SAME_VALUES:  # An earlier check had damaged the process.
@@ -383,10 +383,10 @@ def _disagreed(
     return _failed(subject, question, Outcome.WRONG, reason, message)
 
 
-def _rounding_explains(subject: Subject, findings: Findings, question: Question) -> bool:
+def _rounding_explains(subject: Subject, replies: Replies, question: Question) -> bool:
     if question.trial.special is Special.LIMITS and not subject.is_exact_at_extremes:
         return True
-    return _ending(findings, question._replace(purpose=Purpose.NUDGED)).stage is Stage.SAME_VALUES
+    return _ending(replies, question._replace(purpose=Purpose.NUDGED)).stage is Stage.SAME_VALUES
 
 
 def _failed(

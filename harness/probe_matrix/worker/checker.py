@@ -18,9 +18,9 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.checks.comparing import ExperimentCode
 from probe_matrix.checks.decision import (
     CpuQuestion,
-    Findings,
     Purpose,
     Question,
+    Replies,
     Subject,
     decide,
     first_questions,
@@ -66,7 +66,7 @@ class _Inquiry:
     call: CellCall
     subject: Subject
     alone: bool = False  # Each experiment gets a fresh process.
-    findings: Findings = field(default_factory=Findings)
+    replies: Replies = field(default_factory=Replies)
 
 
 class Checker:
@@ -118,21 +118,21 @@ class Checker:
         for check in to_repeat_alone(list(results.values())):
             inquiry = inquiries[check]
             inquiry.alone = True
-            inquiry.findings.endings.clear()
+            inquiry.replies.endings.clear()
             results[check] = self._decided(cell, inquiry)
         return [results[check] for check in checks]
 
     def _decided(self, cell: Cell, inquiry: _Inquiry) -> CheckResult:
-        findings = inquiry.findings
+        replies = inquiry.replies
         while True:
-            step = decide(inquiry.subject, findings)
+            step = decide(inquiry.subject, replies)
             if isinstance(step, CheckResult):
                 return step
             if isinstance(step, CpuQuestion):
                 check = inquiry.subject.check
-                findings.wrong_on_cpu[step] = self._is_wrong_on_cpu(cell, check, step.trial)
+                replies.wrong_on_cpu[step] = self._is_wrong_on_cpu(cell, check, step.trial)
             else:
-                findings.endings[step] = self._answer(inquiry, step)
+                replies.endings[step] = self._answer(inquiry, step)
 
     def _answer_first_questions(self, call: CellCall, inquiries: Sequence[_Inquiry]) -> None:
         """Most checks need no other. One job takes them all, and after a crash they go singly."""
@@ -142,7 +142,7 @@ class Checker:
                 try:
                     experiments.append(_compiled(inquiry, question))
                 except NoCall as reason:
-                    inquiry.findings.endings[question] = _unplanned(reason)
+                    inquiry.replies.endings[question] = _unplanned(reason)
                 else:
                     asked.append((inquiry, question))
         if not asked:
@@ -158,7 +158,7 @@ class Checker:
         )
         if not isinstance(answer, Death):
             for (inquiry, question), ending in zip(asked, answer):
-                inquiry.findings.endings[question] = ending
+                inquiry.replies.endings[question] = ending
         elif answer.fault is Fault.HANG:
             for inquiry in inquiries:  # The one that hangs then waits out one timeout fewer.
                 inquiry.alone = True
@@ -166,7 +166,7 @@ class Checker:
     def _answer(self, inquiry: _Inquiry, question: Question) -> Ending:
         target = inquiry.call.target
         is_repeat = question.purpose in (Purpose.REPEAT_ERROR, Purpose.REPEAT_DIFFERENCE)
-        first = inquiry.findings.endings.get(question._replace(purpose=Purpose.FIRST))
+        first = inquiry.replies.endings.get(question._replace(purpose=Purpose.FIRST))
         if first and inquiry.alone and question.purpose is Purpose.REPEAT_ERROR:
             return first  # Its process was fresh.
         try:

@@ -18,7 +18,7 @@ from probe_matrix.worker.child import JobEncoder, decode_answer
 from probe_matrix.worker.jobs import CALL_MARK, ChildState, Death, Job
 from probe_matrix.worker.parents import ChildEnds, Parent
 from probe_matrix.worker.pipes import Listener
-from probe_matrix.worker.startup import resident_bytes
+from probe_matrix.worker.startup import resident_bytes, seconds_without_a_core
 
 _STARTUP_SECONDS = 300
 _WATCH_SECONDS = 0.05
@@ -56,14 +56,9 @@ class Child:
             self.jobs_done += 1
             self._listener.forget_output()
             self._write(self._encoder.encode(job))
-            called, deadline = False, time.monotonic() + limits.seconds
-            while (line := self._listener.line(_WATCH_SECONDS)) is None:
-                if self._listener.is_marked and not called:
-                    # Restart the timeout: making the arguments may have had to start a driver.
-                    called, deadline = True, time.monotonic() + limits.seconds
-                breach = self._exceeded_limit(deadline, limits)
-                if breach:
-                    return self._fault(*breach)
+            line = self._listener.line(_WATCH_SECONDS) or self._watch(limits)
+            if isinstance(line, Death):
+                return line
             answer, is_spent = decode_answer(line)
             state = ChildState(is_spent)
             if isinstance(answer, Attempted):
@@ -90,15 +85,26 @@ class Child:
         while data:
             data = data[os.write(self._jobs, data) :]
 
-    def _exceeded_limit(self, deadline: float, limits: Limits) -> tuple[Fault, str] | None:
-        if self._has_ended(block=False):
-            raise EOFError  # A process that it started still holds the pipe open.
-        growth = resident_bytes(self._pid) - resident_bytes(self._parent.pid)
-        if growth > limits.megabytes << 20:
-            return Fault.MEMORY, f"killed for using more than {limits.megabytes} MB of memory"
-        if time.monotonic() > deadline:
-            return Fault.HANG, f"no answer within {limits.seconds:g} s"
-        return None
+    def _watch(self, limits: Limits) -> bytes | Death:
+        """Waits for an answer that takes a while, and kills the child if it exceeds a limit."""
+        called, started = False, self._clock()
+        while (line := self._listener.line(_WATCH_SECONDS)) is None:
+            if self._has_ended(block=False):
+                raise EOFError  # A process that it started still holds the pipe open.
+            if self._listener.is_marked and not called:
+                # Restart the timeout: making the arguments may have had to start a driver.
+                called, started = True, self._clock()
+            growth = resident_bytes(self._pid) - resident_bytes(self._parent.pid)
+            if growth > limits.megabytes << 20:
+                message = f"killed for using more than {limits.megabytes} MB of memory"
+                return self._fault(Fault.MEMORY, message)
+            if self._clock() - started > limits.seconds:
+                return self._fault(Fault.HANG, f"no answer within {limits.seconds:g} s")
+        return line
+
+    def _clock(self) -> float:
+        """It stands still while the child waits for a core, so other workers cause no timeout."""
+        return time.monotonic() - seconds_without_a_core(self._pid)
 
     def _describe_exit(self) -> Death:
         # The pipe closes a moment before the process ends, unless the call itself closed it.

@@ -27,7 +27,7 @@ from probe_matrix.worker import compat, devices
 from probe_matrix.worker.attempt import Attempt, Missed
 from probe_matrix.worker.isolation import Isolator
 from probe_matrix.worker.jobs import Death
-from probe_matrix.worker.reach import CAN_WATCH, Reached, Reaching
+from probe_matrix.worker.reach import CAN_WATCH, ReachedOperators, Reaching
 from probe_matrix.worker.table import dumped_table
 
 # Seconds before each try. Another process may hold the memory for a while.
@@ -76,7 +76,7 @@ class Executor:
         # Once the verdict is in, the cell's process also serves what follows from it.
         self._isolator.finish_probe()
         result = self._result(op, target)
-        reached, control = Reached(), None
+        reached, control = ReachedOperators(), None
         if is_python_call(op):
             reached = self._reached(op, target, result.seen)
             control = self._control_at_home(op, target, result)
@@ -102,17 +102,17 @@ class Executor:
         works = any(it.status is Status.OK for it in self._try_variants(op, home))
         return home if works else None
 
-    def _reached(self, op: str, target: Target, seen: Observation) -> Reached:
+    def _reached(self, op: str, target: Target, seen: Observation) -> ReachedOperators:
         """What a Python call reaches. Nothing, if it ends in another way when it is watched."""
         if not (CAN_WATCH and seen.called) or seen.fault or trouble_of(seen, target.key):
-            return Reached()
+            return ReachedOperators()
         variant = self._planner.variants(op, target)[seen.variant]
         program = self._planner.program(op, target, variant)
         job = Reaching(program.compiled(), target, self.engine_of(target), self._slot)
         alone = bool(variant.op_recipes.first("alone"))
         answer = self._isolator.run(job, f"reaching on {lane_of(target)}", alone)
         if isinstance(answer, Death) or answer.exception != seen.exception:
-            return Reached()
+            return ReachedOperators()
         return answer
 
     def best_program(self, op: str, target: Target) -> tuple[Program, Target] | None:

@@ -68,6 +68,9 @@ def guarded(child: ChildState, device: str) -> Iterator[Caught]:
     except BaseException as error:
         is_on_device = device not in HOST
         caught.exception, caught.message = type(error).__name__, str(error)[:_MAX_MESSAGE]
+        if isinstance(error, RecursionError):
+            # Where it struck depends on how deep the stack was when this process was forked.
+            caught.message = caught.message.partition(" while ")[0].partition(" in comparison")[0]
         caught.device_failed = is_on_device and _device_failed(device, error)
         if caught.device_failed or trouble_in(caught.message, caught.exception, is_on_device):
             child.is_spent = True

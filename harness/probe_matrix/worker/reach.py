@@ -16,7 +16,7 @@ from probe_matrix.worker.jobs import ChildState, guarded, reset, set_engine
 CAN_WATCH = compat.RELEASE >= (1, 13)
 
 
-class Reached(NamedTuple):
+class ReachedOperators(NamedTuple):
     operators: tuple[str, ...] = ()
     exception: str | None = None
     raised_in: str | None = None  # The operator that raised it, if one did.
@@ -28,7 +28,7 @@ class Reaching(NamedTuple):
     engine: str | None
     slot: int
 
-    def run(self, child: ChildState) -> Reached:
+    def run(self, child: ChildState) -> ReachedOperators:
         device = self.target.key.device
         reached: set[str] = set()
         running: str | None = None
@@ -50,4 +50,4 @@ class Reaching(NamedTuple):
             with dispatch_mode(note):
                 self.code.call.run(scope)
         operators = tuple(sorted(op for op in reached if not op.startswith("prim::")))
-        return Reached(operators, caught.exception, running)
+        return ReachedOperators(operators, caught.exception, running)

@@ -80,6 +80,15 @@ def resident_bytes(pid: int) -> int:
         return 0
 
 
+def seconds_without_a_core(pid: int) -> float:
+    """How long the process could have run, but had to wait for others. Zero without /proc."""
+    try:
+        with open(f"/proc/{pid}/schedstat", "rb") as file:
+            return int(file.read().split()[1]) / 1e9
+    except (OSError, IndexError):
+        return 0.0
+
+
 def private_streams() -> tuple[IO[bytes], IO[bytes]]:
     """Reserves standard input and output for the protocol. Anything printed goes to stderr."""
     streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
