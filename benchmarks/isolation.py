@@ -1,9 +1,11 @@
-"""What isolation costs: this product against pytest-forked, a bare fork loop and the calls alone.
+"""What a sweep costs, against pytest-forked and against this project's last release.
 
 Every method gets the same cells, every operator on CPU and QuantizedCPU, and is timed as a whole
-command, one after the other. The peers make only the call that gave each cell its verdict, with no
-controls, so the product makes no checks either. `--checks` measures those. Needs Linux, and a
-machine that is doing nothing else.
+command, one after the other. pytest-forked makes only the call that gave each cell its verdict,
+with no controls, so it is held against runs without checks. `record` gets every sixteenth operator
+of its matrix. It needs Linux, and a machine that is doing nothing else.
+
+It exits with 1 if a cell depends on the isolation, or if a ratio is below its floor.
 """
 
 import argparse
@@ -14,26 +16,35 @@ import sys
 import sysconfig
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 
+import yaml
+from last_release import ROOT, unpacked
 from tabulate import tabulate
 from uv import find_uv_bin
 
+from probe_matrix.store.record import Record
+
 PEERS = Path(__file__).with_name("isolation_peers.py").resolve()
 PRODUCT = [sys.executable, "-m", "pytest", "-q", "--probe-matrix"]
-OPERATORS = "--probe-op=aten::*,quantized::*"
-CELLS = [OPERATORS, "--probe-key=CPU,QuantizedCPU"]
-# Twenty targets, all of them executed: ten times the cells.
-TENFOLD = [
-    OPERATORS,
-    "--probe-key=CPU,QuantizedCPU,SparseCPU,MkldnnCPU",
-    "--probe-dtype=float32,float64,float16,bfloat16,int64,bool,complex64,quint8,qint8,qint32",
-]
-PEAK_PLUGIN = """
-import resource
-def pytest_unconfigure():
-    open("peak", "w").write(str(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+CELLS = ["--probe-op=aten::*,quantized::*", "--probe-key=CPU,QuantizedCPU"]
+RELEASE = version("torch").partition("+")[0]
+# What `probe-matrix record` does once it has installed the release.
+RECORDING = """
+import pathlib, sys
+from probe_matrix.cli.record import Record, load_matrix
+from probe_matrix.run.recording import sweep
+out = pathlib.Path(sys.argv[1])
+Record(out).store(sweep(load_matrix("sample.yaml"), sys.executable, folder=out / "journal"))
 """
+# What is compared, with what, and how many times as fast it has to be on two cores.
+FLOORS = (
+    ("process, no checks", "pytest-forked", 3.5),
+    ("batch, no checks", "pytest-forked", 18),
+    ("the defaults", "the defaults, last release", 3),
+    ("record", "record, last release", 2.5),
+)
 
 
 def timed(command, folder, env=None, codes=(0,)):
@@ -42,18 +53,32 @@ def timed(command, folder, env=None, codes=(0,)):
     seconds = time.perf_counter() - start
     if run.returncode not in codes:
         sys.exit(f"{command} failed:\n{run.stdout[-3000:]}{run.stderr[-3000:]}")
-    return seconds, run.stdout
+    return seconds
 
 
-def product(folder, isolation, cells, checks="none"):
-    options = f"--probe-isolation={isolation}", f"--probe-checks={checks}"
-    seconds, _ = timed([*PRODUCT, *cells, *options], folder)
-    found = json.loads((folder / "probe-report" / "results.json").read_text())["cells"]
-    return seconds, found, int((folder / "peak").read_text()) // 1024
+def running(tree):
+    return {**os.environ, "PYTHONPATH": str(tree / "harness")}
 
 
-def pytest_forked(folder):
+def sweep(folder, *options, tree=ROOT):
+    """The seconds, and the folder of the results. An earlier run's would be merged into them."""
+    out = Path(tempfile.mkdtemp(dir=folder))
+    return timed([*PRODUCT, *CELLS, *options, f"--probe-out={out}"], folder, running(tree)), out
+
+
+def differing(one, other):
+    """The cells that differ. Summaries are left out: they hold what a kernel leaves unset."""
+    cells = (json.loads((out / "results.json").read_text())["cells"] for out in (one, other))
+    return [
+        f"{first['op']} on {first['key']}"
+        for first, second in zip(*cells, strict=True)
+        if {**first, "summaries": None} != {**second, "summaries": None}
+    ]
+
+
+def pytest_forked(folder, results):
     """pytest-forked 1.7.5 fails every test on pytest 9.2, so it gets a pytest 8 of its own."""
+    timed([sys.executable, PEERS, results], folder)
     tools = folder / "tools"
     install = [find_uv_bin(), "pip", "install", "-q", f"--python={sys.executable}"]
     subprocess.run([*install, f"--target={tools}", "pytest<9", "pytest-forked"], check=True)
@@ -61,61 +86,46 @@ def pytest_forked(folder):
     path = os.pathsep.join([str(tools), sysconfig.get_path("purelib")])
     env = {**os.environ, "PYTHONPATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "pytest_forked", "--forked", "--tb=no"]
-    seconds, output = timed([*command, "test_peer.py"], folder, env, codes=(0, 1))
-    print(f"pytest-forked (a crash is a failure there): {output.splitlines()[-1]}")
-    return seconds
+    for name, options in (("pytest-forked", []), ("pytest-forked -n 2", ["-p", "xdist", "-n2"])):
+        # A call that crashes is a failure there.
+        yield name, timed([*command, *options, "test_peer.py"], folder, env, codes=(0, 1))
 
 
-def with_checks(folder, without):
-    batch, cells, _ = product(folder, "batch", CELLS, "all")
-    made = sum(len(cell.get("checks", ())) for cell in cells)
-    print(
-        f"batch with {made:,} checks: {batch:.1f} s, {batch / without:.1f} times as long as without"
-    )
-    process, again, _ = product(folder, "process", CELLS, "all")
-    differing = [one for one, other in zip(cells, again, strict=True) if one != other]
-    print(f"process with checks: {process:.1f} s; cells that differ from batch: {len(differing)}")
-    for cell in differing:
-        print(f"  {cell['op']} on {cell['key']}")
-    return bool(differing) or batch > 4 * without
+def record(folder, last_release, every):
+    """Each first records one operator, which fills the caches that a whole release needs once."""
+    matrix = yaml.safe_load((ROOT / "matrices" / "record.yaml").read_text())
+    operators = sorted({cell.op for cell in Record().load(RELEASE).cells})[::every]
+    for name, tree in (("record", ROOT), ("record, last release", last_release)):
+        for chosen in (["aten::sin"], operators):
+            (folder / "sample.yaml").write_text(yaml.safe_dump({**matrix, "operators": chosen}))
+            command = [sys.executable, "-c", RECORDING, tempfile.mkdtemp(dir=folder)]
+            seconds = timed(command, folder, running(tree))
+        yield name, seconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="leave out the tenfold run")
-    parser.add_argument("--checks", action="store_true", help="measure only what checks cost")
+    parser.add_argument("--every", type=int, default=16, help="1 records the whole release")
     args = parser.parse_args()
+    times = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "conftest.py").write_text(PEAK_PLUGIN)
-        batch, cells, peak = product(folder, "batch", CELLS)
-        if args.checks:
-            sys.exit(with_checks(folder, batch))
-        process, again, _ = product(folder, "process", CELLS)
-        differing = sum(one != other for one, other in zip(cells, again, strict=True))
-        print(f"cells that differ between the modes: {differing}")
-        timed([sys.executable, PEERS, "plan"], folder)
-        times = {
-            "pytest-forked": pytest_forked(folder),
-            "--probe-isolation=process": process,
-            "--probe-isolation=batch": batch,
-            "a bare fork loop": timed([sys.executable, PEERS, "fork"], folder)[0],
-            "the calls alone, without those that crash": timed(
-                [sys.executable, PEERS, "call"], folder
-            )[0],
-        }
-        rows = [
-            (method, seconds, 1000 * seconds / len(cells), times["pytest-forked"] / seconds)
-            for method, seconds in times.items()
-        ]
-        headers = [f"{len(cells):,} cells", "s", "ms per cell", "times as fast"]
-        print(tabulate(rows, headers, floatfmt=".2f"), flush=True)
-        if not args.quick:
-            seconds, many, many_peak = product(folder, "batch", TENFOLD)
-            print(
-                f"batch, {len(many):,} cells: {seconds:.1f} s, {seconds / batch:.1f}-fold; "
-                f"the controller's peak is {many_peak} MB, against {peak} MB"
-            )
+        last_release = unpacked(folder)
+        batch, no_checks = "--probe-isolation=batch", "--probe-checks=none"
+        times["batch, no checks"], batch_bare = sweep(folder, batch, no_checks)
+        times["process, no checks"], process_bare = sweep(folder, no_checks)
+        times["batch, all checks"], batch_checked = sweep(folder, batch)
+        times["the defaults"], process_checked = sweep(folder)
+        times["the defaults, last release"], _ = sweep(folder, tree=last_release)
+        times.update(pytest_forked(folder, batch_bare))
+        times.update(record(folder, last_release, args.every))
+        unlike = differing(batch_bare, process_bare) + differing(batch_checked, process_checked)
+
+    print(tabulate(times.items(), ["command", "s"], floatfmt=".1f"), end="\n\n")
+    rows = [(ours, other, times[other] / times[ours], floor) for ours, other, floor in FLOORS]
+    print(tabulate(rows, ["", "against", "times as fast", "floor"], floatfmt=".1f"), end="\n\n")
+    print(f"cells that differ between process and batch: {', '.join(unlike) or 'none'}")
+    sys.exit(bool(unlike) or any(ratio < floor for _, _, ratio, floor in rows))
 
 
 if __name__ == "__main__":

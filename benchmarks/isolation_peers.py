@@ -1,10 +1,9 @@
-"""The other ways to make the calls of ./probe-report/results.json. isolation.py runs this file.
+"""The calls of a sweep as tests for pytest-forked. isolation.py runs this file.
 
-The calls are planned beforehand, outside the measured time.
+As a script, it plans the calls of the results that it is given, outside the measured time.
 """
 
 import contextlib
-import os
 import pickle
 import sys
 import warnings
@@ -17,7 +16,7 @@ torch.set_num_threads(1)
 CALLS = pickle.loads(PLANNED.read_bytes()) if PLANNED.exists() else []
 
 
-def plan():
+def plan(path):
     from probe_matrix.calls.binding import NoCall
     from probe_matrix.calls.planner import CallPlanner
     from probe_matrix.calls.schema import SchemaIndex
@@ -25,7 +24,7 @@ def plan():
     from probe_matrix.spec.recipes import load_recipes
     from probe_matrix.store.files import read_results
 
-    results = read_results("probe-report")
+    results = read_results(path)
     (schemas,) = results.schemas.values()
     planner = CallPlanner(load_recipes(), SchemaIndex(schemas), torch.__version__)
     for cell in results.cells:
@@ -34,7 +33,7 @@ def plan():
             with contextlib.suppress(NoCall):
                 variant = planner.variants(cell.op, target)[cell.variant]
                 program = planner.program(cell.op, target, variant).compiled()
-        yield program, cell.fault is not None
+        yield program
 
 
 def call(program):
@@ -50,21 +49,8 @@ def pytest_generate_tests(metafunc):
 
 
 def test_cell(number):
-    call(CALLS[number][0])
-
-
-def main(method):
-    if method == "plan":
-        PLANNED.write_bytes(pickle.dumps(list(plan())))
-    for program, faults in CALLS:
-        if method == "call" and not faults:
-            call(program)
-        elif method == "fork":
-            if os.fork() == 0:
-                call(program)
-                os._exit(0)
-            os.wait()
+    call(CALLS[number])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    PLANNED.write_bytes(pickle.dumps(list(plan(sys.argv[1]))))

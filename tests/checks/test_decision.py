@@ -2,7 +2,7 @@
 
 import pytest
 
-from probe_matrix.checks.decision import CpuQuestion, Findings, Purpose, Subject, decide
+from probe_matrix.checks.decision import CpuQuestion, Purpose, Replies, Subject, decide
 from probe_matrix.checks.endings import Ending, Stage
 from probe_matrix.checks.registry import Check
 from probe_matrix.checks.trial import Basis, Trial
@@ -28,15 +28,15 @@ def outcome(answer, references, key="CPU", cpu_is_wrong=False, **facts):
     subject = Subject(
         Check.VALUES, "aten::sin", Target(key), references, str, has_decomposition=True, **facts
     )
-    findings = Findings()
-    while not isinstance(step := decide(subject, findings), CheckResult):
-        assert step not in findings.endings, "it asked again"
+    replies = Replies()
+    while not isinstance(step := decide(subject, replies), CheckResult):
+        assert step not in replies.endings, "it asked again"
         if isinstance(step, CpuQuestion):
-            findings.wrong_on_cpu[step] = cpu_is_wrong
+            replies.wrong_on_cpu[step] = cpu_is_wrong
         else:
-            findings.endings[step] = answer(step)
-    assert decide(subject, findings) == step
-    return step, list(findings.endings)
+            replies.endings[step] = answer(step)
+    assert decide(subject, replies) == step
+    return step, list(replies.endings)
 
 
 def by_basis(**endings):
