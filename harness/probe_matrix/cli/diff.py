@@ -25,6 +25,7 @@ from probe_matrix.output.ci import (
 from probe_matrix.output.diff import json_text, terminal_lines
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.files import changes_with, is_recorded, leads_through, read_results
+from probe_matrix.store.shelf import Shelf, Storeroom
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,8 +53,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     files = {"markdown": args.markdown, "junit": args.junit, "json": args.json_file}
     _refuse_overwriting(args, [path for path in files.values() if path])
-    with gc_paused():
-        comparison = _comparison(args)
+    with gc_paused(), Storeroom() as storeroom:
+        comparison = _comparison(args, storeroom)
     renderers: dict[str, Callable[[Comparison], str]] = {
         "terminal": lambda found: "\n".join(terminal_lines(found, args.all)) + "\n",
         "markdown": lambda found: markdown(found, None if args.all else MAX_LENGTH),
@@ -74,17 +75,21 @@ def run(args: argparse.Namespace) -> int:
     return 1 if comparison.regressions else 0
 
 
-def _comparison(args: argparse.Namespace) -> Comparison:
+def _comparison(args: argparse.Namespace, storeroom: Storeroom) -> Comparison:
     accepted = read_accepted(args.accepted)
-    old, new = read_results(args.old), read_results(args.new)
+    old, new = read_results(args.old, storeroom), read_results(args.new, storeroom)
     names = _name(args.old, old), _name(args.new, new)
     selection = Selection.typed([*old.environments, *new.environments], args.key, args.dtype)
     if args.op:
-        selection = selection.named(
-            args.op, {cell.op for side in (old, new) for cell in side.cells}
-        )
+        selection = selection.named(args.op, _operators(old) | _operators(new))
     whole = not is_recorded(args.old)
-    return accepted.apply(compare(old, new, names, whole, selection.holds))
+    only = None if selection == Selection() else selection.holds
+    return accepted.apply(compare(old, new, names, whole, only))
+
+
+def _operators(results: Results) -> set[str]:
+    shelf = Shelf.of(results.cells)
+    return {op for each in results.environments for op in shelf.operators(each.id)}
 
 
 def _name(source: str, results: Results) -> str:

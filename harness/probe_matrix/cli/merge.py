@@ -14,6 +14,7 @@ from probe_matrix.store.files import locate, read_results, write_results
 from probe_matrix.store.locks import locked
 from probe_matrix.store.merge import merge
 from probe_matrix.store.shards import missing_shards
+from probe_matrix.store.shelf import Storeroom
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     out = _destination(args.out)
     require_no_archive(out)
-    with locked(out) as target:  # It may be among the inputs.
+    with locked(out) as target, Storeroom() as storeroom:  # It may be among the inputs.
         # Read each file on its own: reading a folder would resolve disagreements without
         # reporting them.
         paths = list(dict.fromkeys(path for source in args.results for path in locate(source)))
-        merged = merge([read_results(path) for path in paths])
+        merged = merge([read_results(path, storeroom) for path in paths], storeroom)
         write_results(merged.results, target)
     results, sources = merged.results, [str(path) for path in paths]
     if args.json:

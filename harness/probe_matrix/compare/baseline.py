@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from probe_matrix.compare.pairing import IndexedResults, Pairing
+from probe_matrix.compare.pairing import IndexedResults, paired
 from probe_matrix.compare.superseding import superseding
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.keys import NEED_NO_HARDWARE
@@ -24,7 +24,7 @@ def updated(baseline: Results, run: Results, is_selection: bool = False) -> Resu
     """`is_selection` says that the run left out a part of its matrix, as with `-k`."""
     baseline = _with_ids_for(run, baseline)
     old, new = IndexedResults(baseline), IndexedResults(run)
-    pairs = Pairing(old, new).pairs
+    pairs = [pair for found in paired(old, new) for pair in found.pairs]
     compared_with = {after.id: before for before, after in pairs}
     probed = {cell.id for cell in run.cells}
     vanished = [after for _, after in pairs if after.id not in probed]
@@ -74,7 +74,7 @@ def _probed_again_by(cell: Cell, run: IndexedResults, baseline: IndexedResults) 
         engines.add(None)  # Another tool's file may name no engine.
     found = []
     for earlier in baseline.environments.values():
-        cells = baseline.places[earlier.id].get((cell.op, cell.key, cell.dtype))
+        cells = baseline.places(earlier.id, cell.op).get((cell.key, cell.dtype))
         if cells and _is_same_place(earlier, environment, cell.device):
             found += [each for each in cells if each.engine in engines or cell.engine is None]
     return sorted(found, key=lambda each: each.id != cell.id)
@@ -167,8 +167,8 @@ def _listings(
 
 def _lacks_a_library(environment: Environment, new: IndexedResults, old: IndexedResults) -> bool:
     """Whether the run misses operators of the baseline only because it did not import them."""
-    missing = new.lacking(environment, set[str]().union(*old.ops.values()))
-    return missing != new.vanished(environment, old.results.cells, old)
+    missing = new.lacking(environment, old.all_ops)
+    return any(missing & ops for ops in new.not_imported(environment, old).values())
 
 
 def _unfinished(baseline: Results, run: Results, is_selection: bool, adds_cells: bool) -> set[str]:

@@ -10,14 +10,8 @@ from typing import Any
 from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.checks.summaries.drift import Drift
 from probe_matrix.compare.check_rules import judge_checks
-from probe_matrix.compare.gaps import (
-    BlindSpot,
-    gaps_of_pairs,
-    has_lost_verdict,
-    sentences,
-    without_numbers,
-)
-from probe_matrix.compare.pairing import IndexedResults, Pairing, answered_targets
+from probe_matrix.compare.gaps import BlindSpot, Gaps, has_lost_verdict
+from probe_matrix.compare.pairing import IndexedResults, Paired, paired
 from probe_matrix.compare.processors import has_narrower_cpu
 from probe_matrix.compare.rules import judge, judge_arrival
 from probe_matrix.compare.ruling import Impact, Ruling
@@ -102,7 +96,7 @@ def compare(
     new: Results,
     names: tuple[str, str] | None = None,
     whole: bool = True,
-    only: Callable[[Cell], bool] = lambda cell: True,
+    only: Callable[[Cell], bool] | None = None,
 ) -> Comparison:
     """Raises NothingInCommon, naming the two sides by `names`, if no cell can be compared.
 
@@ -110,33 +104,69 @@ def compare(
     instead of being listed as not run. `only` chooses the cells to compare.
     """
     old_name, new_name = names or (_release_names(old), _release_names(new))
-    pairing = Pairing(IndexedResults(old), IndexedResults(new), only)
-    if not pairing.pairs and not (pairing.arrivals and pairing.overlaps):
+    tally = _Tally(IndexedResults(old), IndexedResults(new))
+    for found in paired(tally.old, tally.new, only):
+        tally.add(found)
+    if not tally.pairs and not (tally.arrivals and tally.overlaps):
         raise NothingInCommon(
             f"{old_name} ({_extent(old)}) and {new_name} ({_extent(new)}) have no cell in common, "
             "so nothing was compared"
         )
-    differences = _with_successors(_differences(pairing, whole), old, new)
+    differences = [*_with_successors(tally.differences, tally.old, tally.new)]
+    differences += _not_run(tally, whole)
     by_kind: dict[Impact, list[Difference]] = defaultdict(list)
     for difference in sorted(differences, key=lambda difference: difference.order):
         by_kind[difference.kind].append(difference)
-    gaps = [
+    _add_gaps_of_changes(tally.gaps, by_kind[Impact.CHANGE])
+    partial = [
         f"{name} is a partial run: it was stopped, or lacks a shard."
         for name, results in ((old_name, old), (new_name, new))
         if results.partial
     ]
-    gaps += sentences(_gaps(pairing, by_kind[Impact.CHANGE]), old_name, new_name)
     return Comparison(
         old_name,
         new_name,
-        len(pairing.pairs) + len(pairing.arrivals),
+        tally.pairs + tally.arrivals,
         by_kind[Impact.REGRESSION],
         by_kind[Impact.GAIN],
         by_kind[Impact.CHANGE],
-        notes=_processor_notes(pairing, old_name, new_name) + without_numbers(pairing.pairs),
-        gaps=gaps,
-        uncompared=len(pairing.unmatched),
+        notes=_processor_notes(tally, old_name, new_name) + tally.gaps.notes(),
+        gaps=partial + tally.gaps.sentences(old_name, new_name),
+        uncompared=tally.unmatched,
     )
+
+
+class _Tally:
+    """What the operators so far have shown. Of the cells that did not change, it keeps none."""
+
+    def __init__(self, old: IndexedResults, new: IndexedResults) -> None:
+        self.old, self.new = old, new
+        self.pairs = self.arrivals = self.unmatched = 0
+        self.overlaps = False
+        self.differences: list[Difference] = []
+        self.gaps = Gaps()
+        self.left: dict[str, list[Cell]] = defaultdict(list)  # By the release that did not run it.
+        self.environments: set[tuple[str, str]] = set()  # The two ids of each pair.
+
+    def add(self, found: Paired) -> None:
+        before, after = self.old.environments, self.new.environments
+        self.pairs += len(found.pairs)
+        self.arrivals += len(found.arrivals)
+        self.unmatched += len(found.unmatched)
+        self.overlaps |= found.overlaps
+        self.left[found.release] += found.left
+        self.gaps.add(BlindSpot.ONLY_NEW, found.unmatched)
+        for old, new in found.pairs:
+            self.environments.add((old.environment, new.environment))
+            if old[1:] != new[1:]:  # Most differ in nothing but their environment.
+                earlier, environment = before[old.environment], after[new.environment]
+                self.differences += between(old, new, earlier, environment)
+            self.gaps.add_pair(old, new)
+        for old, new in found.arrivals:
+            earlier, environment = before[old.environment], after[new.environment]
+            if ruling := judge_arrival(old, new, environment, earlier):
+                releases = earlier.release, environment.release
+                self.differences.append(Difference(*ruling, old, new, *releases))
 
 
 def between(
@@ -151,9 +181,9 @@ def between(
     ]
 
 
-def _processor_notes(pairing: Pairing, old_name: str, new_name: str) -> list[str]:
-    ids = {(old.environment, new.environment) for old, new in pairing.pairs}
-    sides = ((pairing.old.environments[a], pairing.new.environments[b]) for a, b in sorted(ids))
+def _processor_notes(tally: _Tally, old_name: str, new_name: str) -> list[str]:
+    ids = sorted(tally.environments)
+    sides = ((tally.old.environments[old], tally.new.environments[new]) for old, new in ids)
     notes = (
         f"{old_name} ran on a processor with {old.cpu_capability}, and {new_name} on one with "
         f"{new.cpu_capability}. Quantized, oneDNN and 16-bit kernels depend on that, so a call "
@@ -164,41 +194,30 @@ def _processor_notes(pairing: Pairing, old_name: str, new_name: str) -> list[str
     return list(dict.fromkeys(notes))
 
 
-def _gaps(pairing: Pairing, changes: Sequence[Difference]) -> dict[BlindSpot, list[Cell]]:
-    gaps = gaps_of_pairs(pairing.pairs)
-    gaps[BlindSpot.ONLY_NEW] = pairing.unmatched
-    gaps[BlindSpot.ONLY_OLD] = [each.old for each in changes if each.new is None]
+def _add_gaps_of_changes(gaps: Gaps, changes: Sequence[Difference]) -> None:
+    gaps.add(BlindSpot.ONLY_OLD, (each.old for each in changes if each.new is None))
     unanswered = (
         each.cell for each in changes if each.blames_machine or has_lost_verdict(each.old, each.new)
     )
-    gaps[BlindSpot.UNANSWERED] = list(dict.fromkeys(unanswered))
-    return gaps
+    gaps.add(BlindSpot.UNANSWERED, dict.fromkeys(unanswered))
 
 
-def _differences(pairing: Pairing, whole: bool) -> Iterator[Difference]:
-    before, after = pairing.old.environments, pairing.new.environments
-    for old, new in pairing.pairs:
-        if old[1:] != new[1:]:  # Most differ in nothing but their environment.
-            yield from between(old, new, before[old.environment], after[new.environment])
-    for old, new in pairing.arrivals:
-        earlier, environment = before[old.environment], after[new.environment]
-        if ruling := judge_arrival(old, new, environment, earlier):
-            yield Difference(*ruling, old, new, earlier.release, environment.release)
-    for release, cells in pairing.left.items():
-        for old in cells if whole else _asked_for(cells, pairing.new.results):
+def _not_run(tally: _Tally, whole: bool) -> Iterator[Difference]:
+    for release, cells in tally.left.items():
+        for old in cells if whole else _asked_for(cells, tally.new):
             if old.status is not Status.ABSENT:
-                yield Difference(*_NOT_RUN, old, None, before[old.environment].release, release)
+                earlier = tally.old.environments[old.environment]
+                yield Difference(*_NOT_RUN, old, None, earlier.release, release)
 
 
-def _asked_for(cells: list[Cell], run: Results) -> list[Cell]:
-    probed = {cell.op for cell in run.cells}
-    ops = probed | asked_for({cell.op for cell in cells}, run.patterns, probed)
-    targets = answered_targets(run.cells)
+def _asked_for(cells: list[Cell], run: IndexedResults) -> list[Cell]:
+    ops = run.all_ops | asked_for({cell.op for cell in cells}, run.results.patterns, run.all_ops)
+    targets = {target for name in run.environments for target in run.answered_targets(name)}
     return [cell for cell in cells if cell.op in ops and (cell.key, cell.dtype) in targets]
 
 
 def _with_successors(
-    items: Iterable[Difference], old: Results, new: Results
+    items: Iterable[Difference], old: IndexedResults, new: IndexedResults
 ) -> Iterable[Difference]:
     finders: dict[tuple[str, str], Successors] = {}
     found: dict[tuple[str, str, str], tuple[str | None, bool | None]] = {}
@@ -212,7 +231,7 @@ def _with_successors(
         token = item.old.op, *sides
         if token not in found:
             op = item.old.op
-            found[token] = finders[sides].of(op), _remains(op, finders[sides], new)
+            found[token] = finders[sides].of(op), _remains(op, finders[sides], new.results)
         successor, remains = found[token]
         yield replace(item, successor=successor, operator_remains=remains)
 
@@ -224,10 +243,13 @@ def _remains(op: str, finder: Successors, run: Results) -> bool | None:
     return False if asked_for_all else None
 
 
-def _overloads(results: Results, environment: str) -> dict[str, str]:
-    own = (cell for cell in results.cells if cell.environment == environment)
-    present = {cell.op: "" for cell in own if cell.status is not Status.ABSENT}
-    return {**present, **results.schemas.get(environment, {})}
+def _overloads(side: IndexedResults, environment: str) -> dict[str, str]:
+    """Those that the build has, each with its schema if that is known."""
+    schemas = dict(side.results.schemas.get(environment, {}))
+    for op in sorted(side.ops[environment] - schemas.keys()):
+        if any(cell.status is not Status.ABSENT for cell in side.shelf.cells(environment, op)):
+            schemas[op] = ""
+    return schemas
 
 
 def _release_names(results: Results) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from enum import Enum
 
 from probe_matrix.checks.registry import Check
@@ -50,18 +50,47 @@ class BlindSpot(Enum):
     )
 
 
-def gaps_of_pairs(pairs: Iterable[tuple[Cell, Cell]]) -> dict[BlindSpot, list[Cell]]:
-    """The new cells of the pairs that were compared only in part."""
-    found: dict[BlindSpot, list[Cell]] = defaultdict(list)
-    for old, new in pairs:
+class Gaps:
+    """Counts the cells of each blind spot, and keeps the first of them as its example."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[BlindSpot] = Counter()
+        self._examples: dict[BlindSpot, Cell] = {}
+
+    def add(self, gap: BlindSpot, cells: Iterable[Cell]) -> None:
+        for cell in cells:
+            self._counts[gap] += 1
+            if gap not in self._examples or cell.order < self._examples[gap].order:
+                self._examples[gap] = cell
+
+    def add_pair(self, old: Cell, new: Cell) -> None:
+        """Counts the pair wherever it is compared only in part."""
         if old.status is Status.OK and new.status is Status.OK:
             for gap in _gaps_of_results(old, new):
-                found[gap].append(new)
+                self.add(gap, [new])
+            if old.checks and new.checks and _has_no_numbers(old):
+                self.add(BlindSpot.NO_NUMBERS, [old])
         elif old.evidence is Evidence.DRY_RUN and _is_only_derived(new):
-            found[BlindSpot.DRY_RUN_ONLY_OLD].append(new)
+            self.add(BlindSpot.DRY_RUN_ONLY_OLD, [new])
         elif new.evidence is Evidence.DRY_RUN and _is_only_derived(old):
-            found[BlindSpot.DRY_RUN_ONLY_NEW].append(new)
-    return found
+            self.add(BlindSpot.DRY_RUN_ONLY_NEW, [new])
+
+    def sentences(self, old_name: str, new_name: str) -> list[str]:
+        gaps = [gap for gap in BlindSpot if self._counts[gap] and gap is not BlindSpot.NO_NUMBERS]
+        return [self._sentence(gap, old_name, new_name) for gap in gaps]
+
+    def notes(self) -> list[str]:
+        """On the calls whose results no run can compare, if there are any."""
+        if not self._counts[BlindSpot.NO_NUMBERS]:
+            return []
+        return [self._sentence(BlindSpot.NO_NUMBERS, "", "")]
+
+    def _sentence(self, gap: BlindSpot, old_name: str, new_name: str) -> str:
+        first, cells = self._examples[gap], self._counts[gap]
+        number = count(cells, "cell")
+        example = f"{first.op} on {first.key} with {first.dtype}"
+        listed = f"{number}, {'such as ' if cells > 1 else ''}{example}"
+        return gap.value.format(old=old_name, new=new_name, number=number, cells=listed)
 
 
 def has_lost_verdict(old: Cell, new: Cell | None) -> bool:
@@ -69,18 +98,6 @@ def has_lost_verdict(old: Cell, new: Cell | None) -> bool:
     if old.status is not Status.OK or new is None:
         return False
     return new.status in NO_VERDICT or new.evidence is not Evidence.EXECUTED
-
-
-def sentences(gaps: dict[BlindSpot, list[Cell]], old_name: str, new_name: str) -> list[str]:
-    return [_sentence(gap, gaps[gap], old_name, new_name) for gap in BlindSpot if gaps.get(gap)]
-
-
-def _sentence(gap: BlindSpot, cells: Sequence[Cell], old_name: str, new_name: str) -> str:
-    first = min(cells, key=lambda cell: cell.order)
-    number = count(len(cells), "cell")
-    example = f"{first.op} on {first.key} with {first.dtype}"
-    listed = f"{number}, {'such as ' if len(cells) > 1 else ''}{example}"
-    return gap.value.format(old=old_name, new=new_name, number=number, cells=listed)
 
 
 def _gaps_of_results(old: Cell, new: Cell) -> Iterator[BlindSpot]:
@@ -107,13 +124,6 @@ def _has_other_calls(old: Cell, new: Cell) -> bool:
     checks, calls = {it.check for it in after}, {(it.check, it.call) for it in after}
     returned = (it for it in summaries_of(old) if it.check in checks and it.error is None)
     return any((it.check, it.call) not in calls for it in returned)
-
-
-def without_numbers(pairs: Iterable[tuple[Cell, Cell]]) -> list[str]:
-    """A note on the calls whose results no run can compare, if there are any."""
-    both_checked = (old for old, new in pairs if old.checks and new.checks)
-    cells = [cell for cell in both_checked if _has_no_numbers(cell)]
-    return [_sentence(BlindSpot.NO_NUMBERS, cells, "", "")] if cells else []
 
 
 def _has_no_numbers(cell: Cell) -> bool:

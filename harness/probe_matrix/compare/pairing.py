@@ -1,38 +1,58 @@
-"""Finds the old cell that each new cell is compared with."""
+"""Finds the old cell that each new cell is compared with, one operator at a time."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import split_op
-from probe_matrix.core.results import Environment, Results, absent_cell, default_engines, lacking
+from probe_matrix.core.results import Environment, Results, absent_cell, default_engine, lacking
 from probe_matrix.core.status import Status
 from probe_matrix.core.unlisted import unlisted_operators
 from probe_matrix.core.versions import version_of
+from probe_matrix.store.shelf import Shelf
 
-# Operator, key and dtype, called a "place" here. The cells of one place differ only in engine.
-OpKeyDtype = tuple[str, str, str]
-_identity = attrgetter("op", "key", "dtype", "engine")
+# An operator's cells by key and dtype, called a "place" here. Those of one differ only in engine.
+Places = Mapping[tuple[str, str], Sequence[Cell]]
+_identity = attrgetter("key", "dtype", "engine")
+_UNASKED = Status.NOT_BUILT, Status.NOT_APPLICABLE
 
 
 class IndexedResults:
-    """One of the two results of a comparison, indexed."""
+    """One of the two results of a comparison. It keeps the places of the last operator at hand."""
 
     def __init__(self, results: Results) -> None:
         self.results = results
+        self.shelf = Shelf.of(results.cells)
         self.environments = {environment.id: environment for environment in results.environments}
-        self.default_engines = default_engines(results)
-        self.places: dict[str, dict[OpKeyDtype, list[Cell]]] = {
-            name: defaultdict(list) for name in self.environments
+        self.default_engines = {
+            name: default_engine(environment, {kind[2] for kind in self.shelf.kinds[name]})
+            for name, environment in self.environments.items()
         }
-        for cell in results.cells:
-            self.places[cell.environment][cell.op, cell.key, cell.dtype].append(cell)
-        self.ops = {name: {place[0] for place in own} for name, own in self.places.items()}
+        self.ops = {name: set(self.shelf.operators(name)) for name in self.environments}
+        self.all_ops = set[str]().union(*self.ops.values())
+        self._op = ""
+        self._places: dict[str, Places] = {}
+
+    def places(self, environment: str, op: str) -> Places:
+        if op != self._op:
+            self._op, self._places = op, {}
+        if environment not in self._places:
+            places: dict[tuple[str, str], list[Cell]] = {}
+            for cell in self.shelf.cells(environment, op):
+                places.setdefault((cell.key, cell.dtype), []).append(cell)
+            self._places[environment] = places
+        return self._places[environment]
+
+    def answered_targets(self, environment: str) -> set[tuple[str, str]]:
+        """The keys and dtypes on which a build could have run something."""
+        kinds = self.shelf.kinds[environment]
+        return {(key, dtype) for key, dtype, _, status in kinds if status not in _UNASKED}
 
     def lacking(self, environment: Environment, ops: Iterable[str]) -> set[str]:
         """Those of `ops` that the run looked for in this build, and did not find."""
@@ -45,22 +65,16 @@ class IndexedResults:
         missing = lacking({*ops, *probed}, self.results.patterns, schemas)
         return missing - probed - unlisted_operators(environment.release)
 
-    def vanished(
-        self, environment: Environment, cells: Sequence[Cell], old: IndexedResults
-    ) -> set[str]:
-        """Like `lacking`, but not the operators of a library that this run did not import."""
-        gone = self.lacking(environment, set[str]().union(*old.ops.values()))
-        loaded = {split_op(op)[0] for op in self.results.schemas.get(environment.id, ())}
-        dropped = {
-            name
-            for name, earlier in old.environments.items()
-            if not environment.imports and earlier.imports
-        }
-        return gone - {
-            cell.op
-            for cell in cells
-            if cell.environment in dropped
-            and split_op(cell.op)[0] not in {"aten", "quantized", *loaded}
+    def not_imported(self, environment: Environment, old: IndexedResults) -> dict[str, set[str]]:
+        """By old environment, its operators from libraries that this run did not import."""
+        importers = [name for name, earlier in old.environments.items() if earlier.imports]
+        if environment.imports or not importers:
+            return {}
+        listed = self.results.schemas.get(environment.id, ())
+        loaded = {"aten", "quantized", *(split_op(op)[0] for op in listed)}
+        return {
+            name: {op for op in old.ops[name] if split_op(op)[0] not in loaded}
+            for name in importers
         }
 
 
@@ -74,36 +88,41 @@ class Reference:
     def __init__(self, old: IndexedResults, environment: Environment) -> None:
         self._old = old
         self.ranked = _most_alike_first(old.environments.values(), environment)
-        self._places: dict[OpKeyDtype, list[Cell]] = {}
-        every = set[str]().union(*old.ops.values())
-        gone: set[str] = set()
-        for earlier in self.ranked[:1]:
-            self._places.update(old.places[earlier.id])
-        for nearer, earlier in pairwise(self.ranked):
-            gone |= old.lacking(nearer, every)
-            for place, cells in old.places[earlier.id].items():
-                if place[0] in gone:
-                    continue
-                held = self._places.get(place)
-                self._places[place] = held + self._unseen(held, cells) if held else cells
+        # For each but the first of those, the operators that the one before it is known to lack.
+        self._gone = [
+            (earlier.id, old.lacking(nearer, old.all_ops))
+            for nearer, earlier in pairwise(self.ranked)
+        ]
+        self._op = ""
+        self._places: Places = {}
 
-    def _unseen(self, held: list[Cell], cells: list[Cell]) -> list[Cell]:
-        defaults = self._old.default_engines
-        return [cell for cell in cells if not self._pick(held, cell, defaults[cell.environment])]
+    def places(self, op: str) -> Places:
+        if op != self._op and self.ranked:
+            self._op, self._places = op, self._gathered(op)
+        return self._places
 
-    def cells(self) -> Iterator[Cell]:
-        return chain.from_iterable(self._places.values())
+    def _gathered(self, op: str) -> Places:
+        places = dict(self._old.places(self.ranked[0].id, op))
+        for earlier, gone in self._gone:
+            if op in gone:
+                break
+            default = self._old.default_engines[earlier]
+            for place, cells in self._old.places(earlier, op).items():
+                held = places.get(place, ())
+                for cell in cells:
+                    if not self.pick(held, cell, default):
+                        places[place] = [*places.get(place, ()), cell]
+        return places
 
     def counterpart(self, cell: Cell, default_engine: str | None) -> Cell | None:
-        return self._pick(
-            self._places.get((cell.op, cell.key, cell.dtype), ()), cell, default_engine
-        )
+        earlier = self.places(cell.op).get((cell.key, cell.dtype), ())
+        return self.pick(earlier, cell, default_engine)
 
     def lacking(self, ops: Collection[str]) -> set[str]:
         """Those of `ops` that the most similar old build is known not to have."""
         return self._old.lacking(self.ranked[0], ops) if self.ranked else set()
 
-    def _pick(self, earlier: Sequence[Cell], cell: Cell, default_engine: str | None) -> Cell | None:
+    def pick(self, earlier: Sequence[Cell], cell: Cell, default_engine: str | None) -> Cell | None:
         """Prefers the same engine, else pairs the default engines, even if the default changed."""
         for old in earlier:
             if old.engine == cell.engine:
@@ -114,12 +133,6 @@ class Reference:
             if old.engine is None or (is_default and was_default):
                 return old
         return earlier[0] if earlier and cell.engine is None else None
-
-
-def answered_targets(cells: Iterable[Cell]) -> set[tuple[str, str]]:
-    """The keys and dtypes on which a build could have run something."""
-    unasked = Status.NOT_BUILT, Status.NOT_APPLICABLE
-    return {(cell.key, cell.dtype) for cell in cells if cell.status not in unasked}
 
 
 def _most_alike_first(earlier: Collection[Environment], new: Environment) -> list[Environment]:
@@ -147,74 +160,85 @@ def _traits(environment: Environment) -> tuple[object, ...]:
     )
 
 
-class Pairing:
-    """Pairs each new cell with its old one. A removed operator is paired with `absent` cells."""
+@dataclass
+class Paired:
+    """The cells of one operator in one new release. A removed one is paired with `absent` cells."""
+
+    release: str
+    pairs: list[tuple[Cell, Cell]] = field(default_factory=list)
+    arrivals: list[tuple[Cell, Cell]] = field(default_factory=list)  # If the operator is new.
+    left: list[Cell] = field(default_factory=list)  # The old cells that the release did not run.
+    unmatched: list[Cell] = field(default_factory=list)  # The new cells with no old counterpart.
+    overlaps: bool = False  # Whether any cell has a pair, chosen by `only` or not.
+
+
+def paired(
+    old: IndexedResults, new: IndexedResults, only: Callable[[Cell], bool] | None = None
+) -> Iterator[Paired]:
+    """Pairs each new cell with its old one. `only` chooses the cells."""
+    by_release: dict[str, list[_Pairer]] = defaultdict(list)
+    for environment in new.environments.values():
+        by_release[environment.release].append(_Pairer(old, new, environment, only))
+    for op in sorted(old.all_ops | new.all_ops):
+        for release, pairers in by_release.items():
+            found = Paired(release)
+            for pairer in pairers:
+                pairer.pair_cells(op, found)
+            # Several machines may share a release. A cell counts as not run only if none ran it.
+            seen = {_identity(earlier) for earlier, _ in found.pairs}
+            places = chain.from_iterable(it.reference.places(op).values() for it in pairers)
+            unseen = (cell for cell in chain.from_iterable(places) if _identity(cell) not in seen)
+            found.left = list({_identity(cell): cell for cell in filter(only, unseen)}.values())
+            if not any(op in new.ops[pairer.environment.id] for pairer in pairers):
+                for pairer in pairers:
+                    pairer.pair_vanished(op, found)
+            yield found
+
+
+class _Pairer:
+    """Serves one new environment."""
 
     def __init__(
         self,
         old: IndexedResults,
         new: IndexedResults,
-        only: Callable[[Cell], bool] = lambda cell: True,
+        environment: Environment,
+        only: Callable[[Cell], bool] | None,
     ) -> None:
-        self.old = old
-        self.new = new
-        self.pairs: list[tuple[Cell, Cell]] = []
-        self.arrivals: list[tuple[Cell, Cell]] = []  # Pairs for operators that are new.
-        self.left: dict[str, list[Cell]] = {}  # By new release, the old cells that it did not run.
-        self.unmatched: list[Cell] = []  # The new cells that have no old counterpart.
-        self.overlaps = False  # Whether any cell has a pair, chosen by `only` or not.
-        self._only = only
-        by_release: dict[str, list[Environment]] = defaultdict(list)
-        for environment in new.environments.values():
-            by_release[environment.release].append(environment)
-        for release, environments in by_release.items():
-            self._pair_release(release, environments)
+        self._new, self.environment, self._only = new, environment, only
+        self.reference = Reference(old, environment)
+        self._arrived = self.reference.lacking(new.ops[environment.id])
+        self._gone = new.lacking(environment, old.all_ops)
+        self._not_imported = new.not_imported(environment, old)
+        self._answered = new.answered_targets(environment.id)
 
-    def _pair_release(self, release: str, environments: list[Environment]) -> None:
-        """Several machines may share a release, so a cell counts as not run only if none ran it."""
-        references = {each: Reference(self.old, each) for each in environments}
-        start = len(self.pairs)
-        for environment, reference in references.items():
-            self._pair_cells(environment, reference)
-        seen = set(map(_identity, map(itemgetter(0), self.pairs[start:])))
-        every = chain.from_iterable(reference.cells() for reference in references.values())
-        unseen = (cell for cell in every if _identity(cell) not in seen and self._only(cell))
-        left = list({_identity(cell): cell for cell in unseen}.values())
-        probed = set[str]().union(*(self.new.ops[each.id] for each in environments))
-        for environment in environments:
-            gone = self.new.vanished(environment, left, self.old) - probed
-            left = self._pair_vanished(environment, left, gone)
-        self.left[release] = left
+    def pair_cells(self, op: str, found: Paired) -> None:
+        default = self._new.default_engines[self.environment.id]
+        earlier = self.reference.places(op)
+        for cell in self._new.shelf.cells(self.environment.id, op):
+            old = self.reference.pick(earlier.get((cell.key, cell.dtype), ()), cell, default)
+            found.overlaps |= old is not None
+            if self._only and not self._only(cell):
+                continue
+            if old:
+                found.pairs.append((old, cell))
+            elif op in self._arrived:
+                place = op, cell.key, cell.device, cell.dtype
+                found.arrivals.append((absent_cell(self.reference.ranked[0], *place), cell))
+            else:
+                found.unmatched.append(cell)
 
-    def _pair_cells(self, environment: Environment, reference: Reference) -> None:
-        default = self.new.default_engines[environment.id]
-        arrived = reference.lacking(self.new.ops[environment.id])
-        for cells in self.new.places[environment.id].values():
-            for cell in cells:
-                old = reference.counterpart(cell, default)
-                self.overlaps |= old is not None
-                if not self._only(cell):
-                    continue
-                if old:
-                    self.pairs.append((old, cell))
-                elif cell.op in arrived:
-                    place = cell.op, cell.key, cell.device, cell.dtype
-                    self.arrivals.append((absent_cell(reference.ranked[0], *place), cell))
-                else:
-                    self.unmatched.append(cell)
-
-    def _pair_vanished(
-        self, environment: Environment, left: list[Cell], gone: set[str]
-    ) -> list[Cell]:
-        """Pairs the cells of `gone` on the keys and dtypes of this run, and returns the rest."""
-        if not gone:
-            return left
-        probed = answered_targets(chain.from_iterable(self.new.places[environment.id].values()))
+    def pair_vanished(self, op: str, found: Paired) -> None:
+        """If the operator is gone, pairs the cells that are left on this run's keys and dtypes."""
+        if op not in self._gone:
+            return
+        if any(op in self._not_imported.get(old.environment, ()) for old in found.left):
+            return
         rest = []
-        for old in left:
-            if old.op in gone and (old.key, old.dtype) in probed:
-                new = absent_cell(environment, old.op, old.key, old.device, old.dtype)
-                self.pairs.append((old, new._replace(engine=old.engine)))
+        for old in found.left:
+            if (old.key, old.dtype) in self._answered:
+                new = absent_cell(self.environment, op, old.key, old.device, old.dtype)
+                found.pairs.append((old, new._replace(engine=old.engine)))
             else:
                 rest.append(old)
-        return rest
+        found.left = rest

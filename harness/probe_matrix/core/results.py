@@ -164,12 +164,14 @@ def default_engines(results: Results) -> dict[str, str | None]:
     used: dict[str, set[str | None]] = defaultdict(set)
     for cell in results.cells:
         used[cell.environment].add(cell.engine)
-    defaults = {}
-    for environment in results.environments:
-        stated = environment.default_engine
-        likely = (stated, *_X86_DEFAULTS) if stated else (*_X86_DEFAULTS, "qnnpack")
-        defaults[environment.id] = next(filter(used[environment.id].__contains__, likely), stated)
-    return defaults
+    return {each.id: default_engine(each, used[each.id]) for each in results.environments}
+
+
+def default_engine(environment: Environment, used: Collection[str | None]) -> str | None:
+    """`used` are the engines of its cells."""
+    stated = environment.default_engine
+    likely = (stated, *_X86_DEFAULTS) if stated else (*_X86_DEFAULTS, "qnnpack")
+    return next((engine for engine in likely if engine in used), stated)
 
 
 @contextmanager

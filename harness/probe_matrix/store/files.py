@@ -11,6 +11,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from probe_matrix.store.recordfile import (
     encode_record,
 )
 from probe_matrix.store.resultsfile import read_text, results_text
+from probe_matrix.store.shelf import Shelf, Storeroom
 
 _SUFFIXES = (".json", ".json.gz", ".json.xz", SUFFIX)
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -38,12 +40,20 @@ _XZ_MAGIC = b"\xfd7zXZ\x00"
 _MAX_LINKS = 40  # As many as Linux follows, so that a circle of them ends.
 
 
-def read_results(source: str | Path) -> Results:
-    """Reads a results file, a record file, an archive, a folder of those, or a recorded release."""
-    parts = [_read_layers(it) if it.is_dir() else _read_file(it) for it in locate(source)]
+def read_results(source: str | Path, storeroom: Storeroom | None = None) -> Results:
+    """Reads a results file, a record file, an archive, a folder of those, or a recorded release.
+
+    With a `storeroom`, the cells are a `Shelf`, which can be read until that is closed.
+    """
+    parts = []
+    for path in locate(source):
+        part = _read_layers(path) if path.is_dir() else _read_file(path, storeroom)
+        if storeroom:
+            part = replace(part, cells=Shelf.of(part.cells, storeroom))
+        parts.append(part)
     if len(parts) == 1:
         return parts[0]
-    merged = merge(parts)
+    merged = merge(parts, storeroom)
     if merged.disagreements:
         cell = merged.disagreements[0].kept
         raise InputError(
@@ -163,9 +173,9 @@ def _read_layers(folder: Path) -> Results:
     return layers.overlay(runs)
 
 
-def _read_file(path: Path) -> Results:
+def _read_file(path: Path, storeroom: Storeroom | None = None) -> Results:
     try:
-        return _read_by_content(path)
+        return _read_by_content(path, storeroom)
     except InputError:
         if path.suffix == ".jsonl" and os.path.isfile(path):  # A journal, with its start damaged?
             with suppress(EOFError, OSError), path.open("rb") as file:
@@ -173,7 +183,7 @@ def _read_file(path: Path) -> Results:
         raise
 
 
-def _read_by_content(path: Path) -> Results:
+def _read_by_content(path: Path, storeroom: Storeroom | None) -> Results:
     if _is_archive(path):
         return archive.Archive.read(path).results()
     try:
@@ -185,7 +195,7 @@ def _read_by_content(path: Path) -> Results:
                 return journal.read_journal(content, path)
             if not (is_compressed and start.startswith(f'{{"{SIGNATURE}"'.encode())):
                 with io.TextIOWrapper(content, json.detect_encoding(start)) as text:
-                    return read_text(text)
+                    return read_text(text, storeroom)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except EOFError:

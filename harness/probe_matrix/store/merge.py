@@ -15,6 +15,7 @@ from probe_matrix.core.results import Environment, Results, capability_rank, pro
 from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.shards import with_shards_of
+from probe_matrix.store.shelf import Shelf, Storeroom
 
 # Among cells of equal evidence the later one here is kept. `ok` comes before every failure, as
 # the merged cell may say `ok` only if no machine saw it fail.
@@ -78,29 +79,56 @@ class _MergedEnvironment:
     schemas: dict[str, str] = field(default_factory=dict)
 
 
-def merge(inputs: Sequence[Results]) -> Merged:
-    """Merges results. The same torch build and platform on several machines is one environment."""
+@dataclass(frozen=True)
+class _Source:
+    """One environment of one input."""
+
+    position: int
+    shelf: Shelf
+    environment: str
+    merged_id: str
+
+
+def merge(inputs: Sequence[Results], storeroom: Storeroom | None = None) -> Merged:
+    """Merges results. The same torch build and platform on several machines is one environment.
+
+    With a `storeroom`, the merged cells are a `Shelf`.
+    """
     columns: list[_MergedEnvironment] = []
-    rivals: dict[CellId, list[tuple[int, Cell]]] = {}
+    sources = []
     for position, results in enumerate(inputs):
-        ids = _place(results, columns)
-        for cell in results.cells:
-            if ids[cell.environment] != cell.environment:
-                cell = cell._replace(environment=ids[cell.environment])
-            rivals.setdefault(cell.id, []).append((position, cell))
-    contests = sorted(rivals.values(), key=lambda it: it[0][1].order)
-    cells, disagreements, conflicts = _settle(contests)
+        shelf = Shelf.of(results.cells)
+        sources += [_Source(position, shelf, *ids) for ids in _place(results, columns).items()]
+    cells = Shelf(storeroom)
+    disagreements: list[Disagreement] = []
+    conflicts: list[CheckConflict] = []
+    for op in sorted({op for it in sources for op in it.shelf.operators(it.environment)}):
+        settled = _settle(_contests(op, sources), disagreements, conflicts)
+        cells.put(_without_outdated_declarations(settled, columns))
+    disagreements.sort(key=lambda it: it.kept.order)
+    conflicts.sort(key=lambda it: it.cell.order)
     asked = dict.fromkeys(pattern for results in inputs for pattern in results.patterns)
     merged = Results(
         environments=[_joined(column) for column in columns],
-        cells=_without_outdated_declarations(cells, columns),
+        cells=cells if storeroom else list(cells),
         partial=any(results.partial for results in inputs),
         # An operator that matches a pattern and has no schema counts as gone from that build, so
         # keep only the patterns that every environment was probed with.
         patterns=[name for name in asked if all(name in column.patterns for column in columns)],
         schemas={column.id: column.schemas for column in columns if column.schemas},
     )
-    return Merged(with_shards_of(inputs, merged), disagreements, conflicts)
+    return Merged(with_shards_of(inputs, merged), tuple(disagreements), tuple(conflicts))
+
+
+def _contests(op: str, sources: Sequence[_Source]) -> Iterable[list[tuple[int, Cell]]]:
+    """For each call of the operator, its cells, with the position of the input that gave each."""
+    rivals: dict[CellId, list[tuple[int, Cell]]] = {}
+    for source in sources:
+        for cell in source.shelf.cells(source.environment, op):
+            if source.merged_id != source.environment:
+                cell = cell._replace(environment=source.merged_id)
+            rivals.setdefault(cell.id, []).append((source.position, cell))
+    return rivals.values()
 
 
 def accelerator_cells(results: Results, environment: Environment) -> list[Cell]:
@@ -218,9 +246,11 @@ def _joined(column: _MergedEnvironment) -> Environment:
 
 def _settle(
     contests: Iterable[list[tuple[int, Cell]]],
-) -> tuple[list[Cell], tuple[Disagreement, ...], tuple[CheckConflict, ...]]:
-    cells, disagreements = [], []
-    conflicts: list[CheckConflict] = []
+    disagreements: list[Disagreement],
+    conflicts: list[CheckConflict],
+) -> list[Cell]:
+    """The cell that each contest ends in. What the inputs differ in is added to the two lists."""
+    cells = []
     for rivals in contests:
         if len(rivals) == 1:
             cells.append(rivals[0][1])
@@ -232,7 +262,7 @@ def _settle(
         executed = tuple(rival for rival in rivals if is_executed_verdict(rival[1]))
         if len({cell.status for _, cell in executed}) > 1:
             disagreements.append(Disagreement(cells[-1], executed))
-    return cells, tuple(disagreements), tuple(conflicts)
+    return cells
 
 
 def _settle_checks(

@@ -11,12 +11,15 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import IO, Any
 
+from probe_matrix.core.cell import Cell
 from probe_matrix.core.results import Results
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.decoding import decode_cells, decode_heading, decode_results, distinct
+from probe_matrix.store.shelf import Shelf, Storeroom
 
 _BEFORE_CELLS = '"cells": [\n'
 _FIRST_LOOK = 4096  # Characters. They show what is no JSON object, even if it has no line break.
@@ -34,7 +37,9 @@ def results_text(results: Results) -> Iterator[str]:
             yield from _lines(f'"{name}": [', map(json.dumps, value), "],\n")
         else:
             yield f'"{name}": {json.dumps(value)},\n'
-    cells = sorted(results.cells, key=lambda cell: cell.order)
+    cells = results.cells
+    if not isinstance(cells, Shelf):
+        cells = sorted(cells, key=lambda cell: cell.order)
     yield from _lines('"cells": [', (json.dumps(cell.to_json()) for cell in cells), "],\n")
     yield f'"schemas": {json.dumps(schemas, indent=1, sort_keys=True)}\n}}\n'
 
@@ -48,7 +53,7 @@ def _lines(opening: str, entries: Iterable[str], closing: str) -> Iterator[str]:
     yield f"\n{closing}"
 
 
-def read_text(file: IO[str]) -> Results:
+def read_text(file: IO[str], storeroom: Storeroom | None = None) -> Results:
     """Raises `InputError` with the cause alone; the caller knows the file's name."""
     start = file.read(_FIRST_LOOK)
     if start.strip()[:1] not in ("", "{"):
@@ -59,8 +64,16 @@ def read_text(file: IO[str]) -> Results:
     if heading is None:
         return decode_results(_parsed(head + "".join(lines)))
     entries = _Entries(head, lines)
-    cells = distinct(decode_cells(entries, heading.environments))
+    decoded = decode_cells(entries, heading.environments)
+    cells = _shelved(decoded, storeroom) if storeroom else distinct(decoded)
     return replace(decode_heading(entries.remainder), cells=cells)
+
+
+def _shelved(cells: Iterable[Cell], storeroom: Storeroom) -> Shelf:
+    shelf = Shelf(storeroom)
+    for (environment, op), own in groupby(cells, attrgetter("environment", "op")):
+        shelf.put(distinct([*shelf.cells(environment, op), *own]))
+    return shelf
 
 
 def _up_to_cells(lines: Iterator[str]) -> str:
