@@ -1,90 +1,123 @@
-"""How `merge`, `diff` and `site` grow, in time and memory, with ten times the cells.
+"""How `merge`, `diff` and `site` grow with ten times the cells, and what two million cells take.
 
-The results are those of the newest recorded release, checks included: first every tenth operator,
-then all of them. `--releases 10` repeats both under ten release numbers.
+Growth is measured on the newest recorded release: first every tenth operator, then all of them.
+The two million are the newest releases that hold so many. `merge` joins two halves of them, and
+`diff` compares all of them with as many others. That needs about 6 GB in the temporary folder.
 """
 
 import argparse
+import random
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 from tabulate import tabulate
 
-from probe_matrix.core.status import Status
+from probe_matrix.checks.registry import Check
+from probe_matrix.checks.summaries.stored import ResultPart, TrialSummary, pack
+from probe_matrix.core.results import Results, gc_paused
 from probe_matrix.store.files import write_results
 from probe_matrix.store.record import Record
 
 MAX_GROWTH, MAX_MEGABYTES = 11, 1000
-COMMANDS = (
-    ["merge", "even.json", "odd.json", "-o", "old.json"],
-    ["diff", "old.json", "new.json"],
-    ["site", "new.json", "-o", "site"],
-)
+MANY = 2_000_000
+MERGE = ["merge", "even.json", "odd.json", "-o", "old.json"]
+DIFF = ["diff", "old.json", "new.json"]
+SITE = ["site", "new.json", "-o", "site"]
 # VmHWM, because ru_maxrss would start from the size of this process.
 MEASURED = """
-import pathlib, re, sys
+import os, pathlib, re, sys
 from probe_matrix.cli.main import main
 code = main(sys.argv[1:])
 peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]
-pathlib.Path("measured").write_text(f"{code} {peak}")
+pathlib.Path("measured").write_text(f"{code} {peak} {sum(os.times()[:4])}")
 """
 
 
-def repeated(results, releases):
-    [real] = results.environments
-    copies = [replace(real, id=f"copy-{it}", torch=f"9.{it}.0") for it in range(releases)]
-    cells = [cell._replace(environment=it.id) for it in copies for cell in results.cells]
-    schemas = {it.id: results.schemas[real.id] for it in copies}
-    return replace(results, environments=copies, cells=cells, schemas=schemas)
+def many_cells(record):
+    """The record keeps no summaries, so each checked cell gets one of the size that a run gives."""
+    summaries = cycle([made_up_summary(seed) for seed in range(10_000)])
+    environments, cells, schemas = [], [], {}
+    for release in reversed(record.releases()):
+        part = record.load(release)
+        environments += part.environments
+        schemas |= part.schemas
+        cells += (it._replace(summaries=next(summaries)) if it.checks else it for it in part.cells)
+        if len(cells) >= MANY:
+            break
+    return Results(environments, cells, schemas=schemas)
 
 
-def write_inputs(results, folder):
-    """Two shards, and a later run in which one cell in a thousand has regressed."""
-    for name, start in ("even.json", 0), ("odd.json", 1):
-        write_results(replace(results, cells=results.cells[start::2]), folder / name)
-    cells = list(results.cells)
-    for place in range(0, len(cells), 1000):
-        cells[place] = cells[place]._replace(status=Status.REFUSED, message="no", checks=())
-    write_results(replace(results, cells=cells), folder / "new.json")
+def made_up_summary(seed):
+    """About 1,400 characters."""
+    numbers = random.Random(seed)
+    part = ResultPart("result", "float32", [110], [numbers.random() for _ in range(110)])
+    return pack([TrialSummary(Check.VALUES, "plain", "call", [part])])
 
 
-def measure(results):
-    """Seconds and peak megabytes of each command."""
+def write_later_run(folder):
+    """One line in a thousand says that a call which ran is refused now."""
+    with (folder / "old.json").open() as old, (folder / "new.json").open("w") as new:
+        for number, line in enumerate(old):
+            is_chosen = number % 1000 == 0
+            new.write(line.replace('"status": "ok"', '"status": "refused"') if is_chosen else line)
+
+
+def measure(results, commands):
+    """CPU seconds and peak megabytes of each command."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_inputs(results, folder)
-        for command in COMMANDS:
-            start = time.perf_counter()
+        for shard, start in ("even.json", 0), ("odd.json", 1):
+            write_results(replace(results, cells=results.cells[start::2]), folder / shard)
+        for command in commands:
+            if command is DIFF:
+                write_later_run(folder)
             run = [sys.executable, "-c", MEASURED, *command]
             subprocess.run(run, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-            seconds = time.perf_counter() - start
-            code, peak = map(int, (folder / "measured").read_text().split())
-            if code != (command[0] == "diff"):
-                sys.exit(f"probe-matrix {' '.join(command)} exited with {code}")
+            code, peak, seconds = map(float, (folder / "measured").read_text().split())
+            if code != (command is DIFF):
+                sys.exit(f"probe-matrix {' '.join(command)} exited with {code:.0f}")
             yield seconds, peak / 1024
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--releases", type=int, default=1)
-    releases = parser.parse_args().releases
-    record = Record()
+def grows_too_fast(record):
+    large = record.load("latest")
     tenth = record.file("latest").read(record.operators("latest")[::10])
-    small, large = (repeated(it, releases) for it in (tenth, record.load("latest")))
-    small = replace(small, schemas=large.schemas)
+    small = replace(large, cells=tenth.cells)
+    commands = MERGE, DIFF, SITE
     rows = [
         (command[0], before, after, after / before, peak)
         for command, (before, _), (after, peak) in zip(
-            COMMANDS, list(measure(small)), measure(large), strict=True
+            commands, list(measure(small, commands)), measure(large, commands), strict=True
         )
     ]
-    sizes = (f"{len(it.cells):,} cells, s" for it in (small, large))
-    print(tabulate(rows, ["", *sizes, "times as long", "peak MB"], floatfmt=".1f"))
+    sizes = (f"{len(it.cells):,} cells, CPU s" for it in (small, large))
+    print(tabulate(rows, ["", *sizes, "times as long", "peak MB"], floatfmt=".1f"), end="\n\n")
     return any(growth > MAX_GROWTH or peak > MAX_MEGABYTES for *_, growth, peak in rows)
+
+
+def needs_too_much_memory(record):
+    results, commands = many_cells(record), (MERGE, DIFF)
+    rows = [
+        (command[0], seconds, peak, MAX_MEGABYTES)
+        for command, (seconds, peak) in zip(commands, measure(results, commands), strict=True)
+    ]
+    size = f"{len(results.cells):,} cells of {len(results.environments)} releases"
+    print(tabulate(rows, [size, "CPU s", "peak MB", "limit"], floatfmt=".0f"))
+    return any(peak > limit for *_, peak, limit in rows)
+
+
+@gc_paused()
+def main():
+    parts = {"growth": grows_too_fast, "memory": needs_too_much_memory}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    missed = [part(Record()) for name, part in parts.items() if only in (None, name)]
+    return any(missed)
 
 
 if __name__ == "__main__":

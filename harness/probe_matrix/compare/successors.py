@@ -28,6 +28,9 @@ class Successors:
             for op, arguments in differ.items()
             if op in before and len(arguments or ()) > len(_arguments(before[op]) or ())
         }
+        self._by_operator: dict[str, dict[str, list[str] | None]] = {}
+        for op, arguments in (self._added | self._widened).items():
+            self._by_operator.setdefault(base_name(op), {})[op] = arguments
 
     def has_other_overloads(self, op: str) -> bool:
         return base_name(op) in self._operators
@@ -39,8 +42,8 @@ class Successors:
         return self._new_overload(op, arguments) or self._new_name(op, arguments) or self._moved(op)
 
     def _new_overload(self, op: str, arguments: list[str] | None) -> str | None:
-        candidates = self._added | self._widened
-        siblings = [new for new in candidates if base_name(new) == base_name(op)]
+        candidates = self._by_operator.get(base_name(op), {})
+        siblings = list(candidates)
         if arguments is None:
             return siblings[0] if len(siblings) == 1 else None
         scores = {new: _likeness(arguments, candidates[new]) for new in siblings}

@@ -129,12 +129,18 @@ class Cell(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         """Plain JSON values. The fields after `message` are left out while they are empty."""
-        data = {
-            name: list(value) if isinstance(value, tuple) else getattr(value, "value", value)
-            for index, (name, value) in enumerate(zip(self._fields, self))
-            if value or index < _ALWAYS_WRITTEN
-        }
-        return {**data, "checks": checks_to_json(self.checks)} if self.checks else data
+        data: dict[str, Any] = dict(zip(self._fields[:_ALWAYS_WRITTEN], self))
+        data["status"], data["evidence"] = self.status.value, self.evidence.value
+        for name, value in zip(self._fields[_ALWAYS_WRITTEN:], self[_ALWAYS_WRITTEN:]):
+            if not value:
+                continue
+            if name == "checks":
+                data[name] = checks_to_json(self.checks)
+            elif isinstance(value, tuple):
+                data[name] = list(value)
+            else:
+                data[name] = getattr(value, "value", value)
+        return data
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any], checks: Iterable[CheckName]) -> Cell:

@@ -137,6 +137,7 @@ def key_named(name: str) -> Key:
     return Key(kind, name[len(kind) :])
 
 
+@lru_cache(maxsize=None)
 def key_order(name: str) -> tuple[int, int, str]:
     """Sorts keys as tables show them: CPU, CUDA, QuantizedCPU, QuantizedCUDA, ..., Meta, Jagged."""
     key = key_named(name)

@@ -49,7 +49,7 @@ class Environment:
     # The version of this package that probed the cells, or several: see `probed_by`.
     probe_matrix: str | None = None
 
-    @property
+    @cached_property
     def release(self) -> str:
         """`2.14.1` for `2.14.1+cu130`."""
         return self.torch.partition("+")[0]
