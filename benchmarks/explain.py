@@ -1,4 +1,4 @@
-"""How fast `probe-matrix explain` answers, and how it scales to a large log.
+"""How fast `probe-matrix explain` answers beside the last release, and how it scales to a log.
 
 Run: python benchmarks/explain.py [--megabytes 100]. Needs a Unix, for the memory figure.
 """
@@ -7,16 +7,14 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from side_by_side import Rivals, cost
 from tabulate import tabulate
 
+SHARE = 0.5  # Of the last release's time.
 CASES = json.loads((Path(__file__).parents[1] / "tests/errors/cases.json").read_bytes())
 TEXTS = {case["name"]: case["text"] for case in CASES}
 ERROR = TEXTS["addition today"]
@@ -42,25 +40,16 @@ LOGS = {
 }
 
 
-def measure(path: Path) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak megabytes of one run."""
-    command = [sys.executable, "-m", "probe_matrix", "explain", str(path)]
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"explain found no error in {path.name}")
-    peak = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak
-
-
-def single_errors(path: Path) -> None:
-    rows = []
+def is_too_slow(path: Path, runs: int) -> bool:
+    rivals, rows = Rivals(path.parent), []
     for name in SINGLE:
         path.write_text(TEXTS[name], encoding="utf-8")
-        runs = [measure(path) for _ in range(5)]
-        rows.append([name, *(statistics.median(column) for column in zip(*runs, strict=True))])
-    print(tabulate(rows, ["one error, median of 5", "wall s", "CPU s", "MB"], floatfmt=".2f"))
+        before, now = rivals.costs(["explain", str(path)], runs)
+        rows.append([name, before.seconds, *now, now.seconds / before.seconds])
+    headers = [f"one error, least of {runs}", "last release, CPU s", "now, CPU s", "MB", "share"]
+    print(tabulate(rows, headers, floatfmt=("", ".3f", ".3f", ".0f", ".2f")))
+    print(f"\nThe limit for each share is {SHARE}.")
+    return any(share > SHARE for *_, share in rows)
 
 
 def large_logs(path: Path, megabytes: int) -> None:
@@ -70,9 +59,9 @@ def large_logs(path: Path, megabytes: int) -> None:
             with path.open("w", encoding="utf-8") as file:
                 file.writelines(unit * (10**6 // len(unit)) for _ in range(size))
                 file.write(" " + ERROR)
-            rows.append([name, size, *measure(path)])
-    print(tabulate(rows, ["log", "size MB", "wall s", "CPU s", "peak MB"], floatfmt=".2f"))
-    cpu = {name: seconds for name, size, _, seconds, _ in rows if size == megabytes}
+            rows.append([name, size, *cost(["explain", str(path)])])
+    print(tabulate(rows, ["log", "size MB", "CPU s", "peak MB"], floatfmt=".2f"))
+    cpu = {name: seconds for name, size, seconds, _ in rows if size == megabytes}
     ratio = cpu["near misses"] / cpu["training log"]
     print(f"\nNear misses take {ratio:.1f} times the CPU time of the training log.")
 
@@ -80,9 +69,11 @@ def large_logs(path: Path, megabytes: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=100, help="0 skips the large logs")
-    size = parser.parse_args().megabytes
+    parser.add_argument("--runs", type=int, default=10)
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        single_errors(Path(folder, "error.txt"))
-        if size:
+        missed = is_too_slow(Path(folder, "error.txt"), args.runs)
+        if args.megabytes:
             print()
-            large_logs(Path(folder, "large.log"), size)
+            large_logs(Path(folder, "large.log"), args.megabytes)
+    sys.exit(missed)

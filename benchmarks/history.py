@@ -1,78 +1,54 @@
-"""Times look-ups and comparisons in the record, as whole processes, and measures its size.
+"""Times look-ups and comparisons in the record beside the last release, and measures its size.
 
-Run it with the project's Python. PROBE_MATRIX_RECORD chooses another folder than reports/.
+Each figure is the CPU time of a whole process. The limits are shares of the last release's.
 """
 
 from __future__ import annotations
 
 import argparse
-import os
-import statistics
-import subprocess
 import sys
-import time
-from itertools import pairwise
+import tempfile
+from pathlib import Path
 
+from side_by_side import Rivals
 from tabulate import tabulate
 
+from probe_matrix.store.index import NAME as INDEX
 from probe_matrix.store.record import Record
 
-LOOKUP_SECONDS = 0.5
-DIFF_SECONDS = 3.0
-RECORD_MEGABYTES = 20
-
-
-def measure(arguments: list[str]) -> tuple[float, float, float]:
-    """Seconds on the clock, seconds of CPU, and peak megabytes."""
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "probe_matrix", *arguments]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode not in ((0, 1) if arguments[0] == "diff" else (0,)):
-        sys.exit(f"probe-matrix {' '.join(arguments)} exited with {process.returncode}")
-    peak = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak
-
-
-def cases(releases: list[str]) -> list[tuple[list[str], float]]:
-    newest = releases[-1]
-    lookups = [
-        ["aten::addmm"],
-        ["+="],
-        ["F.silu", "--json"],
-        ["--key", "QuantizedCPU", "--status", "ok", "--torch", newest],
-    ]
-    # The newest two are the largest, and the two ends have the most differences.
-    pairs = dict.fromkeys([*list(pairwise(releases))[-1:], (releases[0], newest)])
-    return [(["show", *arguments], LOOKUP_SECONDS) for arguments in lookups] + [
-        (["diff", *pair, *form], DIFF_SECONDS) for pair in pairs for form in ([], ["--json"])
-    ]
+LOOKUP_SHARE, DIFF_SHARE = 0.5, 1.0
+RECORD_MEGABYTES = 32  # With its index.
+# Both trees have these releases. The newest two are the largest, and the ends differ the most.
+OLDEST, LAST_BUT_ONE, NEWEST = "1.4", "2.15", "2.16"
+LOOKUPS = (
+    ["aten::addmm"],
+    ["+="],
+    ["F.silu", "--json"],
+    ["--key", "QuantizedCPU", "--status", "ok", "--torch", NEWEST],
+)
+DIFFS = ([LAST_BUT_ONE, NEWEST], [OLDEST, NEWEST], [OLDEST, NEWEST, "--json"])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5, help="the median of this many is shown")
+    parser.add_argument("--runs", type=int, default=10, help="of a look-up; the least is shown")
     runs = parser.parse_args().runs
-    record = Record()
-    releases = record.releases()
-    if not releases:
-        sys.exit(f"no release is recorded in {record.folder}")
+    cases = [(["show", *arguments], runs, LOOKUP_SHARE) for arguments in LOOKUPS]
+    cases += [(["diff", *arguments], max(1, runs // 3), DIFF_SHARE) for arguments in DIFFS]
     rows = []
-    for arguments, limit in cases(releases):
-        samples = [measure(arguments) for _ in range(runs)]
-        wall, cpu, peak = map(statistics.median, zip(*samples, strict=True))
-        rows.append((" ".join(arguments), wall, cpu, round(peak), limit))
-    headers = ["probe-matrix", "seconds", "CPU seconds", "peak MB", "limit, seconds"]
-    print(tabulate(rows, headers, "github", floatfmt=".2f"))
-    size = sum(record.path(release).stat().st_size for release in releases) / 1e6
-    start = time.process_time()
-    cells = sum(len(record.load(release).cells) for release in releases)
-    print(
-        f"\n{len(releases)} releases, {cells:,} cells: {size:.1f} MB (limit {RECORD_MEGABYTES}), "
-        f"all loaded in {time.process_time() - start:.1f} s of CPU."
-    )
-    return int(size > RECORD_MEGABYTES or any(wall > limit for _, wall, _, _, limit in rows))
+    with tempfile.TemporaryDirectory() as folder:
+        rivals = Rivals(Path(folder))
+        for arguments, times, limit in cases:
+            before, now = rivals.costs(arguments, times)
+            share = now.seconds / before.seconds
+            rows.append((" ".join(arguments), before.seconds, *now, share, limit))
+    headers = ["probe-matrix", "last release, CPU s", "now, CPU s", "peak MB", "share", "limit"]
+    print(tabulate(rows, headers, "github", floatfmt=("", ".3f", ".3f", ".0f", ".2f", ".2f")))
+    record = Record()
+    files = [*map(record.path, record.releases()), record.folder / INDEX]
+    size = sum(path.stat().st_size for path in files) / 1e6
+    print(f"\n{len(files) - 1} releases and their index: {size:.1f} MB (limit {RECORD_MEGABYTES}).")
+    return int(size > RECORD_MEGABYTES or any(share > limit for *_, share, limit in rows))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from probe_matrix.core.status import Status
 from probe_matrix.core.usage_error import InputError
-from probe_matrix.store import blocks, recordfile
+from probe_matrix.store import blocks, recordfile, streams
 from probe_matrix.store.record import Record
 from support.results import cell, results, side_by_side
 
@@ -47,8 +47,8 @@ def test_every_operator_is_found_in_its_block(record):
 
 def test_a_lookup_inflates_only_the_shared_table_and_its_own_block(record, monkeypatch):
     record.file("1.9.1"), record.file("1.10.2")
-    inflate, calls = recordfile._inflate, []
-    monkeypatch.setattr(recordfile, "_inflate", lambda data: calls.append(1) or inflate(data))
+    inflate, calls = streams._inflate, []
+    monkeypatch.setattr(streams, "_inflate", lambda data: calls.append(1) or inflate(data))
     assert len(record.lookup(["aten::op150"]).cells) == 2
     assert len(calls) == 4
 
@@ -83,9 +83,6 @@ def test_releases_that_use_one_id_stay_apart(tmp_path):
 def test_reverse_lookups(record):
     assert record.leading_to("aten::empty", "SparseCPU", "1.9") == ["aten::mul"]
     assert record.leading_to("aten::empty", "CPU", "1.9") == []
-    assert [each.op for each in record.mentioning("mul_cpu")] == ["aten::mul"]
-    for text in ("SparseCPU", "run 'aten::empty' with"):
-        assert [each.op for each in record.mentioning(text, "1.9")] == ["aten::mul"]
 
 
 def test_what_many_blocks_hold_is_stored_once_and_still_found(tmp_path):
@@ -95,16 +92,14 @@ def test_what_many_blocks_hold_is_stored_once_and_still_found(tmp_path):
     record.store(stored)
     assert lzma.decompress(record.path("2.6.0").read_bytes()).count(b"Could not run") == 1
     assert record.load("2.6") == stored
-    assert record.mentioning("run 'aten::rare_kernel' with") == stored.cells
     assert len(record.leading_to("aten::rare_kernel", "SparseCPU")) == 1500
 
 
-def test_a_text_is_found_although_a_template_leaves_its_operator_out(tmp_path):
+def test_a_refusal_leads_to_the_kernel_that_names_itself_in_it(tmp_path):
     record = Record(tmp_path)
-    refused = cell("aten::lerp.out", "refused", message="no rule for aten.lerp.out on CPU")
+    refused = cell("aten::lerp.out", "refused", message="lerp not supported on CPU")
     record.store(results("2.6.0", cell(), refused))
-    for text in ("aten.lerp.out", "lerp.out on CPU", "erp", "."):
-        assert [each.message for each in record.mentioning(text)] == [refused.message]
+    assert record.leading_to("aten::lerp.Tensor", "CPU") == ["aten::lerp.out"]
 
 
 PIECES = ["{name}", "{overload}", "{key}", "{list}", "'aten::a'", " out ", "'CPU'", BACKENDS]
@@ -144,7 +139,7 @@ def test_the_file_is_json_lines_to_any_xz_reader(record):
 
 def with_header(path, **changes):
     data = path.read_bytes()
-    line, end = recordfile._inflate(io.BytesIO(data))
+    line, end = streams._inflate(io.BytesIO(data))
     path.write_bytes(lzma.compress(json.dumps(json.loads(line) | changes).encode()) + data[end:])
 
 
@@ -166,9 +161,11 @@ def test_a_field_that_a_later_version_added_is_skipped(record):
     assert after == replace(before, cells=[each._replace(message=None) for each in before.cells])
 
 
-@pytest.mark.parametrize("limit", ["MAX_VALUE", "MAX_DECOMPRESSED"])
-def test_decompression_has_limits(record, monkeypatch, limit):
-    monkeypatch.setattr(recordfile, limit, 2000)
+@pytest.mark.parametrize(
+    ("module", "limit"), [(streams, "MAX_LINE"), (recordfile, "MAX_DECOMPRESSED")]
+)
+def test_decompression_has_limits(record, monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 2000)
     with pytest.raises(InputError, match="more than the limit"):
         record.load("1.9")
 

@@ -25,7 +25,8 @@ from probe_matrix.output.ci import (
 from probe_matrix.output.diff import json_text, terminal_lines
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.files import changes_with, is_recorded, leads_through, read_results
-from probe_matrix.store.shelf import Shelf, Storeroom
+from probe_matrix.store.shelf import Shelf
+from probe_matrix.store.storeroom import Storeroom
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from probe_matrix.store.files import locate, read_results, write_results
 from probe_matrix.store.locks import locked
 from probe_matrix.store.merge import merge
 from probe_matrix.store.shards import missing_shards
-from probe_matrix.store.shelf import Storeroom
+from probe_matrix.store.storeroom import Storeroom
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

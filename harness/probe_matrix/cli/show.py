@@ -15,7 +15,6 @@ from probe_matrix.core.versions import pick_releases
 from probe_matrix.lookup.names import Selection, answer_order, is_pattern, resolve
 from probe_matrix.lookup.support import recorded_releases
 from probe_matrix.output.show import cell_lines, other_overloads, scope_line, why_nothing
-from probe_matrix.store.files import read_results
 from probe_matrix.store.record import Record
 from probe_matrix.store.resultsfile import results_text
 
@@ -100,7 +99,7 @@ def _from_record(args: argparse.Namespace, names: Sequence[str]) -> Found:
     record = Record()
     recorded = recorded_releases(record)
     releases = pick_releases(args.torch or ([] if names else ["latest"]), recorded) or recorded
-    environments = [each for release in releases for each in record.file(release).environments]
+    environments = [each for release in releases for each in record.outline(release).environments]
     selection = _selection(args, environments)
     keys, dtypes = selection.keys, selection.dtypes
     if names:
@@ -120,6 +119,8 @@ def _from_record(args: argparse.Namespace, names: Sequence[str]) -> Found:
 
 
 def _from_file(args: argparse.Namespace, names: Sequence[str]) -> Found:
+    from probe_matrix.store.files import read_results  # The record needs none of its many formats.
+
     results = read_results(args.results)
     selection = _selection(args, results.environments)
     known = {cell.op for cell in results.cells}

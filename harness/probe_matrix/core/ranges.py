@@ -8,13 +8,15 @@ too: `<=2.1` includes 2.1.2, where pip would stop at 2.1.0.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
 
-from packaging.specifiers import Specifier
 from packaging.version import Version
 
 from probe_matrix.core.usage_error import InputError, nearest
+
+if TYPE_CHECKING:
+    from packaging.specifiers import Specifier
 
 _CLAUSE = re.compile(r"(===|==|!=|~=|<=|>=|<|>|=|)v?([0-9][0-9a-z.*+]*)")
 _SERIES = re.compile(r"([0-9]+(?:\.[0-9]+)?)(\.[*x])?")
@@ -40,8 +42,7 @@ _WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class Bound:
+class Bound(NamedTuple):
     operator: str
     version: Version
     is_series: bool = False  # As in `==2.6.*`.
@@ -55,11 +56,10 @@ class Bound:
         # bound itself names such a build.
         names_a_release = str(self.version) == self.version.base_version
         compared = build.base_version if names_a_release else build
-        return Specifier(str(self)).contains(compared, prereleases=True)
+        return _specifier(str(self)).contains(compared, prereleases=True)
 
 
-@dataclass(frozen=True)
-class ReleaseRange:
+class ReleaseRange(NamedTuple):
     text: str
     form: VersionForm
     bounds: tuple[Bound, ...] = ()
@@ -117,6 +117,12 @@ def _range(words: list[str]) -> ReleaseRange:
     return ReleaseRange(text, form, bounds)
 
 
+def _specifier(text: str) -> Specifier:
+    from packaging.specifiers import Specifier  # It is slow to load, and most look-ups need none.
+
+    return Specifier(text)
+
+
 def _tidy(word: str) -> str:
     return re.sub(r"^(?:py)?torch-?", "", word.strip("'\"").lower())
 
@@ -131,7 +137,7 @@ def _bound(name: str) -> Bound:
     if operator in ("==", "!="):
         return Bound(operator, Version(series[1] if series else clause[2]), bool(series))
     version = Version(clause[2])
-    Specifier(f"{operator}{version}")  # It rejects `~=2` and `>=2.6.0+cpu`.
+    _specifier(f"{operator}{version}")  # It rejects `~=2` and `>=2.6.0+cpu`.
     if series and operator in ("<=", ">"):
         *leading, last = version.release
         following = Version(".".join(map(str, (*leading, last + 1))))

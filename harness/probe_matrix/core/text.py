@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-import signal
 from pathlib import Path
 
 # Control characters but for tab and newline, the marks that reorder or break a line, lone
@@ -56,6 +55,8 @@ def count(number: int, noun: str) -> str:
 
 
 def signal_name(number: int) -> str:
+    import signal
+
     with contextlib.suppress(ValueError):
         return signal.Signals(number).name
     return f"signal {number}"

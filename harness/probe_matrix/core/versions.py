@@ -12,15 +12,16 @@ from packaging.version import VERSION_PATTERN, Version
 from probe_matrix.core.ranges import ReleaseRange, VersionForm, parse_range, parse_ranges
 from probe_matrix.core.usage_error import InputError
 
-_VERSION = re.compile(VERSION_PATTERN, re.VERBOSE | re.IGNORECASE | re.ASCII)
-
+_FULL_NUMBER = re.compile(r"[0-9]{1,9}\.[0-9]{1,9}\.[0-9]{1,9}")  # The commonest, and quickly read.
 _LAST_MINOR = {1: 13}
 
 
 @lru_cache(maxsize=4096)
 def version_of(release: str) -> Version:
     """The version that a text starts with, as in a vendor's `2.1.0.nv23`, or else 0."""
-    found = _VERSION.match(release[:100])
+    if _FULL_NUMBER.fullmatch(release):
+        return Version(release)
+    found = re.match(VERSION_PATTERN, release[:100], re.VERBOSE | re.IGNORECASE | re.ASCII)
     return Version(found[0] if found else "0")
 
 
@@ -42,6 +43,8 @@ def minor_of(release: str) -> str:
 
 def names_a_release(text: str) -> bool:
     """Whether a text that could also be a file's name is `latest` or a release's number."""
+    if _FULL_NUMBER.fullmatch(text):
+        return True
     wanted = _read(text)
     if wanted and wanted.named:
         return len(wanted.named.release) in (2, 3)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import traceback
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cache
@@ -83,6 +82,8 @@ def explain(
     """
     source = text_or_exception
     if isinstance(source, BaseException):
+        import traceback
+
         chunks: Iterable[str] = traceback.format_exception(source)
     elif isinstance(source, bytes):
         chunks = decode([source])

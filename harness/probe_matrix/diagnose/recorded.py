@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from probe_matrix.calls.schema import parse_schema
 from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_named, key_order
 from probe_matrix.core.opnames import base_name, split_op
 from probe_matrix.core.outcomes import FAILED, Outcome
-from probe_matrix.core.status import FAILURES, Evidence, Status
+from probe_matrix.core.status import FAILURES, Evidence
 from probe_matrix.core.versions import major_minor
 from probe_matrix.diagnose.facts import DTYPE_FAMILIES, Symptom, kernel_stem, public_name
 from probe_matrix.diagnose.rulebook import Facts, rulebook
@@ -142,12 +141,14 @@ def with_defaults(symptom: Symptom) -> Symptom:
 
 def callers(symptom: Symptom, recorded: RecordedFacts, record: Record) -> tuple[str, list[str]]:
     """A release, and the other overloads whose calls fail in this operator there."""
-    release = record.find(symptom.release or "") or recorded.last_inner_failure
+    release = _own_release(symptom, record) or recorded.last_inner_failure
     if not release or not symptom.key:
         return "", []
-    cells = record.file(release).search(recorded.op.partition("::")[2], [symptom.key])
-    found = {cell.op for cell in cells if _fails_in(cell, recorded.op)} - {recorded.op}
-    return release, sorted(found)
+    return release, record.leading_to(recorded.op, symptom.key, release)
+
+
+def _own_release(symptom: Symptom, record: Record) -> str | None:
+    return record.find(symptom.release) if symptom.release else None
 
 
 def _cells_of(symptom: Symptom, record: Record) -> tuple[str, dict[str, list[Cell]]] | None:
@@ -169,7 +170,8 @@ def _cells_of(symptom: Symptom, record: Record) -> tuple[str, dict[str, list[Cel
 
 
 def _overloads(bases: list[str], known: list[str]) -> list[str]:
-    found = [op for op in known if base_name(op) in bases]
+    starts = tuple(bases)
+    found = [op for op in known if op.startswith(starts) and base_name(op) in bases]
     return sorted(found, key=lambda op: (bases.index(base_name(op)), prominence(op)))
 
 
@@ -229,9 +231,6 @@ def _outcome_of(check: Check, cells: list[Cell]) -> Availability:
 def _fails_in(cell: Cell, op: str) -> bool:
     if Method.of(cell) is Method.LISTED:
         return False  # The lists do not say where a call fails.
-    if cell.status is Status.REFUSED and cell.op != op:
-        # A kernel names itself in its refusal, even when another operator called it.
-        return (cell.message or "").startswith(f"{split_op(op)[1]} not supported")
     return cell.status in FAILURES and cell.failed_op == op
 
 
@@ -278,12 +277,17 @@ def _equivalent(symptom: Symptom, record: Record) -> tuple[str, str] | None:
     if symptom.name in rulebook().examples:  # These are called through FloatFunctional instead.
         return None
     op = f"quantized::{public_name(symptom.op)}"
-    release = record.find(symptom.release or "") or record.releases()[-1]
-    results = record.file(release).read([op], [_QUANTIZED_CPU])
-    schemas = [ops[op] for ops in results.schemas.values() if op in ops]
-    if op == symptom.op or best_availability(results.cells) is not Availability.RUNS or not schemas:
+    release = _own_release(symptom, record) or record.releases()[-1]
+    if op == symptom.op or op not in record.operators(release):
         return None
-    cells = cells_by_release(record.lookup([op], keys=[_QUANTIZED_CPU]))
+    results = record.lookup([op], keys=[_QUANTIZED_CPU])
+    cells = cells_by_release(results)
+    own = (results.schemas.get(it.id, {}) for it in results.environments if it.release == release)
+    schemas = [ops[op] for ops in own if op in ops]
+    if best_availability(cells[release]) is not Availability.RUNS or not schemas:
+        return None
+    from probe_matrix.calls.schema import parse_schema  # Few errors get this far.
+
     names = record.releases()[: record.releases().index(release) + 1]
     since = availability_ranges({name: best_availability(cells[name]) for name in names})[-1].first
     arguments = [each.name for each in parse_schema(schemas[0]).inputs if not each.has_default]

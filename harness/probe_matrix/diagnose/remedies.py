@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from probe_matrix.diagnose.facts import Symptom, facts_of
 from probe_matrix.diagnose.recorded import RecordedFacts
@@ -33,8 +33,7 @@ class Remedy:
         return asdict(self)
 
 
-@dataclass(frozen=True)
-class Advice:
+class Advice(NamedTuple):
     causes: tuple[Cause, ...]  # The likely one first; never empty.
     remedies: tuple[Remedy, ...]
     notes: tuple[str, ...] = ()

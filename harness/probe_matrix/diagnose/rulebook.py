@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from probe_matrix.core.locations import PROBES
 from probe_matrix.core.usage_error import unknown
 from probe_matrix.core.versions import major_minor
-from probe_matrix.store.yamlfile import Node, read_document
+from probe_matrix.store.parsed import store_copy, stored_copy
+
+if TYPE_CHECKING:
+    from probe_matrix.store.yamlfile import Node
 
 Facts = Mapping[str, str | tuple[str, ...]]
 
@@ -24,6 +26,7 @@ FACTS = (
     *("source", "library", "release", "runs_from", "last_release", "equivalent"),
     *("equivalent_from", "example", "method", "feature", "wants", "dtype_words"),
 )
+_FOLDER = PROBES / "remedies"
 CURRENT = "current"
 _SINCE = "since"
 # Most patterns are plain names, and compiling them all would slow every start.
@@ -33,8 +36,7 @@ _SNIPPETS = ("given", "failing", "fixed", "then", "fails_on", "fixed_on")
 _REMEDY_FIELDS = ("id", "causes", "when", "text", "code", "language", "untested", *_SNIPPETS)
 
 
-@dataclass(frozen=True)
-class FactTest:
+class FactTest(NamedTuple):
     fact: str
     pattern: str
     negated: bool = False
@@ -61,8 +63,7 @@ def fill(template: str, facts: Facts) -> str:
     return Template(template).substitute(facts)
 
 
-@dataclass(frozen=True)
-class CauseRule:
+class CauseRule(NamedTuple):
     id: str
     when: Condition
     also: Condition
@@ -73,8 +74,7 @@ class CauseRule:
     upgrade_helps: bool | None
 
 
-@dataclass(frozen=True)
-class RemedyTrial:
+class RemedyTrial(NamedTuple):
     """The snippets that test a remedy. Each side runs after `given`, in a fresh namespace."""
 
     given: str
@@ -85,8 +85,7 @@ class RemedyTrial:
     fixed_on: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class RemedyRule:
+class RemedyRule(NamedTuple):
     id: str
     causes: tuple[str, ...]
     when: Condition
@@ -97,14 +96,12 @@ class RemedyRule:
     trial: RemedyTrial | None
 
 
-@dataclass(frozen=True)
-class NoteRule:
+class NoteRule(NamedTuple):
     when: Condition
     text: str
 
 
-@dataclass(frozen=True)
-class Rulebook:
+class Rulebook(NamedTuple):
     causes: tuple[CauseRule, ...]
     remedies: tuple[RemedyRule, ...]
     notes: tuple[NoteRule, ...]
@@ -118,14 +115,63 @@ class Rulebook:
 
     def to_json(self) -> dict[str, Any]:
         """The rules for explain.js, without the test snippets."""
-        data = asdict(self)
+        data: dict[str, Any] = _with_field_names(self)
         for remedy in data["remedies"]:
             del remedy["trial"]
         return data
 
 
+def _with_field_names(value: Any) -> Any:
+    if hasattr(value, "_fields"):
+        return {name: _with_field_names(each) for name, each in value._asdict().items()}
+    if isinstance(value, tuple):
+        return list(map(_with_field_names, value))
+    return value
+
+
 @cache
-def rulebook(folder: Path = PROBES / "remedies") -> Rulebook:
+def rulebook(folder: Path = _FOLDER) -> Rulebook:
+    copy = stored_copy("remedies", sorted(folder.glob("*.yaml")))
+    return _restored(Rulebook(*copy)) if copy else read_rulebook(folder)
+
+
+def store_rulebook() -> None:
+    store_copy("remedies", sorted(_FOLDER.glob("*.yaml")), read_rulebook())
+
+
+def _restored(copy: Any) -> Rulebook:
+    """In `copy`, JSON has made a list of every tuple."""
+
+    def condition(entries: Any) -> Condition:
+        return tuple(tuple(map(FactTest._make, tests)) for tests in entries)
+
+    def trial(fields: Any) -> RemedyTrial:
+        it = RemedyTrial(*fields)
+        return it._replace(fails_on=tuple(it.fails_on), fixed_on=tuple(it.fixed_on))
+
+    causes = [
+        it._replace(when=condition(it.when), also=condition(it.also))
+        for it in map(CauseRule._make, copy.causes)
+    ]
+    remedies = [
+        it._replace(
+            causes=tuple(it.causes), when=condition(it.when), trial=it.trial and trial(it.trial)
+        )
+        for it in map(RemedyRule._make, copy.remedies)
+    ]
+    return Rulebook(*copy)._replace(
+        causes=tuple(causes),
+        remedies=tuple(remedies),
+        notes=tuple(NoteRule(condition(when), text) for when, text in copy.notes),
+        reached_by={op: tuple(calls) for op, calls in copy.reached_by.items()},
+        own_namespaces=tuple(copy.own_namespaces),
+        unnamed_keys=tuple(copy.unnamed_keys),
+    )
+
+
+def read_rulebook(folder: Path = _FOLDER) -> Rulebook:
+    from probe_matrix.store.yamlfile import read_document
+
     shared = read_document(folder / "operators.yaml").mapping()
     families = [
         read_document(path).fields(("setup", "causes", "remedies"), required=("remedies",))

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import DTYPES
@@ -36,19 +36,18 @@ class Availability(Word):
     ABSENT = "absent"
 
 
+_BEST_FIRST = tuple(Availability)
 PROMISING = (Availability.ACCEPTED, Availability.TESTED)
 TURNED_DOWN = (Availability.REJECTED, Availability.UNSUPPORTED)
 
 
-@dataclass(frozen=True)
-class AvailabilityRange:
+class AvailabilityRange(NamedTuple):
     state: Availability
     first: str
     last: str
 
 
-@dataclass(frozen=True)
-class PromisingDtypes:
+class PromisingDtypes(NamedTuple):
     """The dtypes with which a call should work on a key, going by one release."""
 
     key: str
@@ -59,7 +58,7 @@ class PromisingDtypes:
 
 def availability_now(ops: Iterable[str], key: str, record: Record) -> dict[str, Availability]:
     cells: dict[str, list[Cell]] = defaultdict(list)
-    for cell in record.file(record.releases()[-1]).read(set(ops), [key]).cells:
+    for cell in record.on_key(set(ops), key, record.releases()[-1]):
         cells[cell.op].append(cell)
     return {op: best_availability(own) for op, own in cells.items()}
 
@@ -95,9 +94,10 @@ def _state(cell: Cell) -> Availability:
         return Availability.RUNS
     if cell.is_accepted:
         return Availability.ACCEPTED
-    if Method.of(cell) is Method.LISTED:
+    method = Method.of(cell)
+    if method is Method.LISTED:
         return Availability.TESTED if is_promising(cell) else Availability.UNSUPPORTED
-    if Method.of(cell) is Method.DRY_RUN and cell.status in FAILURES and not lacks_kernel(cell):
+    if method is Method.DRY_RUN and cell.status in FAILURES and not lacks_kernel(cell):
         return Availability.REJECTED
     if cell.status is Status.REGISTERED and cell.kernel is Kernel.OWN:
         return Availability.REGISTERED
@@ -107,7 +107,7 @@ def _state(cell: Cell) -> Availability:
 
 
 def best_availability(cells: Iterable[Cell]) -> Availability:
-    return min(map(_state, cells), key=list(Availability).index, default=Availability.UNKNOWN)
+    return min(map(_state, cells), key=_BEST_FIRST.index, default=Availability.UNKNOWN)
 
 
 def comparable_states(cells: Mapping[str, Sequence[Cell]]) -> dict[str, Availability]:
@@ -145,9 +145,13 @@ def availability_ranges(states: dict[str, Availability]) -> tuple[AvailabilityRa
 def where_it_runs(
     cells: dict[str, list[Cell]], releases: tuple[str, ...]
 ) -> dict[str, AvailabilityRange]:
+    by_key: dict[tuple[str, str], list[Cell]] = defaultdict(list)
+    for name in releases:
+        for cell in cells[name]:
+            by_key[name, cell.key].append(cell)
     found = {}
     for key in sorted({cell.key for cell in cells[releases[-1]]}, key=key_order):
-        on_key = {name: [it for it in cells[name] if it.key == key] for name in releases}
+        on_key = {name: by_key[name, key] for name in releases}
         span = availability_ranges(comparable_states(on_key))[-1]
         if span.state in (Availability.RUNS, Availability.REGISTERED):
             found[key] = span

@@ -27,8 +27,10 @@ from probe_matrix.core.outcomes import FAILED, CheckResult, Outcome
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status, parse_status
 from probe_matrix.core.usage_error import InputError, nearest, unknown
+from probe_matrix.store.parsed import store_copy, stored_copy
 from probe_matrix.store.record import Record
 
+_NAMES = PROBES / "names.yaml"
 _OUTCOME_SPELLINGS = {
     **dict.fromkeys(("pass", "passes"), "passed"),
     **dict.fromkeys(("crashes", "crashed"), "crash"),
@@ -57,9 +59,17 @@ _SUBMODULES = {
 @cache
 def aliases() -> Mapping[str, str]:
     """Maps the names that `_guesses` cannot derive to operators or globs: `+=` is `aten::add_`."""
+    return stored_copy("names", [_NAMES]) or _read_aliases()
+
+
+def store_aliases() -> None:
+    store_copy("names", [_NAMES], _read_aliases())
+
+
+def _read_aliases() -> dict[str, str]:
     from probe_matrix.store.yamlfile import read_document
 
-    entries = read_document(PROBES / "names.yaml").mapping()
+    entries = read_document(_NAMES).mapping()
     return {name.text(): normalise_op(op) for op, node in entries.items() for name in node.items()}
 
 
@@ -321,8 +331,7 @@ def words(options: Iterable[str]) -> list[str]:
 
 def recorded_spelling(op: str, record: Record) -> str:
     """Restores the letter case and underscores of an operator's name from the record."""
-    releases = record.releases()
-    if not releases or op in record.operators(releases[-1]) or op in record.operators():
+    if op in record.operators():
         return op
     for simplify in (str.lower, lambda name: name.lower().replace("_", "")):
         same = [name for name in record.operators() if simplify(name) == simplify(op)]

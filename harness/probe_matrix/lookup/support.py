@@ -14,6 +14,7 @@ from probe_matrix.checks.registry import Check, parse_check
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import dtype_order, parse_dtype
 from probe_matrix.core.keys import key_order, parse_key
+from probe_matrix.core.knowledge import knowledge
 from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Results, default_engines
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status
@@ -22,7 +23,6 @@ from probe_matrix.core.versions import minor_of, pick_releases, short_release, t
 from probe_matrix.lookup.checked import answered, checks_note
 from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.lookup.names import answer_order, resolve
-from probe_matrix.store.merge import knowledge
 from probe_matrix.store.record import Record
 
 _KERNEL_WORDS: dict[Kernel | None, str] = {

@@ -70,6 +70,13 @@ def pack(
     return shared.rows[::-1], blocks
 
 
+def pack_alone(group: OperatorCells, targets: Mapping[StoredColumn, int]) -> dict[str, Any]:
+    """A block that needs no shared table."""
+    table = _Table({})
+    packed = {op: _Operator(own, targets).packed(table) for op, own in group.items()}
+    return {"table": table.rows, "operators": packed}
+
+
 # A value, with the function that gives its form in the table.
 _Entry = tuple[Callable[[Any, "_Table"], Any], Any]
 
@@ -181,6 +188,8 @@ class Unpacker:
         self._decoded: dict[int, Any] = {}  # By their number in the table.
         self._decoded_own: list[int] = []  # Those that hold only for the open block.
         self._messages: dict[tuple[str, ...], str] = {}
+        self._op = ""  # The last one that was read. `_tails` has its cells' fields after the id.
+        self._tails: dict[tuple[str, str, str], tuple[Any, ...]] = {}
 
     def open(self, block: Mapping[str, Any]) -> Iterable[str]:
         """Makes `cells` read this block, and returns its operators."""
@@ -197,7 +206,9 @@ class Unpacker:
             return
         outcomes, row_at, recipes, recipe_row_at = self._operators[op]
         row, recipe_row = self._table[row_at], self._table[recipe_row_at]
-        tails: dict[tuple[str, str, str], tuple[Any, ...]] = {}
+        if op != self._op:
+            self._op, self._tails = op, {}
+        tails = self._tails
         for index, (environment, key, device, dtype, engine) in targets:
             if row[index] == _NO_CELL:
                 continue

@@ -31,7 +31,8 @@ from probe_matrix.store.recordfile import (
     encode_record,
 )
 from probe_matrix.store.resultsfile import read_text, results_text
-from probe_matrix.store.shelf import Shelf, Storeroom
+from probe_matrix.store.shelf import Shelf
+from probe_matrix.store.storeroom import Storeroom
 
 _SUFFIXES = (".json", ".json.gz", ".json.xz", SUFFIX)
 _GZIP_MAGIC = b"\x1f\x8b"

@@ -15,10 +15,10 @@ from pathlib import Path
 from probe_matrix.checks.registry import ALL_CHECKS
 from probe_matrix.checks.summaries.stored import with_earlier
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.knowledge import knowledge
 from probe_matrix.core.results import Environment, Results, lacking, probed_by
 from probe_matrix.core.status import Status
 from probe_matrix.store.journal import NAME as JOURNAL
-from probe_matrix.store.merge import knowledge
 
 BASE, TOP = "results.json", "results.partial.json"
 # The layers between those two, and the unfinished runs that another matrix has displaced.

@@ -10,12 +10,14 @@ from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.checks.summaries.stored import with_earlier
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.keys import NEED_NO_HARDWARE
+from probe_matrix.core.knowledge import knowledge
 from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Environment, Results, capability_rank, probed_by
 from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.shards import with_shards_of
-from probe_matrix.store.shelf import Shelf, Storeroom
+from probe_matrix.store.shelf import Shelf
+from probe_matrix.store.storeroom import Storeroom
 
 # Among cells of equal evidence the later one here is kept. `ok` comes before every failure, as
 # the merged cell may say `ok` only if no machine saw it fail.
@@ -33,12 +35,6 @@ _PRECEDENCE = (
 )
 # Likewise for one check: it has passed only if no machine saw it fail.
 _OUTCOMES = (Outcome.SKIPPED, Outcome.PASSED, Outcome.FAILS, Outcome.WRONG, Outcome.CRASH)
-_VERDICT_RANKS = {
-    Evidence.INFERRED: 3,
-    Evidence.DISPATCHER: 4,
-    Evidence.DRY_RUN: 5,
-    Evidence.EXECUTED: 6,
-}
 
 
 @dataclass(frozen=True)
@@ -165,16 +161,6 @@ def absorb(recorded: Results, other: Results) -> Merged:
             )
             inputs.append(Results([guest], cells))
     return merge(inputs)
-
-
-def knowledge(cell: Cell) -> int:
-    """Ranks the cells for one call: a higher number means stronger evidence."""
-    if cell.evidence is Evidence.DECLARED:
-        return 1
-    if cell.status in NO_VERDICT and not cell.is_accepted:
-        # A call that ended without a verdict, as on a GPU out of memory, ranks lowest.
-        return 2 if cell.status is Status.REGISTERED else 0
-    return _VERDICT_RANKS[cell.evidence]
 
 
 def is_worse(one: Status | Outcome, other: Status | Outcome) -> bool:

@@ -1,23 +1,28 @@
-"""The recorded releases: a folder with one file for each."""
+"""The recorded releases: a folder with one file for each, and perhaps an index of them."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.locations import REPORTS
+from probe_matrix.core.opnames import split_op
 from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import find_release, names_a_release, pick_release, release_order
 from probe_matrix.store.atomic import write_atomically
+from probe_matrix.store.index import NAME as INDEX
+from probe_matrix.store.index import RecordIndex, callers_by_callee
 from probe_matrix.store.locks import locked
-from probe_matrix.store.recordfile import SUFFIX, RecordFile, encode_record
+from probe_matrix.store.recordfile import SUFFIX, Outline, RecordFile, encode_record
 
 FOLDER_VARIABLE = "PROBE_MATRIX_RECORD"
+_FEW_RELEASES = 3  # So many are read as quickly from their own files as from the index.
 
 
 class Record:
@@ -44,10 +49,13 @@ class Record:
     def file(self, release: str) -> RecordFile:
         """The release's environments and patterns, with no cell read yet."""
         if release not in self._files:
-            exact = names_a_release(release) and self.path(release).is_file()
-            name = release if exact else pick_release(release, self.releases())
-            self._files[release] = RecordFile(self.path(name))
+            self._files[release] = RecordFile(self.path(self._full_number(release)))
         return self._files[release]
+
+    def outline(self, release: str) -> Outline:
+        if self._index and release in self._index.outlines:
+            return self._index.outlines[release]
+        return self.file(release)
 
     def load(
         self,
@@ -56,7 +64,23 @@ class Record:
         dtypes: Collection[str] | None = None,
     ) -> Results:
         """The results of a release, or only its cells on these keys and dtypes."""
+        if keys is not None and len(keys) == 1 and self._index:
+            name, (key,) = self._full_number(release), keys
+            if self._index.has_by_key(name):
+                outline = self.outline(name)
+                cells = self._index.on_key(name, key, None, dtypes)
+                schemas = self._index.schemas(name)
+                return Results(
+                    outline.environments, cells, outline.partial, outline.patterns, schemas
+                )
         return self.file(release).read(None, keys, dtypes)
+
+    def on_key(self, ops: Collection[str], key: str, release: str) -> Sequence[Cell]:
+        """The cells of these overloads on one key. It is quick for many, in the newest release."""
+        name = self._full_number(release)
+        if self._index and self._index.has_by_key(name):
+            return self._index.on_key(name, key, ops, None)
+        return self.file(name).read(ops, [key]).cells
 
     def schemas(self, release: str) -> Mapping[str, str]:
         found = self.load(release, keys=()).schemas
@@ -65,10 +89,16 @@ class Record:
     def operators(self, release: str | None = None) -> list[str]:
         """The overloads of one release, or of any, sorted."""
         if release is not None:
-            return self.file(release).operators()
+            return self._operators_of([self._full_number(release)])
         if self._operators is None:
-            self._operators = sorted(set().union(*map(self.operators, self.releases())))
+            self._operators = self._operators_of(self.releases())
         return self._operators
+
+    def _operators_of(self, releases: Sequence[str]) -> list[str]:
+        indexed = self._indexed(releases)
+        found = self._index.operators(indexed) if self._index and indexed else []
+        others = [self.file(name).operators() for name in releases if name not in indexed]
+        return sorted(set(found).union(*others)) if others else found
 
     def lookup(
         self,
@@ -82,31 +112,43 @@ class Record:
         A release that lacks one has `absent` cells for it. One that no release has gets no cell.
         """
         wanted = {ops} if isinstance(ops, str) else set(ops)
-        names = self.releases() if releases is None else releases
-        parts = [(file, file.read(wanted, keys, dtypes)) for file in map(self.file, names)]
+        names = self.releases() if releases is None else list(map(self._full_number, releases))
+        parts = self._parts(wanted, names, keys, dtypes)
         places = {(c.op, c.key, c.dtype) for _, part in parts for c in part.cells}
         seen = real = {place[0] for place in places}
         if real != wanted and releases is not None:
             real = wanted.intersection(self.operators())
         whole = []
-        for file, part in parts:
-            absent = file.absent_cells(real, part, keys, dtypes)
+        for outline, part in parts:
+            absent = outline.absent_cells(real, part, keys, dtypes)
             # Keep only the keys and dtypes that this operator was probed on in some release.
             absent = [c for c in absent if c.op not in seen or (c.op, c.key, c.dtype) in places]
             whole.append(replace(part, cells=[*part.cells, *absent]))
         return _side_by_side(whole)
 
-    def leading_to(self, failed_op: str, key: str, release: str = "latest") -> list[str]:
-        """The other overloads that fail in `failed_op` when they are called on `key`, sorted."""
-        cells = self.file(release).search(failed_op, [key])
-        return sorted({cell.op for cell in cells if cell.failed_op == failed_op} - {failed_op})
+    def _parts(
+        self,
+        ops: Collection[str],
+        releases: Sequence[str],
+        keys: Collection[str] | None,
+        dtypes: Collection[str] | None,
+    ) -> list[tuple[Outline, Results]]:
+        indexed, found = self._indexed(releases), {}
+        if self._index and len(indexed) > _FEW_RELEASES:
+            found = self._index.read(ops, indexed, keys, dtypes)
+        return [
+            (self.outline(name), found.get(name) or self.file(name).read(ops, keys, dtypes))
+            for name in releases
+        ]
 
-    def mentioning(
-        self, text: str, release: str = "latest", keys: Collection[str] | None = None
-    ) -> list[Cell]:
-        """The cells whose message holds `text`, such as the name of a C++ kernel."""
-        cells = self.file(release).search(text, keys)
-        return [cell for cell in cells if text in (cell.message or "")]
+    def leading_to(self, op: str, key: str, release: str = "latest") -> list[str]:
+        """The other overloads that fail in `op` when they are called on `key`, sorted."""
+        name, bare_name = self._full_number(release), split_op(op)[1]
+        if self._index and name in self._index.outlines:
+            callers = self._index.callers(name, key)
+        else:
+            callers = callers_by_callee(self.file(name).search(bare_name, [key]))
+        return sorted({*callers.get(op, ()), *callers.get(bare_name, ())} - {op})
 
     @contextmanager
     def changing(self, release: str) -> Iterator[None]:
@@ -133,6 +175,19 @@ class Record:
     def _forget(self) -> None:
         self._files.clear()
         self._operators = None
+        vars(self).pop("_index", None)
+
+    @cached_property
+    def _index(self) -> RecordIndex | None:
+        return RecordIndex(self.folder) if (self.folder / INDEX).is_file() else None
+
+    def _indexed(self, releases: Iterable[str]) -> list[str]:
+        return [name for name in releases if self._index and name in self._index.outlines]
+
+    def _full_number(self, release: str) -> str:
+        if names_a_release(release) and self.path(release).is_file():
+            return release
+        return pick_release(release, self.releases())
 
 
 def _side_by_side(parts: Iterable[Results]) -> Results:

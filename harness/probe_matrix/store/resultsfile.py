@@ -13,13 +13,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, groupby
 from operator import attrgetter
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.results import Results
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.decoding import decode_cells, decode_heading, decode_results, distinct
-from probe_matrix.store.shelf import Shelf, Storeroom
+from probe_matrix.store.shelf import Shelf
+
+if TYPE_CHECKING:
+    from probe_matrix.store.storeroom import Storeroom
 
 _BEFORE_CELLS = '"cells": [\n'
 _FIRST_LOOK = 4096  # Characters. They show what is no JSON object, even if it has no line break.

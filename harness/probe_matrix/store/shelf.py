@@ -6,73 +6,18 @@ A comparison or a merge needs only the cells of one operator at a time. It takes
 
 from __future__ import annotations
 
-import os
-import pickle
-import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from operator import attrgetter
-from typing import IO, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.status import Status
-from probe_matrix.core.usage_error import InputError
 
-MEMORY = 400 << 20  # Bytes, as `_size` counts them. Two recorded releases fit.
-_BYTES_PER_CELL = 350
+if TYPE_CHECKING:
+    from probe_matrix.store.storeroom import Storeroom
+
 _kind = attrgetter("key", "dtype", "engine", "status")
-
-
-class _InFile(NamedTuple):
-    offset: int
-
-
-_Pile = list[Cell] | _InFile  # The cells of one operator in one environment.
-
-
-class Storeroom:
-    """The memory that the shelves of one command share, and their file for what does not fit."""
-
-    def __init__(self) -> None:
-        self._room = MEMORY
-        self._file: IO[bytes] | None = None
-
-    def __enter__(self) -> Storeroom:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        if self._file:
-            with suppress(OSError):  # `keep` has reported a full disk.
-                self._file.close()
-
-    def keep(self, cells: list[Cell]) -> _Pile:
-        if self._room > 0:
-            self._room -= _size(cells)
-            return cells
-        try:
-            if self._file is None:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            pile = _InFile(self._file.seek(0, os.SEEK_END))
-            pickle.dump(list(map(tuple, cells)), self._file)  # Plain tuples are much faster.
-            self._file.flush()
-        except OSError as error:
-            raise InputError(
-                f"cannot write a temporary file for the cells that do not fit in memory: "
-                f"{error.strerror}; TMPDIR chooses its folder"
-            ) from None
-        return pile
-
-    def fetch(self, pile: _InFile) -> list[Cell]:
-        assert self._file is not None
-        self._file.seek(pile.offset)
-        return [tuple.__new__(Cell, fields) for fields in pickle.load(self._file)]
-
-
-def _size(cells: Sequence[Cell]) -> int:
-    """About what they take, at most: equal messages are often one object."""
-    texts = [*map(attrgetter("message"), cells), *map(attrgetter("summaries"), cells)]
-    return _BYTES_PER_CELL * len(cells) + sum(map(len, filter(None, texts)))
 
 
 class Shelf(Sequence[Cell]):
@@ -80,7 +25,7 @@ class Shelf(Sequence[Cell]):
 
     def __init__(self, storeroom: Storeroom | None = None) -> None:
         self._storeroom = storeroom
-        self._piles: dict[str, dict[str, _Pile]] = defaultdict(dict)
+        self._piles: dict[str, dict[str, list[Cell] | int]] = defaultdict(dict)
         self._counts: dict[tuple[str, str], int] = {}
         # By environment, each combination of key, dtype, engine and status that it has.
         self.kinds: dict[str, set[tuple[str, str, str | None, Status]]] = defaultdict(set)
@@ -108,7 +53,7 @@ class Shelf(Sequence[Cell]):
 
     def cells(self, environment: str, op: str) -> Sequence[Cell]:
         pile = self._piles[environment].get(op, [])
-        if isinstance(pile, _InFile):
+        if isinstance(pile, int):
             assert self._storeroom is not None
             return self._storeroom.fetch(pile)
         return pile
