@@ -52,6 +52,9 @@ class Bound(NamedTuple):
         return f"{self.operator}{self.version}{'.*' if self.is_series else ''}"
 
     def holds(self, build: Version) -> bool:
+        if self.operator == "==" and self.is_series:
+            numbers = self.version.release
+            return build.epoch == 0 and (*build.release, 0)[: len(numbers)] == numbers
         # A nightly or a vendor's build counts as the release whose number it carries, unless the
         # bound itself names such a build.
         names_a_release = str(self.version) == self.version.base_version

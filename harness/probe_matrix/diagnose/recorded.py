@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell
@@ -25,6 +26,7 @@ from probe_matrix.lookup.availability import (
     cells_by_release,
     comparable_states,
     dtypes_that_run,
+    is_absent,
     promising_dtypes,
     where_it_runs,
 )
@@ -39,14 +41,13 @@ KERNEL_KINDS = (ErrorKind.NO_KERNEL, ErrorKind.NO_OPERATOR, ErrorKind.FALLBACK)
 _ByRelease = dict[str, list[Cell]]
 
 
-@dataclass(frozen=True)
-class RecordedFacts:
+class RecordedFacts(NamedTuple):
     op: str
     key: str | None  # The failing key. It comes from the record if the error names only a kernel.
     releases: tuple[str, ...]  # Every recorded release.
-    spans: tuple[AvailabilityRange, ...] = ()  # On the key and dtype that failed.
+    spans: tuple[AvailabilityRange, ...]  # On the key and dtype that failed.
     # The keys on which it runs or has a kernel, in the last release that has `op`.
-    elsewhere: dict[str, AvailabilityRange] = field(default_factory=dict)
+    elsewhere: dict[str, AvailabilityRange]
     dtypes: tuple[str, ...] = ()  # Those that run on `key`, in that same release.
     # What a dry run accepts, or PyTorch tests, on the keys of `key`'s device.
     promising: tuple[PromisingDtypes, ...] = ()
@@ -87,11 +88,7 @@ def look_up(symptom: Symptom, record: Record) -> RecordedFacts | None:
         symptom = replace(symptom, key=_key_of_kernel(symptom, cells))
     symptom = with_defaults(symptom)
     releases = tuple(record.releases())
-    having = [
-        name
-        for name in releases
-        if best_availability(cells[name]) is not Availability.ABSENT and cells[name]
-    ]
+    having = [name for name in releases if cells[name] and not is_absent(cells[name])]
     if not having:
         return None
     here = {name: _on_failing_target(cells[name], symptom) for name in releases}
@@ -212,7 +209,7 @@ def _spans(
 def _verdict(
     state: Availability, here: list[Cell], everywhere: list[Cell], symptom: Symptom
 ) -> Availability:
-    if best_availability(everywhere) is Availability.ABSENT:
+    if is_absent(everywhere):
         return Availability.ABSENT
     if symptom.check:
         return _outcome_of(symptom.check, here)

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import Iterable, Iterator
 
 from probe_matrix.errors.parser import TAIL, Hit, IsOperator, find_hits, read_error, tail_of
-from probe_matrix.errors.wordings import ErrorKind, Frame, LoggedError, clean, grammar, regex
+from probe_matrix.errors.wordings import ErrorKind, Frame, LoggedError, clean, regex, sections
 from probe_matrix.errors.wraps import NAMES
 
 BLOCK = 1 << 16
@@ -124,7 +124,7 @@ class _Tally:
 
     def _note_release(self, text: str) -> None:
         if self._release is None:
-            match = regex(grammar()["release"]).search(text)
+            match = regex(sections()["release"]).search(text)
             self._release = match["release"] if match else None
 
 
@@ -136,12 +136,12 @@ def _joined(first: LoggedError, later: LoggedError) -> LoggedError:
 def _clues(lead: str, tail: str) -> frozenset[str]:
     # Only the error's own traceback counts, and not whatever the log did before it.
     text = lead[max(0, lead.rfind("Traceback (most recent")) :] + tail.partition("Traceback (")[0]
-    text = regex(grammar()["lists"]["per_key"], False).sub("", text)
-    return frozenset(name for name, clue in grammar()["clues"].items() if regex(clue).search(text))
+    text = regex(sections()["lists"]["per_key"], False).sub("", text)
+    return frozenset(name for name, clue in sections()["clues"].items() if regex(clue).search(text))
 
 
 def _frame(lead: str) -> Frame | None:
-    frames = list(regex(grammar()["frame"]).finditer(lead))
+    frames = list(regex(sections()["frame"]).finditer(lead))
     # A traceback that ended some lines above belongs to another exception.
     if not frames or re.search(r"\n[\w.]*(?:Error|Exception)\b.*\n", lead[frames[-1].end() :]):
         return None

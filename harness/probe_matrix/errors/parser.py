@@ -14,10 +14,11 @@ from probe_matrix.errors.wordings import (
     ErrorKind,
     TorchError,
     clean,
+    expanded_wording,
     fold,
     folded_regex,
-    grammar,
     regex,
+    sections,
 )
 from probe_matrix.errors.wraps import unwrapped, with_whole_operators
 
@@ -120,7 +121,7 @@ def read_error(hit: Hit, tail: str) -> TorchError:
 def _assumes_cpu(key: str, sentence: str) -> bool:
     """Whether a rule supplied this key, for a sentence that a GPU would print too."""
     is_on_cpu = key.endswith("CPU") and key != "MkldnnCPU"
-    return is_on_cpu and not regex(grammar()["names_cpu"]).search(sentence.replace("\n", ""))
+    return is_on_cpu and not regex(sections()["names_cpu"]).search(sentence.replace("\n", ""))
 
 
 def _letters(folded: str) -> str:
@@ -133,7 +134,11 @@ def _letters(folded: str) -> str:
 
 
 def _candidates(letters: str) -> list[dict[str, Any]]:
-    return [it for it in grammar()["wordings"] if any(sign in letters for sign in it["anchors"])]
+    return [
+        expanded_wording(number)
+        for number, wording in enumerate(sections()["wordings"])
+        if any(sign in letters for sign in wording["anchors"])
+    ]
 
 
 def _exact_hits(
@@ -203,7 +208,7 @@ def _stretches(text: str, hits: list[Hit], needs_sign: bool) -> Iterator[tuple[i
     signs = [""]
     if needs_sign and len(text) > _LOOSE_REACH:
         whole = " ".join(set(_squeezed(text).split(":")))
-        signs = [sign for sign in grammar()["loose_signs"] if sign[-1] in whole and sign in whole]
+        signs = [sign for sign in sections()["loose_signs"] if sign[-1] in whole and sign in whole]
     if not signs:
         return
     for low, high in zip(
@@ -229,7 +234,7 @@ def _reads_as_failure(text: str, hit: Hit) -> bool:
     before = text[max(0, hit.start - _LOOSE_CONTEXT) : hit.start].rpartition("\n")[2]
     after = text[hit.end : hit.end + _LOOSE_CONTEXT].partition("\n")[0]
     context = before + hit.sentence + after
-    rules = grammar()["loose"]
+    rules = sections()["loose"]
     if not regex(rules["marked"]).search(context):
         return False
     return bool(regex(rules["failure"]).search(context)) or not regex(rules["ordinary"]).search(
@@ -242,26 +247,26 @@ def _operator(parts: dict[str, str], sentence: str) -> str:
     if "::" not in op:  # Python prints `aten::add.Tensor` as `aten.add.Tensor`.
         op = f"{parts['namespace']}::{op}" if "namespace" in parts else op.replace(".", "::", 1)
     op = re.sub(r"(?i)\.default$", "", f"{op}.{parts['overload']}" if "overload" in parts else op)
-    op = str(grammar()["operator_names"].get(op, op))
+    op = str(sections()["operator_names"].get(op, op))
     namespace = op.partition("::")[0]
     recased = namespace.lower() in ("aten", "quantized") and not namespace.islower()
     if not (recased or sentence.islower() or sentence.isupper()):
         return op
     name, dot, overload = op.lower().partition(".")
-    words = [grammar()["overload_words"].get(word, word) for word in overload.split("_")]
+    words = [sections()["overload_words"].get(word, word) for word in overload.split("_")]
     return name + dot + "_".join(words)
 
 
 def _key(text: str) -> str:
     key = normalise_key(text)
-    return str(grammar()["key_spellings"].get(key.lower(), key))
+    return str(sections()["key_spellings"].get(key.lower(), key))
 
 
 def _subclass_key(parts: dict[str, str]) -> str:
     name = parts["subclass"]
     if parts.get("module", "").lower().startswith("torchao"):
         return f"torchao.{name}"
-    return str(grammar()["subclass_keys"].get(name.lower(), name))
+    return str(sections()["subclass_keys"].get(name.lower(), name))
 
 
 def _key_of_kernel(kernel: str) -> str | None:
@@ -272,7 +277,7 @@ def _key_of_kernel(kernel: str) -> str | None:
 
 def kernel_keys(tail: str) -> tuple[str, ...]:
     """The keys that an error lists as having a kernel. `tail` follows its first sentence."""
-    lists = grammar()["lists"]
+    lists = sections()["lists"]
     lines = regex(lists["per_key"], False).findall(tail)
     opening = regex(lists["opening"]).search(tail, 0, LIST_WITHIN)
     listed = regex(lists["entries"]).match(tail, opening.end()) if opening else None
@@ -286,7 +291,7 @@ def kernel_keys(tail: str) -> tuple[str, ...]:
 @lru_cache(maxsize=512)
 def _backends(listed: str) -> tuple[str, ...]:
     names = [name.strip() for name in listed.replace("\n", "").split(",")]
-    no_backend = regex(grammar()["lists"]["no_backend"])
+    no_backend = regex(sections()["lists"]["no_backend"])
     # 1.12 prints the wrong enum here. A valid list has unknown entries only after its backends.
     unknown = [name.upper() for name in names].count(UNNAMED_KEY)
     if unknown > 2 or no_backend.match(names[0]):

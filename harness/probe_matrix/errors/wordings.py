@@ -86,20 +86,31 @@ class LoggedError:
     release: str | None = None  # The torch release, where the text mentions one.
 
 
-@lru_cache(maxsize=None)
 def grammar() -> dict[str, Any]:
     """The data with every pattern expanded: JSON values, and regexes in JavaScript's syntax.
 
     Clean-ups are case-sensitive. Everything else is matched with the `i` flag, on cleaned text.
     """
+    data = {name: it for name, it in sections().items() if name not in ("gap", "fragments")}
+    return {**data, "wordings": [expanded_wording(it) for it in range(len(data["wordings"]))]}
+
+
+@lru_cache(maxsize=None)
+def sections() -> dict[str, Any]:
+    """Like `grammar`, but with the wordings as they are written. A text needs few of them."""
     data = json.loads(Path(__file__).with_name("wordings.json").read_text(encoding="utf-8"))
-    gap = data.pop("gap")
-    fragments = {**data.pop("fragments"), "gap": gap}
-    for wording in data["wordings"]:
-        wording["pattern"], wording["runs"] = _sentence(wording["pattern"], fragments, gap)
+    data["fragments"]["gap"] = data["gap"]
     for section in ("loose", "lists"):
-        data[section] = {name: expand(text, fragments) for name, text in data[section].items()}
+        data[section] = {name: expand(it, data["fragments"]) for name, it in data[section].items()}
     return dict(data)
+
+
+@lru_cache(maxsize=None)
+def expanded_wording(number: int) -> dict[str, Any]:
+    data = sections()
+    wording = data["wordings"][number]
+    pattern, runs = _sentence(wording["pattern"], data["fragments"], data["gap"])
+    return {**wording, "pattern": pattern, "runs": runs}
 
 
 @lru_cache(maxsize=None)
@@ -122,7 +133,7 @@ def fold(text: str) -> str:
 
 def clean(text: str) -> str:
     """Undoes the formatting added by terminals, loggers and forums. Every quote becomes `'`."""
-    for cleanup in grammar()["cleanups"]:
+    for cleanup in sections()["cleanups"]:
         # A single character is found, or ruled out, much faster than two.
         if any(it[0] in text and it[-1] in text and it in text for it in cleanup["when"]):
             text = regex(cleanup["find"], False).sub(cleanup["put"].replace("$", "\\"), text)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from typing import Any, Callable, Match, NamedTuple
 
-from probe_matrix.errors.wordings import grammar, regex
+from probe_matrix.errors.wordings import regex, sections
 
 # The fields of a wording that hold a name, which a sentence may begin or end with.
 NAMES = ("op", "function", "kernel", "subclass")
@@ -26,7 +26,7 @@ def unwrapped(
     text: str, match: Match[str], names: dict[str, str], is_operator: Callable[[str], bool]
 ) -> Unwrapped:
     """`names` are the fields that `match` found in `text`."""
-    signs = grammar()["wraps"]
+    signs = sections()["wraps"]
     whole: dict[str, Any] = dict(names)
     sentence_end = match.end()
     for field in filter(names.__contains__, NAMES):
@@ -61,4 +61,4 @@ def with_whole_operators(message: str, is_operator: Callable[[str], bool]) -> st
         spellings = name, name.replace(".", "::", 1), as_function
         return joined if any(map(is_operator, spellings)) else wrap[0]
 
-    return regex(grammar()["wraps"]["in_sentence"]).sub(mended, message)
+    return regex(sections()["wraps"]["in_sentence"]).sub(mended, message)

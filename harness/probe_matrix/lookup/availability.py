@@ -110,6 +110,10 @@ def best_availability(cells: Iterable[Cell]) -> Availability:
     return min(map(_state, cells), key=_BEST_FIRST.index, default=Availability.UNKNOWN)
 
 
+def is_absent(cells: Sequence[Cell]) -> bool:
+    return bool(cells) and all(cell.status is Status.ABSENT for cell in cells)
+
+
 def comparable_states(cells: Mapping[str, Sequence[Cell]]) -> dict[str, Availability]:
     """By release, oldest first, the state without what only a dry run or PyTorch's tests add.
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from probe_matrix.checks.caveats import caveats
 from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.outcomes import CheckResult, Outcome
+from probe_matrix.core.outcomes import FAILED, CheckResult, Outcome
 from probe_matrix.core.status import Word
 
 NOT_CHECKED = "not checked"
@@ -45,10 +45,10 @@ def checks_note(results: Sequence[CheckResult], doubtful: Collection[Check] = ()
     known = answered(results)
     if not known:
         return f" ({NOT_CHECKED})"
-    if phrases := caveats(results):
-        note = f", but {'; '.join(phrases)}"
+    if failed := [it for it in results if it.outcome in FAILED]:
+        note = f", but {'; '.join(caveats(failed))}"
     else:
         note = ", right result" if Check.VALUES in known else ""
     asked = {Check.VALUES, *doubtful} - known
-    unknown = [it for it in ALL_CHECKS if it in asked]
+    unknown = sorted(asked, key=ALL_CHECKS.index)
     return f"{note} ({', '.join(unknown)} {NOT_CHECKED})" if unknown else note
