@@ -26,7 +26,9 @@ _OBSTACLES = {
     ReplayObstacle.SUBCLASS: "it takes a tensor subclass, which implements operators itself",
     ReplayObstacle.MKLDNN: "it takes an MKL-DNN tensor, which cannot be moved",
     ReplayObstacle.ARGUMENT: "one of its arguments cannot be described to another process",
-    ReplayObstacle.TOO_MANY: "the script made too many distinct calls, and the later ones were not kept",
+    ReplayObstacle.TOO_MANY: (
+        "the script made too many distinct calls, and the later ones were not kept"
+    ),
 }
 _NO_VERDICT = {
     Fate.BLIND: "it failed after it read a result that no kernel wrote",
