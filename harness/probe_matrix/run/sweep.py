@@ -65,7 +65,7 @@ class Sweep:
         self._abandoned: dict[CellId, WorkerFailure] = {}
         self._active: list[Crew] = []  # The last is the one whose cells are being handed out.
         self._seats = 1  # How many runners may be busy at once, in all environments together.
-        self._last_turn = 0.0
+        self._next_turn = 0.0
         self._nap = _SHORTEST_NAP
 
     @property
@@ -80,6 +80,7 @@ class Sweep:
         self._cells_in_line += len(new)
         for _, cells in groupby(new, key=lambda it: (it.environment, it.op)):
             self._line.append(list(cells))
+        self._next_turn = 0.0  # The workers may be idle.
 
     def take(self, cell_id: CellId) -> Probed:
         """Waits for this cell. Raises the failure of its worker, if that has given up."""
@@ -87,7 +88,7 @@ class Sweep:
             self._line.appendleft([cell_id])
             self._cells_in_line += 1
             self._allowed.add(cell_id)
-        if cell_id not in self._answers or time.monotonic() > self._last_turn + _TURN_SECONDS:
+        if cell_id not in self._answers or time.monotonic() > self._next_turn:
             self._turn()
         while cell_id not in self._answers:
             if cell_id in self._abandoned:
@@ -128,7 +129,7 @@ class Sweep:
         is_stuck = is_awaited and not any(it.backlog for it in self._runners())
         if is_stuck or len(self._answers) < _MAX_UNTAKEN * self._seats:
             self._hand_out()
-        self._last_turn = time.monotonic()
+        self._next_turn = time.monotonic() + _TURN_SECONDS
 
     def _adjust_nap(self, arrived: int) -> None:
         if arrived > _ANSWERS_PER_NAP:
