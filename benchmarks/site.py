@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import gzip
+import re
 import resource
 import shutil
 import statistics
@@ -26,6 +27,7 @@ from probe_matrix.store.record import Record
 
 Row = tuple[str, float, float | None]
 
+BUILD_SECONDS_PER_MILLION_CELLS = 36  # On two cores. The record grows with every release.
 TYPED = ("torch.nn.functional.conv2d", "add_", "quantized::*", "e")
 # Both clocks stop once the next frame has been painted.
 PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
@@ -62,12 +64,14 @@ print(len(results.cells), time.perf_counter() - start)
 
 def build(folder: Path) -> list[Row]:
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "probe_matrix", "site", "-o", folder], check=True)
+    command = [sys.executable, "-m", "probe_matrix", "site", "-o", str(folder)]
+    said = subprocess.check_output(command, text=True)
     wall, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     peak = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    millions = int(re.findall(r"([\d,]+) cells?", said)[-1].replace(",", "")) / 1e6
     return [
-        ("build, s", wall, 60),
+        ("build, s", wall, round(max(60, BUILD_SECONDS_PER_MILLION_CELLS * millions))),
         ("build, s of CPU", usage.ru_utime + usage.ru_stime, None),
         ("build, peak MB of one process", peak, None),
         ("whole site, MB", size / 1e6, None),

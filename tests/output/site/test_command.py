@@ -144,6 +144,24 @@ def test_the_feed_has_an_entry_for_each_release_with_its_regressions(index, slic
 
 
 @pytest.mark.browser
+def test_many_releases_are_each_compared_with_the_one_before_and_have_scripts(visitor, tmp_path):
+    """More than one process builds them."""
+    parts = [
+        results(f"2.{minor}.0", cell(status="refused" if minor % 2 else "ok"))
+        for minor in range(20)
+    ]
+    index = build_site(tmp_path, *parts, suffix=".jsonl.xz")
+    entries = ElementTree.parse(index.with_name("feed.xml")).findall("{*}entry")[::-1]
+    for minor, entry in enumerate(entries[1:], 1):
+        assert f"old=2.{minor - 1}.0&new=2.{minor}.0" in entry.find("{*}link").get("href")
+        assert entry.findtext("{*}title").endswith("1 regression") == bool(minor % 2)
+    assert len(entries) == len(parts)
+    for release in ("2.0", "2.10", "2.19"):
+        visitor.open(index, f"op=aten::add.Tensor&on=CPU&in={release}")
+        assert "torch.ops.aten.add.Tensor(" in visitor.text("#script pre")
+
+
+@pytest.mark.browser
 def test_an_entry_links_to_its_comparison(visitor, tmp_path):
     parts = [results(torch, cell()) for torch in ("2.4.1", "2.5.1", "2.6.0")]
     index = build_site(tmp_path, *parts, options=["--url", "https://example.org/matrix"])

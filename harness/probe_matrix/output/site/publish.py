@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import gc
 import hashlib
+import math
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -33,6 +34,9 @@ _SIGNATURES = (f'name="generator" content="{GENERATOR}"', f"<generator>{GENERATO
 
 # Each process holds two releases at a time.
 _MAX_PROCESSES = 4
+# Most releases are of one era, which would leave the other cores idle. But each further series
+# plans every call again, which costs about as much as one release does.
+_MAX_SERIES_LENGTH = 9
 
 
 @dataclass(frozen=True)
@@ -109,9 +113,9 @@ def publish(
     folder = Folder(path)
     folder.check()
     series: list[_Series] = []
-    for _, era in groupby(releases, lambda release: era_of(release.name)):
+    for members in _split(releases):
         before = series[-1].releases[-1] if series else None
-        series.append(_Series(before, list(era), recipe_index, folder))
+        series.append(_Series(before, members, recipe_index, folder))
     done = _work_through(series)
     builds = [build for output in done for build in output.builds]
     entries = [entry for output in done for entry in output.entries]
@@ -131,6 +135,16 @@ def publish(
     write_atomically(path / INDEX, page(builds, {}, FEED, store=store))
     folder.remove_shards(but=names)
     return builds
+
+
+def _split(releases: Sequence[ReleaseResults]) -> Iterator[list[ReleaseResults]]:
+    """Runs of releases of one era. They do not depend on the machine, so neither does the site."""
+    for _, group in groupby(releases, lambda release: era_of(release.name)):
+        era = list(group)
+        parts = math.ceil(len(era) / _MAX_SERIES_LENGTH)
+        length = math.ceil(len(era) / parts)
+        for start in range(0, len(era), length):
+            yield era[start : start + length]
 
 
 def _work_through(series: list[_Series]) -> list[_SeriesOutput]:
