@@ -192,6 +192,36 @@ def test_typing_keeps_the_table_scrolled_and_its_words_true(visitor, index):
     assert "q=q_sc&" in page.get_attribute("#grid td a", "href")
 
 
+@pytest.mark.parametrize("view", ["", "by=release"])
+def test_typing_keeps_the_rows_that_stay_and_gives_the_table_that_a_link_gives(
+    visitor, index, view
+):
+    describe = """(rows) => rows.map((row) => [
+        row.classList.contains("divided"),
+        row.innerText,
+        [...row.querySelectorAll("a")].map((it) => [it.hash, it.title, it.className, it.tabIndex]),
+    ])"""
+
+    def table():
+        visitor.settle()
+        return page.eval_on_selector_all("#grid tbody tr", describe), visitor.text("#grid .more")
+
+    page = visitor.open(index, view)
+    page.locator("#search").press_sequentially("aten::ad")
+    first = page.query_selector("#grid tbody tr")
+    page.keyboard.type("d")
+    assert first.evaluate("(row) => row.isConnected")
+    for keys in (["_"], ["Backspace"] * 4, ["m", "u"], ["Backspace"] * 8):
+        page.locator("#grid td a").last.focus()
+        page.focus("#search")
+        page.keyboard.press("End")
+        for key in keys:
+            page.keyboard.press(key)
+        typed = table()
+        page.reload()
+        assert typed == table()
+
+
 def test_the_table_fits_a_window_that_was_narrowed_on_another_view(visitor, index):
     page = visitor.open(index)
     page.click("[data-view=overview]")

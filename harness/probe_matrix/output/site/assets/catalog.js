@@ -71,7 +71,7 @@ function otherEngines(key, dtype) {
 }
 
 /** The targets that can supply a column's cell in one build, best first. */
-function placeOf(column, build) {
+function targetsOf(column, build) {
   const find = (engine) =>
     TARGETS.findIndex(
       (it) => it.key === column.key && it.dtype === column.dtype && it.engine === engine,
@@ -83,7 +83,16 @@ function placeOf(column, build) {
   const akin = TARGETS.flatMap((it, index) =>
     it.key === column.key && it.dtype === column.dtype ? [index] : [],
   );
-  return { column, build, targets, akin: probed ? akin : [] };
+  return { targets, akin: probed ? akin : [] };
+}
+
+// Each row asks for its column in every release, and each answer searches all the targets.
+const knownTargets = remembering(() => new Map());
+
+function placeOf(column, build) {
+  const [known, name] = [knownTargets(build), columnName(column)];
+  if (!known.has(name)) known.set(name, targetsOf(column, build));
+  return { column, build, ...known.get(name) };
 }
 
 const ROWS = { marks: [], scorecard_rows: [], scorecards: [] };

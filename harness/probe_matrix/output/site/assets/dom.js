@@ -63,6 +63,7 @@ function fillLater(place, promise) {
 /**
  * A button that adds the next of `items` to `list`, starting with `first` of them. Only `atOnce`
  * are in the first frame. Each later one triples the list, since every frame lays out all of it.
+ * `draw` may return a node that is in its place already. A later call for `list` ends this one.
  */
 function inPortions(list, items, draw, first, portion, atOnce = first) {
   let shown = 0;
@@ -70,7 +71,7 @@ function inPortions(list, items, draw, first, portion, atOnce = first) {
   const more = button("", showMore, { class: "more" });
   function add(number) {
     const added = items.slice(shown, shown + number).map(draw);
-    list.append(...added);
+    list.append(...added.filter((node) => node.parentNode !== list));
     shown += added.length;
     const left = items.length - shown;
     more.textContent =
@@ -82,8 +83,9 @@ function inPortions(list, items, draw, first, portion, atOnce = first) {
     add(Math.min(2 * shown || atOnce, first - shown));
     if (shown >= Math.min(first, items.length)) return list.removeAttribute("aria-busy");
     list.setAttribute("aria-busy", "true");
-    afterPaint(() => list.isConnected && start());
+    afterPaint(() => list.isConnected && list.filledBy === more && start());
   }
+  list.filledBy = more;
   start();
   return more;
 }

@@ -47,19 +47,40 @@ function gapMark() {
   return dress(chip(NOT_PROBED), { role: "img", "aria-label": MARKS.get(NOT_PROBED).spoken }, []);
 }
 
-function gridRow(op, slots, route, faults, isLastOfCore) {
+function gridRow(op, slots, route, faults) {
   const cells = slots.map(({ place }) => {
     if (!place) return el("td", {}, gapMark());
     const link = cellLink(op, place, route, faults);
     link.tabIndex = -1;
     return el("td", {}, link);
   });
-  return el(
-    "tr",
-    { class: isLastOfCore && "divided" },
-    el("th", { scope: "row" }, operatorName(op)),
-    cells,
-  );
+  const row = el("tr", {}, el("th", { scope: "row" }, operatorName(op)), cells);
+  return Object.assign(row, { op });
+}
+
+/** The address of a cell includes the search that led to it. */
+function relink(row, slots, route) {
+  const links = row.querySelectorAll("a");
+  slots
+    .filter(({ place }) => place)
+    .forEach(({ place }, i) => links[i].setAttribute("href", cellHref(row.op, place, route)));
+  return row;
+}
+
+/**
+ * Removes all rows but those that `ops` begins with, and returns these by operator. Many keys leave
+ * the first rows as they are, and to draw them again costs far more than the search does.
+ */
+function keepRows(body, ops) {
+  const kept = new Map();
+  const dropped = [];
+  for (const row of body.rows) {
+    if (row.op === ops[kept.size]) kept.set(row.op, row);
+    else dropped.push(row);
+  }
+  if (kept.size) dropped.forEach((row) => row.remove());
+  else body.replaceChildren();
+  return kept;
 }
 
 /** The table is one stop of the Tab key, and the arrow keys move within it. */
@@ -85,10 +106,13 @@ function moveFocus(event) {
   rows[target[0]]?.querySelectorAll("a")[target[1]]?.focus();
 }
 
+function setTabStop(body, link) {
+  $("a[tabindex='0']", body)?.setAttribute("tabindex", -1);
+  link.tabIndex = 0;
+}
+
 function keepTabStop(event) {
-  if (!event.target.matches("td a")) return;
-  event.currentTarget.querySelector("a[tabindex='0']").tabIndex = -1;
-  event.target.tabIndex = 0;
+  if (event.target.matches("td a")) setTabStop(event.currentTarget, event.target);
 }
 
 /** The table without its rows, in the box that scrolls it. */
@@ -102,29 +126,34 @@ function gridFrame(selection) {
     { class: `matrix ${slots.length > 12 ? "dense" : "roomy"} ${layout}` },
     el("caption", { class: "unseen" }),
     el("thead", {}, el("tr", {}, corner, headings)),
-    el("tbody"),
+    el("tbody", { keydown: moveFocus, focusin: keepTabStop }),
   );
   table.style.setProperty("--columns", slots.length);
   return el("div", { class: "scroller fits" }, table);
 }
 
-/** Replaces the rows in `frame`, and the button after it that shows more of them. */
+/** Updates the rows in `frame`, and replaces the button after it that shows more of them. */
 function fillGrid(frame, selection, route, caption) {
   const { filters, columns, ops } = selection;
   const slots = slotsOf(selection);
   const lastOfCore = !filters.query && ops.findLast((op) => CORE.includes(op));
-  const hasCore = lastOfCore && lastOfCore !== ops.at(-1);
-  const body = el("tbody", { keydown: moveFocus, focusin: keepTabStop });
-  const faults = (op) => (filters.byRelease ? faultsOf(op, columns[0]) : []);
-  const draw = (op) => gridRow(op, slots, route, faults(op), hasCore && op === lastOfCore);
+  const hasCore = Boolean(lastOfCore) && lastOfCore !== ops.at(-1);
   // A table that nearly fits is shown whole.
   const first = ops.length < 1.5 * FIRST_ROWS ? ops.length : FIRST_ROWS;
+  const body = $("tbody", frame);
+  const kept = keepRows(body, ops.slice(0, first));
+  const faults = (op) => (filters.byRelease ? faultsOf(op, columns[0]) : []);
+  function draw(op) {
+    const standing = kept.get(op);
+    const row = standing ? relink(standing, slots, route) : gridRow(op, slots, route, faults(op));
+    row.classList.toggle("divided", hasCore && op === lastOfCore);
+    return row;
+  }
   const atOnce = Math.ceil(CELLS_AT_ONCE / slots.length);
   const more = inPortions(body, ops, draw, first, MORE_ROWS, atOnce);
-  $("a", body).tabIndex = 0;
+  setTabStop(body, $("a", body));
   $("caption", frame).textContent = `${caption} The arrow keys move between cells.`;
   $("thead small", frame).hidden = !hasCore;
-  $("tbody", frame).replaceWith(body);
   frame.nextSibling?.remove();
   frame.after(more);
 }
@@ -132,7 +161,7 @@ function fillGrid(frame, selection, route, caption) {
 /** While typing, the frame is reused, so it keeps its scroll position and forces no layout. */
 function showGrid(selection, route, caption, isTyping) {
   const { filters, columns } = selection;
-  const headed = JSON.stringify([filters.byRelease, columns]);
+  const headed = JSON.stringify([filters.byRelease, filters.build.label, columns]);
   const standing = $("#grid .scroller");
   if (isTyping && standing?.headed === headed) return fillGrid(standing, selection, route, caption);
   const frame = Object.assign(gridFrame(selection), { headed });

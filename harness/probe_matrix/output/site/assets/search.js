@@ -147,7 +147,10 @@ function partlyNamed(text) {
   const loose = squeezed(spelled);
   const ranks = [[], [], [], [], []];
   const inner = `_${spelled}`;
+  // Every rank needs the first word, so this one test rules out most names.
+  const needed = squeezed(words[0]);
   for (const { op, name, local, squeezed: short } of SEARCHED) {
+    if (!short.includes(needed)) continue;
     if (local === spelled) ranks[0].push(op);
     else if (local.startsWith(spelled) || name.startsWith(spelled)) ranks[1].push(op);
     else if (local.includes(inner)) ranks[2].push(op);
