@@ -147,7 +147,7 @@ def test_the_feed_has_an_entry_for_each_release_with_its_regressions(index, slic
 def test_many_releases_are_each_compared_with_the_one_before_and_have_scripts(visitor, tmp_path):
     """More than one process builds them."""
     parts = [
-        results(f"2.{minor}.0", cell(status="refused" if minor % 2 else "ok"))
+        results(f"2.{minor}.0", cell(status="refused" if minor % 2 else "ok"), patterns=["aten::*"])
         for minor in range(20)
     ]
     index = build_site(tmp_path, *parts, suffix=".jsonl.xz")
