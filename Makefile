@@ -7,9 +7,9 @@ ARGS ?=
 # The versions that go into the virtual environment. For another torch, name your own file, or none.
 CONSTRAINTS ?= constraints.txt
 INSTALL := $(BIN)/python -m pip install $(CONSTRAINTS:%=--constraint %)
-BENCHMARKS := inference dry_run upstream_lists startup history reading scaling explain recognition check check_models remedies mend site
+BENCHMARKS := inference dry_run upstream_lists startup history scaling explain recognition check check_models remedies mend site
 
-.PHONY: matrix test test-releases lint gpu site bench lock clean
+.PHONY: matrix test test-quick test-releases lint gpu site bench lock clean
 
 matrix: $(READY)
 	$(BIN)/pytest --probe-matrix --probe-out=reports/latest $(ARGS)
@@ -17,6 +17,10 @@ matrix: $(READY)
 test: $(READY)
 	-command -v chromium || command -v chromium-browser || command -v google-chrome || $(BIN)/playwright install chromium
 	$(BIN)/pytest -n auto --maxprocesses=4 --dist=loadfile -m "not releases and not gpu" $(ARGS)
+
+# About a minute. tests/test_quick_tier.py keeps the list true, and every package on it.
+test-quick: $(READY)
+	$(BIN)/pytest -n auto --maxprocesses=2 --dist=loadfile -m "not releases and not gpu" @tests/quick.txt $(ARGS)
 
 test-releases: $(READY)
 	$(BIN)/pytest -m releases $(ARGS)
