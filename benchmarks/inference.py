@@ -19,6 +19,7 @@ SWEEP = (
     "--probe-op=aten::*,quantized::*",
     "--probe-key=QuantizedCPU,SparseCPU,Lazy",
     "--probe-isolation=batch",
+    "--probe-checks=none",
     "--probe-timeout=10",
 )
 

@@ -20,10 +20,11 @@ from probe_matrix.core.status import Evidence, Status
 from probe_matrix.spec.recipes import device_notes, load_recipes
 from probe_matrix.store.record import Record
 from probe_matrix.worker import compat
+from probe_matrix.worker.child_process import Limits
 from probe_matrix.worker.derivation import view_of
 from probe_matrix.worker.discovery import python_schemas
 from probe_matrix.worker.executor import Executor
-from probe_matrix.worker.isolation import Isolator, Limits
+from probe_matrix.worker.isolation import Isolator
 from probe_matrix.worker.upstream.cells import Upstream
 from probe_matrix.worker.upstream.lists import Standing
 
