@@ -16,7 +16,8 @@ from tabulate import tabulate
 from probe_matrix.store.index import NAME as INDEX
 from probe_matrix.store.record import Record
 
-LOOKUP_SHARE, DIFF_SHARE = 0.5, 1.0
+LOOKUP_SHARE = 0.5
+DIFF_SHARE = 1.25  # It compares more than the last release did, and prints more.
 RECORD_MEGABYTES = 32  # With its index.
 # Both trees have these releases. The newest two are the largest, and the ends differ the most.
 OLDEST, LAST_BUT_ONE, NEWEST = "1.4", "2.15", "2.16"

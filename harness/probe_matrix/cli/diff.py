@@ -51,10 +51,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@gc_paused()
 def run(args: argparse.Namespace) -> int:
     files = {"markdown": args.markdown, "junit": args.junit, "json": args.json_file}
     _refuse_overwriting(args, [path for path in files.values() if path])
-    with gc_paused(), Storeroom() as storeroom:
+    with Storeroom() as storeroom:
         comparison = _comparison(args, storeroom)
     renderers: dict[str, Callable[[Comparison], str]] = {
         "terminal": lambda found: "\n".join(terminal_lines(found, args.all)) + "\n",

@@ -29,7 +29,8 @@ from probe_matrix.lookup.support import verdict
 from probe_matrix.output.escaping import python_comment
 from probe_matrix.output.findings import defects
 from probe_matrix.output.script import check_script, trial_script
-from probe_matrix.run.runner import ProbeOptions, Runner
+from probe_matrix.run.options import ProbeOptions
+from probe_matrix.run.runner import Runner
 from probe_matrix.spec.parsing import ENGINES, parse_engine, parse_module, resolve_key
 from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.files import read_results

@@ -107,10 +107,10 @@ class Accepted:
             live = next(filter(self._holds, entries), None)
             if live:
                 until = f" (until {live.expires})" if live.expires else ""
-                accepted.append(replace(difference, note=live.reason + until))
+                accepted.append(difference._replace(note=live.reason + until))
             elif entries:
                 note = f"acceptance expired on {entries[0].expires}: {entries[0].reason}"
-                regressions.append(replace(difference, note=note))
+                regressions.append(difference._replace(note=note))
             else:
                 regressions.append(difference)
         unused = (entry.where for entry in self.entries if entry not in used)

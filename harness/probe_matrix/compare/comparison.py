@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.checks.summaries.drift import Drift
@@ -32,8 +32,7 @@ class NothingInCommon(InputError):
     """The two results share no cell, so a report of "no regressions" would be misleading."""
 
 
-@dataclass(frozen=True, slots=True)
-class Difference:
+class Difference(NamedTuple):
     kind: Impact
     why: str
     warning: str | None
@@ -233,7 +232,7 @@ def _with_successors(
             op = item.old.op
             found[token] = finders[sides].of(op), _remains(op, finders[sides], new.results)
         successor, remains = found[token]
-        yield replace(item, successor=successor, operator_remains=remains)
+        yield item._replace(successor=successor, operator_remains=remains)
 
 
 def _remains(op: str, finder: Successors, run: Results) -> bool | None:

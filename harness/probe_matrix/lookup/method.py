@@ -40,6 +40,8 @@ BY_DTYPE = (Method.DRY_RUN, Method.LISTED)
 
 def differ_in_knowledge(one: Cell, other: Cell) -> bool:
     """Whether the method alone could make the two differ. See the note above."""
+    if one.evidence is other.evidence and one.evidence is Evidence.EXECUTED:
+        return False
     first, second = Method.of(one), Method.of(other)
     return first is not second and (first in BY_DTYPE or second in BY_DTYPE)
 

@@ -213,12 +213,15 @@ class Unpacker:
             if row[index] == _NO_CELL:
                 continue
             token = row[index], recipe_row[index], key
+            call = environment, op, key, device, dtype, engine
             if token not in tails:
                 values = self._at(outcomes[ord(token[0]) - _ZERO], self._values).copy()
                 values[_RECIPE] = recipes[ord(token[1]) - _ZERO]
                 tails[token] = self._tail(values, op, key)
-            cell = tuple.__new__(Cell, (environment, op, key, device, dtype, engine, *tails[token]))
-            yield migrated_cell(cell) if self._lacks_reasons else cell
+                if self._lacks_reasons and values[_MESSAGE] is not None:
+                    first = tuple.__new__(Cell, call + tails[token])
+                    tails[token] = migrated_cell(first)[len(call) :]
+            yield tuple.__new__(Cell, call + tails[token])
 
     def _at(self, number: int, decode: Callable[[Any], Any]) -> Any:
         if number not in self._decoded:
