@@ -111,13 +111,22 @@ def _function(name: str, about: str, side: Side, device: str) -> str:
 
 def _helpers(code: str) -> list[str]:
     """The parts of the toolkit that `code` uses, directly or through each other."""
-    toolkit, pending = _toolkit(), [code]
     used: set[str] = set()
+    pending = _toolkit_names_in(code)
     while pending:
-        names = set(re.findall(r"(?<![.\w])(\w+)(?=\(|\.get\()", pending.pop()))
-        pending += [toolkit[name] for name in names & toolkit.keys() - used]
-        used |= names
-    return [source for name, source in toolkit.items() if name in used]
+        name = pending.pop()
+        used.add(name)
+        pending |= _used_by(name) - used
+    return [source for name, source in _toolkit().items() if name in used]
+
+
+def _toolkit_names_in(code: str) -> set[str]:
+    return _toolkit().keys() & re.findall(r"(?<![.\w])(\w+)(?=\(|\.get\()", code)
+
+
+@cache
+def _used_by(name: str) -> frozenset[str]:
+    return frozenset(_toolkit_names_in(_toolkit()[name]))
 
 
 @cache

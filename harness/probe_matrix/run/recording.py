@@ -47,7 +47,8 @@ def sweep(
     workers: int | None = None,
 ) -> Results:
     """Probes `matrix` in one interpreter. A journal in `folder` lets a cut sweep go on."""
-    options = ProbeOptions(isolation, matrix.timeout or ProbeOptions.timeout, checks=matrix.checks)
+    timeout = matrix.timeout or ProbeOptions.timeout
+    options = ProbeOptions(isolation, timeout, checks=matrix.checks, keeps_summaries=False)
     with ExitStack() as stack:
         crew = stack.enter_context(closing(Crew(Briefing(str(python), matrix.imports, options))))
         crew.launch(workers_to_launch(matrix, options, workers, STORING_SECONDS))

@@ -56,12 +56,14 @@ class Summarised(NamedTuple):
 class Summarising(NamedTuple):
     calls: Sequence[LoneCall]
     setting: Setting
+    with_numbers: bool = True
 
     def run(self, child: ChildState) -> list[Summarised]:
         answers = []
         for call in self.calls:
             with _guarded_quietly(child, self.setting) as caught:
-                answers.append(Summarised(summarise(call, _DeviceRig(self.setting))))
+                parts = summarise(call, _DeviceRig(self.setting), self.with_numbers)
+                answers.append(Summarised(parts))
             if caught.exception:
                 answers.append(Summarised(failure=caught.observation()))
             if child.is_spent:

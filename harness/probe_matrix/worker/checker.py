@@ -78,9 +78,11 @@ class Checker:
         engine_of: Callable[[Target], str | None],
         slot: int,
         has_device: bool,
+        keeps_summaries: bool,
     ) -> None:
         self._planner, self._isolator, self._checks = planner, isolator, checks
         self._engine_of, self._slot = engine_of, slot
+        self._keeps_summaries = keeps_summaries
         self._unreadable: dict[Target, str | None] = {}
         self._has_device, self._checked = has_device, 0
 
@@ -96,9 +98,13 @@ class Checker:
             results = self._results(cell, call, checks)
             if self._why_unreadable(target):
                 return cell._replace(checks=tuple(results))
-            summaries = Summariser(self._isolator, call, self._setting(target)).summarise(results)
+            summariser = Summariser(
+                self._isolator, call, self._setting(target), self._keeps_summaries
+            )
+            summaries = summariser.summarise(results)
             earned = tuple(unless_by_chance(result, summaries) for result in results)
-            return cell._replace(checks=earned, summaries=pack(summaries))
+            packed = pack(summaries) if self._keeps_summaries else None
+            return cell._replace(checks=earned, summaries=packed)
         finally:
             self._isolator.finish_probe()
 

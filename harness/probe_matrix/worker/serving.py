@@ -53,7 +53,13 @@ def serve(requests: IO[bytes], answers: IO[bytes], scratch: str, imports: Sequen
     present = [device["type"] for device in build["devices"]]
     checks = [check for check in Check if check in settings["checks"]]
     checker = Checker(
-        planner, isolator, checks, executor.engine_of, settings["slot"], bool(present)
+        planner,
+        isolator,
+        checks,
+        executor.engine_of,
+        settings["slot"],
+        bool(present),
+        settings["keeps_summaries"],
     )
     prober = Prober(planner, executor, deriver, checker, present, settings["derive"])
     send(answers, {**build, "schemas": schemas, "sources": sources(imports, settings["recipes"])})

@@ -10,7 +10,7 @@ from probe_matrix.checks.experiments import why_not_made
 from probe_matrix.checks.registry import definition_of
 from probe_matrix.checks.sides import CellCall
 from probe_matrix.checks.summaries.lone_calls import LoneCall, disputed_references, lone_calls
-from probe_matrix.checks.summaries.randomness import with_randomness_shared
+from probe_matrix.checks.summaries.randomness import open_to_chance, with_randomness_shared
 from probe_matrix.checks.summaries.stored import TrialSummary
 from probe_matrix.core.keys import NEED_NO_HARDWARE
 from probe_matrix.core.opnames import is_of_pytorch
@@ -29,7 +29,11 @@ _TIMEOUTS_PER_CELL = 4  # The trials that a slow or hanging kernel has not had b
 class Summariser:
     """Serves one cell."""
 
-    def __init__(self, isolator: Isolator, call: CellCall, setting: Setting) -> None:
+    def __init__(
+        self, isolator: Isolator, call: CellCall, setting: Setting, are_kept: bool
+    ) -> None:
+        """Summaries that are not kept serve only to find a check that has passed by chance."""
+        self._are_kept = are_kept
         self._isolator, self._call, self._setting = isolator, call, setting
         self._deadline = time.monotonic() + _TIMEOUTS_PER_CELL * isolator.limits.seconds
         self._is_of_library = not is_of_pytorch(call.schema.op)
@@ -48,6 +52,8 @@ class Summariser:
         # A check that crashed has said all there is to say, and would cost another process.
         results = [it for it in results if it.outcome is not Outcome.CRASH]
         results = [it for it in results if not why_not_made(self._call, definition_of(it.check))]
+        if not self._are_kept:
+            results = open_to_chance(results)
         calls = list(lone_calls(self._call, [result.check for result in results]))
 
         usual = [it for it in calls if not (it.trial.is_fallback or it.trial.is_variation)]
@@ -56,7 +62,8 @@ class Summariser:
         fallbacks = [it for it in calls if it.trial.is_fallback and it.check not in answered]
         summaries += self._run(fallbacks + [it for it in calls if it.trial.is_variation])
 
-        references = self._run(list(disputed_references(self._call, results)))
+        disputed = disputed_references(self._call, results) if self._are_kept else ()
+        references = self._run(list(disputed))
         parts = {(it.check, it.trial): it.parts for it in references}
         summaries = [it._replace(reference=parts.get((it.check, it.trial), ())) for it in summaries]
         return with_randomness_shared(summaries, self._is_of_library)
@@ -81,7 +88,7 @@ class Summariser:
         if fresh:
             self._isolator.finish_probe()
         return self._isolator.run(
-            Summarising(calls, self._setting),
+            Summarising(calls, self._setting, with_numbers=self._are_kept),
             self._lane,
             alone=fresh or self._has_own_process,
             repeat=False,

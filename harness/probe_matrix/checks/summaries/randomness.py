@@ -30,6 +30,13 @@ def with_randomness_shared(
     return [it._replace(parts=[shared(part, it.check) for part in it.parts]) for it in summaries]
 
 
+def open_to_chance(results: Sequence[CheckResult]) -> list[CheckResult]:
+    """The checks whose summaries `unless_by_chance` depends on."""
+    if all(result.outcome is not Outcome.PASSED for result in results):
+        return []
+    return [it for it in results if it.outcome is Outcome.PASSED or it.check is Check.VALUES]
+
+
 def unless_by_chance(result: CheckResult, summaries: Sequence[TrialSummary]) -> CheckResult:
     """Memory that a kernel leaves unset may still hold the right numbers, from its reference."""
     parts = _own_parts(summaries, result.check)

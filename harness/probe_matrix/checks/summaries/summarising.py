@@ -38,8 +38,11 @@ class _Returned(NamedTuple):
     arguments: dict[str, Any]
 
 
-def summarise(call: LoneCall, rig: Rig) -> list[ResultPart]:
-    """Makes the call, again with nudged inputs and, if it may be random, with other seeds."""
+def summarise(call: LoneCall, rig: Rig, with_numbers: bool) -> list[ResultPart]:
+    """Makes the call, again with nudged inputs and, if it may be random, with other seeds.
+
+    Without numbers, the answer is quicker, and lists only the parts that are random.
+    """
     first = _call(call, rig)
     if not call.has_values:
         return [ResultPart(name, it.kind, it.shape) for name, it in first.elements.items()]
@@ -57,6 +60,8 @@ def summarise(call: LoneCall, rig: Rig) -> list[ResultPart]:
         if name in random:
             draws = [it.elements[name] for it in (first, *others) if name in it.elements]
             part = measuring.of_random(name, draws, first.drew_numbers)
+        elif not with_numbers:
+            continue
         else:
             part = measuring.measured(name, elements, nudged.elements.get(name), call.tolerance)
             part = measuring.for_trial(part, elements, call.trial)
