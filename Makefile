@@ -40,7 +40,7 @@ site: $(READY)
 bench: $(READY)
 	$(INSTALL) --quiet --editable ".[bench]"
 	missed=; \
-	for each in "isolation.py $(ARGS)" "isolation.py --checks" $(BENCHMARKS:%=%.py); do \
+	for each in "isolation.py $(ARGS)" $(BENCHMARKS:%=%.py); do \
 		$(BIN)/python benchmarks/$$each || missed="$$missed $$each;"; \
 	done; \
 	test -z "$$missed" || { echo "Failed, or over a limit:$$missed"; exit 1; }

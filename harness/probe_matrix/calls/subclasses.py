@@ -1,4 +1,4 @@
-"""Tensor subclasses as the planner sees them. docs/subclasses.md describes how they are written."""
+"""Tensor subclasses as the planner sees them. docs/recipes.md describes how they are written."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ from probe_matrix.mending.samples import Sample, copy_to_cpu, keeping_state, rea
 from probe_matrix.mending.saved import Mended
 from probe_matrix.mending.size import saved_bytes
 from probe_matrix.mending.timing import ModelTimer, Stopwatch, time_one_run
-from probe_matrix.tracing.tracer.shared.roles import Role, plays
+from probe_matrix.tracing.tracer.shared.roles import StackRole, plays
 
 _FLOAT_ROUTES = (Route.FX, Route.EAGER, Route.DYNAMIC, Route.TORCHAO)
 
@@ -49,7 +49,7 @@ class _Request:
         return ModelTimer(samples[0], self.stopwatch, self.progress)
 
 
-@plays(Role.MENDS)
+@plays(StackRole.MENDS)
 def mend_model(
     model: nn.Module,
     calibration: Iterable[object],

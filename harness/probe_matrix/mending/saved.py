@@ -46,7 +46,7 @@ from probe_matrix.mending.repairs import Fold, QParams, Repairs, Site
 from probe_matrix.mending.report import MendReport
 from probe_matrix.mending.sites import ModelStack
 from probe_matrix.mending.weights import PackedTensor, is_converted_layer, packed_weight
-from probe_matrix.tracing.tracer.shared.roles import Role, plays
+from probe_matrix.tracing.tracer.shared.roles import StackRole, plays
 from probe_matrix.tracing.tracer.shared.trees import map_leaves
 
 # What `pickle` is told of an object: a function that makes it, and that function's arguments.
@@ -78,7 +78,7 @@ class Mended(nn.Module):  # type: ignore[misc]
     def forward(self, /, *args: object, **kwargs: object) -> object:
         return self._run(self.module, *args, **kwargs)
 
-    @plays(Role.REPAIRS)
+    @plays(StackRole.REPAIRS)
     def _run(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         if self._moves_inputs or self._casts_inputs:
             args, kwargs = map_leaves(self._as_input, (args, kwargs))

@@ -56,6 +56,3 @@ def is_inside(role: StackRole) -> bool:
     if role not in _roles_in_use:
         return False  # The usual case, in which no call pays for a walk.
     return any(_roles.get(id(frame.f_code)) is role for frame in live_frames())
-
-
-Role = StackRole  # Until `mending` imports it by that name.
