@@ -40,16 +40,13 @@ LOGS = {
 }
 
 
-def is_too_slow(path: Path, runs: int) -> bool:
-    rivals, rows = Rivals(path.parent), []
-    for name in SINGLE:
+def is_too_slow(folder: Path, runs: int) -> bool:
+    cases = {}
+    for number, name in enumerate(SINGLE):
+        path = folder / f"{number}.txt"
         path.write_text(TEXTS[name], encoding="utf-8")
-        before, now = rivals.costs(["explain", str(path)], runs)
-        rows.append([name, before.seconds, *now, now.seconds / before.seconds])
-    headers = [f"one error, least of {runs}", "last release, CPU s", "now, CPU s", "MB", "share"]
-    print(tabulate(rows, headers, floatfmt=("", ".3f", ".3f", ".0f", ".2f")))
-    print(f"\nThe limit for each share is {SHARE}.")
-    return any(share > SHARE for *_, share in rows)
+        cases[name] = ["explain", str(path)]
+    return Rivals(folder).is_slower_than(SHARE, cases, runs)
 
 
 def large_logs(path: Path, megabytes: int) -> None:
@@ -72,8 +69,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=10)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        missed = is_too_slow(Path(folder, "error.txt"), args.runs)
+        missed = is_too_slow(Path(folder), args.runs)
         if args.megabytes:
-            print()
             large_logs(Path(folder, "large.log"), args.megabytes)
     sys.exit(missed)

@@ -8,10 +8,10 @@ from __future__ import annotations
 import argparse
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from side_by_side import Rivals
-from tabulate import tabulate
 
 from probe_matrix.store.index import NAME as INDEX
 from probe_matrix.store.record import Record
@@ -30,26 +30,25 @@ LOOKUPS = (
 DIFFS = ([LAST_BUT_ONE, NEWEST], [OLDEST, NEWEST], [OLDEST, NEWEST, "--json"])
 
 
+def cases(command: str, options: Sequence[list[str]]) -> dict[str, list[str]]:
+    return {" ".join([command, *each]): [command, *each] for each in options}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10, help="of a look-up; the least is shown")
     runs = parser.parse_args().runs
-    cases = [(["show", *arguments], runs, LOOKUP_SHARE) for arguments in LOOKUPS]
-    cases += [(["diff", *arguments], max(1, runs // 3), DIFF_SHARE) for arguments in DIFFS]
-    rows = []
     with tempfile.TemporaryDirectory() as folder:
         rivals = Rivals(Path(folder))
-        for arguments, times, limit in cases:
-            before, now = rivals.costs(arguments, times)
-            share = now.seconds / before.seconds
-            rows.append((" ".join(arguments), before.seconds, *now, share, limit))
-    headers = ["probe-matrix", "last release, CPU s", "now, CPU s", "peak MB", "share", "limit"]
-    print(tabulate(rows, headers, "github", floatfmt=("", ".3f", ".3f", ".0f", ".2f", ".2f")))
+        missed = [
+            rivals.is_slower_than(LOOKUP_SHARE, cases("show", LOOKUPS), runs),
+            rivals.is_slower_than(DIFF_SHARE, cases("diff", DIFFS), max(1, runs // 3)),
+        ]
     record = Record()
     files = [*map(record.path, record.releases()), record.folder / INDEX]
     size = sum(path.stat().st_size for path in files) / 1e6
-    print(f"\n{len(files) - 1} releases and their index: {size:.1f} MB (limit {RECORD_MEGABYTES}).")
-    return int(size > RECORD_MEGABYTES or any(share > limit for *_, share, limit in rows))
+    print(f"{len(files) - 1} releases and their index: {size:.1f} MB (limit {RECORD_MEGABYTES}).")
+    return int(size > RECORD_MEGABYTES or any(missed))
 
 
 if __name__ == "__main__":

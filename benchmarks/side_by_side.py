@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from last_release import ROOT, unpacked
+from tabulate import tabulate
 
 
 class Cost(NamedTuple):
@@ -37,7 +38,17 @@ class Rivals:
         self._release = unpacked(folder)
         compileall.compile_dir(ROOT / "harness", quiet=1)
 
-    def costs(self, arguments: list[str], runs: int) -> tuple[Cost, Cost]:
-        """The least of the last release's runs, and of this tree's."""
-        pairs = [(cost(arguments, self._release), cost(arguments)) for _ in range(runs)]
-        return min(before for before, _ in pairs), min(now for _, now in pairs)
+    def is_slower_than(self, limit: float, cases: dict[str, list[str]], runs: int) -> bool:
+        """Prints the least time of each case. `limit` is a share, for all the cases together."""
+        rows = []
+        for name, arguments in cases.items():
+            pairs = [(cost(arguments, self._release), cost(arguments)) for _ in range(runs)]
+            before, now = map(min, zip(*pairs, strict=True))
+            rows.append((name, before.seconds, *now, now.seconds / before.seconds))
+        then, seconds = (sum(row[column] for row in rows) for column in (1, 2))
+        rows.append((f"together (limit {limit})", then, seconds, None, seconds / then))
+        headers = [f"least of {runs}", "last release, CPU s", "now, CPU s", "peak MB", "share"]
+        print(
+            tabulate(rows, headers, "github", floatfmt=("", ".3f", ".3f", ".0f", ".2f")), end="\n\n"
+        )
+        return seconds / then > limit
