@@ -81,7 +81,10 @@ def test_one_release_gives_each_message_as_text(capsys):
 def test_the_check_and_the_outcome_have_to_match_together(capsys):
     found = json.loads(shown(capsys, "--check", "values", "--outcome", "failed", "--json"))
     assert [(it["op"], it["checks"]) for it in found["cells"]] == [
-        ("aten::sin", {"values": {"outcome": "wrong", "message": "3 of 4 differ"}})
+        (
+            "aten::sin",
+            {"values": {"outcome": "wrong", "message": "3 of 4 differ", "reason": "other-form"}},
+        )
     ]
 
 

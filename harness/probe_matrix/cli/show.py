@@ -16,7 +16,6 @@ from probe_matrix.lookup.names import Selection, answer_order, is_pattern, resol
 from probe_matrix.lookup.support import recorded_releases
 from probe_matrix.output.show import cell_lines, other_overloads, scope_line, why_nothing
 from probe_matrix.store.record import Record
-from probe_matrix.store.resultsfile import results_text
 
 _OVERLOADS_SHOWN = 3
 
@@ -69,6 +68,8 @@ def run(args: argparse.Namespace) -> int:
     found, selection, known = (_from_file if args.results else _from_record)(args, names)
     chosen = replace(found, cells=list(filter(selection.holds, found.cells)), patterns=())
     if args.json:
+        from probe_matrix.store.resultsfile import results_text
+
         sys.stdout.writelines(results_text(_with_own_schemas(chosen)))
     elif not chosen.cells:
         print(why_nothing(found, selection))
@@ -113,7 +114,7 @@ def _from_record(args: argparse.Namespace, names: Sequence[str]) -> Found:
     if Status.ABSENT in (selection.statuses or ()):
         return record.lookup(record.operators(), releases, keys, dtypes), selection, ()
     if len(releases) == 1:
-        return record.load(releases[0], keys, dtypes), selection, ()
+        return record.load(releases[0], keys, dtypes, needs_schemas=args.json), selection, ()
     ops = {op for release in releases for op in record.operators(release)}
     return record.lookup(ops, releases, keys, dtypes), selection, ()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from probe_matrix.checks.caveats import caveats
 from probe_matrix.checks.registry import ALL_CHECKS, Check
@@ -42,6 +43,12 @@ def checks_note(results: Sequence[CheckResult], doubtful: Collection[Check] = ()
     `doubtful` holds the checks that fail in other releases. Those that have no answer here are
     named, or the fault would seem to begin in the first release that was asked.
     """
+    return _note(tuple([(it.check, it.outcome) for it in results]), frozenset(doubtful))
+
+
+@lru_cache(maxsize=1024)
+def _note(outcomes: tuple[tuple[Check, Outcome], ...], doubtful: frozenset[Check]) -> str:
+    results = [CheckResult(check, outcome) for check, outcome in outcomes]
     known = answered(results)
     if not known:
         return f" ({NOT_CHECKED})"

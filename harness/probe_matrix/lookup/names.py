@@ -98,7 +98,7 @@ def resolve(name: str, known: Collection[str]) -> list[str]:
 def overloads_named(name: str, known: Collection[str]) -> list[str]:
     """The overloads in `known` that a name or glob means, the most used first."""
     text = _without_arguments(_unquoted(name))
-    known = {op for op in known if not is_python_call(op)}
+    known = {op for op in known if "::" in op or not is_python_call(op)}
     if "::" in text or ".ops." in f".{text}":
         found = select_ops(normalise_op(text.replace("torchvision.ops.", "torchvision.")), known)
         if not found and not is_glob(text):
@@ -114,7 +114,7 @@ def overloads_named(name: str, known: Collection[str]) -> list[str]:
 
 def calls_named(name: str, known: Collection[str]) -> list[str]:
     """The Python calls in `known` that a name or glob means: the default call, then its modes."""
-    calls, typed = set(filter(is_python_call, known)), _unquoted(name)
+    calls, typed = {op for op in known if "::" not in op and is_python_call(op)}, _unquoted(name)
     text = _without_arguments(typed)
     if is_pattern(text):
         return select_ops(normalise_op(text), calls)

@@ -204,7 +204,8 @@ def histories(results: Results) -> list[History]:
 
 def _keep_best(row: dict[str, Cell], release_of: Mapping[str, str], cell: Cell) -> None:
     release = release_of[cell.environment]
-    row[release] = max(row.get(release, cell), cell, key=knowledge)
+    if release not in row or knowledge(cell) > knowledge(row[release]):
+        row[release] = cell
 
 
 def _row_order(row: tuple[str, str, str, str]) -> tuple[Any, ...]:
@@ -242,6 +243,14 @@ class Gist(NamedTuple):
     def of(cls, cell: Cell | None) -> Gist:
         if cell is None:
             return cls()
+        inner_op = None if cell.failed_op == cell.op else cell.failed_op
+        fields = cell.status, cell.evidence, cell.fallback, cell.kernel, inner_op
+        if fields not in _GISTS:
+            _GISTS[fields] = cls._made(cell, inner_op)
+        return _GISTS[fields]
+
+    @classmethod
+    def _made(cls, cell: Cell, inner_op: str | None) -> Gist:
         if cell.fallback:
             return cls(Status.OK, cell.fallback)
         if cell.is_accepted:
@@ -254,13 +263,17 @@ class Gist(NamedTuple):
             return cls(cell.status, evidence=cell.evidence if is_by_dtype else None)
         return cls(
             cell.status,
-            inner_op=None if cell.failed_op == cell.op else cell.failed_op,
+            inner_op=inner_op,
             evidence=None if cell.evidence is Evidence.EXECUTED else cell.evidence,
         )
 
     @property
     def is_accepted(self) -> bool:
         return self.status is Status.REGISTERED and self.evidence is Evidence.DRY_RUN
+
+
+# By the fields that decide them. A table has thousands of cells, and few gists.
+_GISTS: dict[tuple[object, ...], Gist] = {}
 
 
 def verdict(cell: Cell | None) -> str:

@@ -62,6 +62,7 @@ class Record:
         release: str,
         keys: Collection[str] | None = None,
         dtypes: Collection[str] | None = None,
+        needs_schemas: bool = True,
     ) -> Results:
         """The results of a release, or only its cells on these keys and dtypes."""
         if keys is not None and len(keys) == 1 and self._index:
@@ -69,7 +70,7 @@ class Record:
             if self._index.has_by_key(name):
                 outline = self.outline(name)
                 cells = self._index.on_key(name, key, None, dtypes)
-                schemas = self._index.schemas(name)
+                schemas = self._index.schemas(name) if needs_schemas else {}
                 return Results(
                     outline.environments, cells, outline.partial, outline.patterns, schemas
                 )
