@@ -89,5 +89,6 @@ def test_a_paste_at_a_terminal_ends_with_one_ctrl_d_and_imports_no_torch():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "Paste the error" in done.stderr
     assert "PYTORCH_ENABLE_MPS_FALLBACK=1" in done.stdout
-    assert "yaml" in imported
+    assert "argparse" in imported
+    assert "yaml" not in imported  # The rules come from their parsed copy.
     assert "torch" not in imported

@@ -69,7 +69,9 @@ def _run(argv: list[str]) -> int:
         description="Which PyTorch operators run where. To probe them, run: pytest --probe-matrix",
     )
     parser.add_argument("--version", action="version", version=f"probe-matrix {VERSION}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(
+        prog=parser.prog, title="commands", metavar="COMMAND", required=True
+    )
     chosen = [name for name in argv[:1] if name in COMMANDS]
     for name in chosen or COMMANDS:
         command = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])

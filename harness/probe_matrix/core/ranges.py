@@ -18,8 +18,8 @@ from probe_matrix.core.usage_error import InputError, nearest
 if TYPE_CHECKING:
     from packaging.specifiers import Specifier
 
-_CLAUSE = re.compile(r"(===|==|!=|~=|<=|>=|<|>|=|)v?([0-9][0-9a-z.*+]*)")
-_SERIES = re.compile(r"([0-9]+(?:\.[0-9]+)?)(\.[*x])?")
+_CLAUSE = r"(===|==|!=|~=|<=|>=|<|>|=|)v?([0-9][0-9a-z.*+]*)"
+_SERIES = r"([0-9]+(?:\.[0-9]+)?)(\.[*x])?"
 _EQUALS = ("", "=", "==", "===")
 _MAX_LENGTH = 200
 
@@ -132,11 +132,11 @@ def _tidy(word: str) -> str:
 
 def _bound(name: str) -> Bound:
     """Raises `ValueError`, as `packaging` does, for anything that is not one."""
-    clause = _CLAUSE.fullmatch(name)
+    clause = re.fullmatch(_CLAUSE, name)
     if clause is None:
         raise ValueError(name)
     operator = "==" if clause[1] in _EQUALS else clause[1]
-    series = _SERIES.fullmatch(clause[2])
+    series = re.fullmatch(_SERIES, clause[2])
     if operator in ("==", "!="):
         return Bound(operator, Version(series[1] if series else clause[2]), bool(series))
     version = Version(clause[2])

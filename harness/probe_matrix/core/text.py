@@ -8,7 +8,7 @@ from pathlib import Path
 
 # Control characters but for tab and newline, the marks that reorder or break a line, lone
 # surrogates, and characters that XML forbids.
-_UNPRINTABLE = re.compile(
+_UNPRINTABLE = (
     "[\x00-\x08\x0b-\x1f\x7f-\x9f"
     "\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069"
     "\ud800-\udfff\ufffe\uffff]"
@@ -17,7 +17,7 @@ _UNPRINTABLE = re.compile(
 
 def printable(text: str) -> str:
     """The text with its newlines and tabs, and each other control character as an escape."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:

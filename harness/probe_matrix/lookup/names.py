@@ -287,7 +287,7 @@ class Selection:
             or None,
         )
 
-    @property
+    @cached_property
     def asks_for_checks(self) -> bool:
         return self.checks is not None or self.outcomes is not None
 
@@ -301,10 +301,10 @@ class Selection:
 
     def holds(self, cell: Cell) -> bool:
         return (
-            (self.ops is None or cell.op in self.ops)
+            (self.statuses is None or cell.status in self.statuses)
+            and (self.ops is None or cell.op in self.ops)
             and (self.keys is None or cell.key in self.keys)
             and (self.dtypes is None or cell.dtype in self.dtypes)
-            and (self.statuses is None or cell.status in self.statuses)
             and (not self.asks_for_checks or any(map(self.holds_check, cell.checks)))
         )
 

@@ -67,7 +67,8 @@ function storedCell(cell, build) {
   const always = CELL_FIELDS.indexOf("message");
   const holds = (value) => (Array.isArray(value) ? value.length : value);
   const fields = CELL_FIELDS.filter((field, i) => i <= always || holds(cell[field]));
-  const stored = ({ check, outcome, message, ...others }) => [
+  // `script` is the page's own number for a failed check's script, and no field of the format.
+  const stored = ({ check, outcome, message, script, ...others }) => [
     check,
     { outcome, message, ...Object.fromEntries(Object.entries(others).filter(([, it]) => it)) },
   ];
