@@ -172,7 +172,11 @@ def test_a_recipe_steers_the_checks_and_leaves_the_call_as_it_was(shared_project
     )
     biased = run.cell("checked::is_biased")
     assert biased["checks"]["values"]["outcome"] == "passed"
-    assert biased["checks"]["empty"] == {"outcome": "skipped", "message": "it is a test"}
+    assert biased["checks"]["empty"] == {
+        "outcome": "skipped",
+        "message": "it is a test",
+        "reason": "not-tried",
+    }
     assert biased.get("recipe") == cells["checked::is_biased", "CPU"].recipe
     assert run.cell("checked::takes_only_float32")["checks"]["values"]["outcome"] == "wrong"
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from probe_matrix.checks.registry import Check
+from probe_matrix.checks.registry import Check, definition_of
 from probe_matrix.checks.summaries.drift import Drift, DriftKind, drift_between, is_mended
 from probe_matrix.checks.summaries.stored import TrialSummary, unpack
 from probe_matrix.compare import processors
@@ -132,8 +132,11 @@ def _unexplained_drifts(
     """A wrong result has to change to become right, and then the call's other results do too.
 
     But a mend does not explain a change in a check that passed: its results were right already.
+    That leaves out a check of another layout, which passes by agreeing with the mended call itself.
     """
     is_mended_itself = _are_mended([it for it in calls if not _may_be_stray_memory(it, op)])
+    is_of_layout = any(trial.form for trial in definition_of(before.check).trials)
+    has_vouched = before.outcome is Outcome.PASSED and not is_of_layout
     drifts = []
     for call in calls:
         if _may_be_stray_memory(call, op):
@@ -142,7 +145,7 @@ def _unexplained_drifts(
             drift = drift_between(*call)
         if drift is None:
             continue
-        was_right = before.outcome is Outcome.PASSED and not call.old.is_variation
+        was_right = has_vouched and not call.old.is_variation
         follows_a_mend = is_mended_itself or (has_mended_values and not was_right)
         if not (follows_a_mend and drift.kind in _OF_A_MEND):
             drifts.append(drift._replace(is_variation=call.old.is_variation))

@@ -26,10 +26,10 @@ _DEVICE_BYTES, _HOST_BYTES_WITH_DEVICE = 2 << 30, 4 << 30
 _START_SECONDS = 3.0  # A worker with less work than this would not make up for its import of torch.
 # What an average cell takes, by isolation and by whether it is checked.
 _CELL_SECONDS = {
-    ("batch", False): 0.0008,
-    ("batch", True): 0.006,
-    ("process", False): 0.006,
-    ("process", True): 0.015,
+    ("batch", False): 0.0015,
+    ("batch", True): 0.01,
+    ("process", False): 0.015,
+    ("process", True): 0.03,
 }
 # A glob that takes in one of these pairs takes in most of a namespace, which is this many calls.
 _FAR_APART = (("aten::abs", "aten::zeros"), ("torch.abs", "torch.zeros"))

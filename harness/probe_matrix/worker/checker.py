@@ -55,7 +55,9 @@ from probe_matrix.worker.isolation import Isolator
 from probe_matrix.worker.jobs import Death
 from probe_matrix.worker.summariser import Summariser
 
-_LONG_RUN = 300  # From this many cells on, importing the compiler for decompositions pays.
+# From this many cells on, the worker imports the compiler. Some decompositions need it, and it takes
+# each child that meets one more than a second.
+_LONG_RUN = 40
 _COMPARABLE = ("Tensor", "Scalar", "int", "float", "bool")
 
 

@@ -17,7 +17,7 @@ import pickle
 import signal
 import socket
 import traceback
-from typing import Any, Iterable, Sequence
+from typing import Any, Callable, Iterable, Sequence
 
 from probe_matrix.worker.parents import ChildEnds, become_child, status_of_fork
 from probe_matrix.worker.warming import warm_up
@@ -35,8 +35,13 @@ class ForkServerLost(Exception):
 class ForkServer:
     spawns = False
 
-    def __init__(self, foreign: Iterable[int], warms_up: bool) -> None:
-        """`foreign` are the worker's file descriptors."""
+    def __init__(self, foreign: Iterable[int], has_only_torch: bool) -> None:
+        """`foreign` are the worker's file descriptors.
+
+        A user's module may have replaced the kernels that would be warmed up, or rely on Python's
+        hooks around a fork. Those of torch and the standard library only serve threads, of which
+        there are none here, and cause a fifth of a child's page faults.
+        """
         self._socket, other_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.pid = os.fork()
         if self.pid:
@@ -46,10 +51,12 @@ class ForkServer:
             self._socket.close()
             for descriptor in foreign:
                 os.close(descriptor)
-            if warms_up:
+            fork = os.fork
+            if has_only_torch:
                 warm_up()
+                fork = ctypes.PyDLL(None).fork
             _use_huge_pages()
-            _serve(other_end)
+            _serve(other_end, fork)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -80,7 +87,7 @@ class ForkServer:
             raise ForkServerLost("the process that forks the children has ended") from None
 
 
-def _serve(requests: socket.socket) -> None:
+def _serve(requests: socket.socket, fork: Callable[[], int]) -> None:
     """A request with a child's pipes starts one in the folder it names. Any other asks a status."""
     while True:
         request, attached, _, _ = requests.recvmsg(
@@ -91,7 +98,9 @@ def _serve(requests: socket.socket) -> None:
         answer: int | None
         if attached:
             ends = ChildEnds(*array.array("i", attached[0][2]))
-            answer = os.fork() or become_child(ends, pickle.loads(request), [requests.fileno()])
+            answer = fork() or become_child(ends, pickle.loads(request), [requests.fileno()])
+            if answer < 0:
+                raise OSError("no more processes can be forked")
             for end in ends:
                 os.close(end)
         else:

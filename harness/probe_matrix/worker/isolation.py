@@ -141,7 +141,7 @@ class Isolator:
         self._forks += 1
         if self._server is None and self._forks > _FORKS_WORTH_A_SERVER:
             # An imported module may have replaced the kernels that would be warmed up.
-            self._server = ForkServer(self._open_descriptors(), warms_up=not self._imports)
+            self._server = ForkServer(self._open_descriptors(), has_only_torch=not self._imports)
         return self._server or self._forker
 
     def _open_descriptors(self) -> list[int]:
