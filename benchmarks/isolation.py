@@ -92,15 +92,14 @@ def pytest_forked(folder, results):
 
 
 def record(folder, last_release, every):
-    """Each first records one operator, which fills the caches that a whole release needs once."""
     matrix = yaml.safe_load((ROOT / "matrices" / "record.yaml").read_text())
+    # The last release has no dry run and reads none of PyTorch's tests, so these would differ.
+    matrix["keys"] = [key for key in matrix["keys"] if not key.endswith(("CUDA", "MPS", "XPU"))]
     operators = sorted({cell.op for cell in Record().load(RELEASE).cells})[::every]
+    (folder / "sample.yaml").write_text(yaml.safe_dump({**matrix, "operators": operators}))
     for name, tree in (("record", ROOT), ("record, last release", last_release)):
-        for chosen in (["aten::sin"], operators):
-            (folder / "sample.yaml").write_text(yaml.safe_dump({**matrix, "operators": chosen}))
-            command = [sys.executable, "-c", RECORDING, tempfile.mkdtemp(dir=folder)]
-            seconds = timed(command, folder, running(tree))
-        yield name, seconds
+        command = [sys.executable, "-c", RECORDING, tempfile.mkdtemp(dir=folder)]
+        yield name, timed(command, folder, running(tree))
 
 
 def main():

@@ -47,7 +47,6 @@ def test_the_readme_leads_to_every_page():
     assert {f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")} <= linked
 
 
-@pytest.mark.xfail(reason="some docstrings still name pages that were merged into others")
 def test_every_page_that_the_source_or_the_data_names_exists():
     mentions = []
     for folder in FOLDERS:

@@ -58,7 +58,7 @@ class Outlook(Forecast):
 
 
 class CheckReport(Findings):
-    """Lists every call of a model that cannot run. docs/api.md describes its fields."""
+    """Lists every call of a model that cannot run. docs/check.md describes its fields."""
 
     def look_ahead(
         self, *, device: str | None = None, torch: str | None = None, dry_run: bool = True

@@ -57,3 +57,25 @@ def test_a_cut_sweep_with_other_checks_is_not_kept(sweep):
     assert len(probed) == 6
     assert said == ["starting again, because the run that was cut does not match this one"]
     assert results.cells[0].checks
+
+
+LUCKY = """
+import torch
+
+library = torch.library.Library("lucky", "DEF")
+library.define("op(Tensor x) -> Tensor")
+# As a kernel that reads unset memory, it is right unless new memory is filled, as in this mode.
+library.impl("op", lambda x: x * 2 + torch.are_deterministic_algorithms_enabled(), "CPU")
+"""
+
+
+def test_the_record_finds_a_pass_by_chance_although_it_keeps_no_summaries(project, monkeypatch):
+    project.write("lucky.py", LUCKY)
+    spec = project.write("m.yaml", "{operators: [aten::sin, lucky::op], keys: CPU, imports: lucky}")
+    monkeypatch.chdir(project.folder)
+    plain, lucky = recording.sweep(load_matrix(str(spec)), Path(sys.executable)).cells
+    assert plain.check("values").outcome == "passed"
+    assert lucky.check("values").reason == "by-chance"
+    assert (plain.summaries, lucky.summaries) == (None, None)
+    probed = project.probe(f"--probe-spec={spec}").cells
+    assert [it["checks"] for it in probed] == [it.to_json()["checks"] for it in (plain, lucky)]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Facts = Mapping[str, str | tuple[str, ...]]
 
-# docs/remedies.md says what each one holds.
+# probes/remedies/causes.yaml says what each one holds.
 FACTS = (
     *("kind", "wording", "op", "failed_op", "operator", "namespace", "local_name", "name"),
     *("origin", "key", "layout", "device", "quantized", "dtype", "kernel", "kernels", "clues"),

@@ -19,8 +19,6 @@ from probe_matrix.run.process import WorkerCommand, WorkerProcess, wait_for_outp
 from probe_matrix.spec.build import Build
 from probe_matrix.spec.recipes import RecipeData
 
-__all__ = ["ProbeOptions", "Runner"]
-
 _WAIT_SECONDS = 1
 
 
