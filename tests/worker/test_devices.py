@@ -102,7 +102,7 @@ def test_a_mac_is_found_without_torch_mps_and_named_by_its_chip(project):
         torch.backends.mps.is_available = lambda: True
         torch.backends.mps.get_name = lambda: "Apple M2"
         torch.Tensor.to = lambda tensor, device: tensor
-        print(devices.inspect("mps", 0))
+        print(devices.inspect("mps", 0).details)
     """
     output = project.python(project.write("mac.py", script)).stdout
     assert output == "{'type': 'mps', 'name': 'Apple M2'}\n"
