@@ -1,8 +1,8 @@
 """The archive: all that a run on a device has found so far, in one small file.
 
-It is a zip file, which docs/results.md describes. Its cells are lines of JSON in compressed batches,
-and a later line replaces an earlier one about the same call. Saving compresses only the last batch
-and replaces the file at once, so a run can save every second, and be killed at any moment.
+It is a zip file, which docs/results.md describes. Its cells are lines of JSON in compressed
+batches, and a later line replaces an earlier one about the same call. Saving compresses only the
+last batch and replaces the file at once, so a run can save every second, and be killed at any time.
 """
 
 from __future__ import annotations

@@ -55,8 +55,8 @@ from probe_matrix.worker.isolation import Isolator
 from probe_matrix.worker.jobs import Death
 from probe_matrix.worker.summariser import Summariser
 
-# From this many cells on, the worker imports the compiler. Some decompositions need it, and it takes
-# each child that meets one more than a second.
+# From this many cells on, the worker imports the compiler. Some decompositions need it, and it
+# takes each child that meets one more than a second.
 _LONG_RUN = 40
 _COMPARABLE = ("Tensor", "Scalar", "int", "float", "bool")
 
