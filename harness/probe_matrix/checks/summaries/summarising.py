@@ -41,7 +41,7 @@ class _Returned(NamedTuple):
 def summarise(call: LoneCall, rig: Rig, with_numbers: bool) -> list[ResultPart]:
     """Makes the call, again with nudged inputs and, if it may be random, with other seeds.
 
-    Without numbers, the answer is quicker, and lists only the parts that are random.
+    Without numbers, the answer is quicker, and says only which parts are random.
     """
     first = _call(call, rig)
     if not call.has_values:
@@ -61,7 +61,7 @@ def summarise(call: LoneCall, rig: Rig, with_numbers: bool) -> list[ResultPart]:
             draws = [it.elements[name] for it in (first, *others) if name in it.elements]
             part = measuring.of_random(name, draws, first.drew_numbers)
         elif not with_numbers:
-            continue
+            part = ResultPart(name, elements.kind, elements.shape)
         else:
             part = measuring.measured(name, elements, nudged.elements.get(name), call.tolerance)
             part = measuring.for_trial(part, elements, call.trial)
