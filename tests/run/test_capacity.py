@@ -42,7 +42,7 @@ def auto(cells, on="cpu", devices=(), vendor=None):
 
 
 def test_a_worker_is_started_only_for_enough_work(limit):
-    assert auto(24) == 1 < auto(800) < auto(20_000) == 8
+    assert auto(24) == 1 < auto(400) < auto(20_000) == 8
 
 
 @pytest.mark.parametrize(

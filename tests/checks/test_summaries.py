@@ -4,11 +4,11 @@ import random
 
 import pytest
 import torch
-from probe_matrix.worker.measuring import measured
 
 from probe_matrix.checks.registry import Check
 from probe_matrix.checks.summaries.drift import other_numbers
 from probe_matrix.checks.summaries.elements import elements_of
+from probe_matrix.checks.summaries.measuring import measured
 from probe_matrix.checks.summaries.stored import TrialSummary, pack, unpack
 from probe_matrix.core.usage_error import InputError
 
