@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from probe_matrix.checks.summaries.stored import unpack
 from support.runs import wait_for
 
 # Notes each worker that starts, and which worker each call was made under.
@@ -79,6 +80,16 @@ def test_two_workers_give_the_cells_and_the_order_of_one(project):
     places = {tuple(call) for call in notes(project, "calls")}
     assert len({worker for _, worker in places}) == 2
     assert sorted(name for name, _ in places) == list("abcdef")  # Each had one worker.
+
+
+def test_a_summary_of_a_jagged_call_does_not_depend_on_the_calls_before_it(project):
+    options = "--probe-key=Jagged", "--probe-isolation=batch"
+    alone, later = (
+        project.probe(f"--probe-op={ops}", *options).cell("aten::prod", "Jagged")
+        for ops in ("aten::prod", "aten::abs,aten::prod")
+    )
+    assert any("(2, j1, 2)" in (it.error or "") for it in unpack(alone["summaries"]))
+    assert later == alone
 
 
 def test_a_small_run_has_one_worker_and_other_plugins_see_every_phase(project):

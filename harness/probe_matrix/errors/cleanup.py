@@ -82,6 +82,14 @@ def brief(message: str) -> str:
     return " ".join(scrub(text).split())[:_MAX_BRIEF]
 
 
+def unnumbered(message: str | None) -> str | None:
+    """Ragged sizes print as j1, j2 and so on, counted over the life of the process."""
+    numbers: dict[str, int] = {}
+    return message and re.sub(
+        r"\bj\d+\b", lambda size: f"j{numbers.setdefault(size[0], len(numbers) + 1)}", message
+    )
+
+
 def deprecations(raised: list[str], printed: str) -> list[str]:
     """The first line of each deprecation warning. Up to 2.14, kernels print theirs to stderr."""
     texts = [*raised, *_PRINTED_WARNING.findall(printed)]
