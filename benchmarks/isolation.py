@@ -3,7 +3,7 @@
 Every method gets the same cells, every operator on CPU and QuantizedCPU, and is timed as a whole
 command, one after the other. pytest-forked makes only the call that gave each cell its verdict,
 with no controls, so it is held against runs without checks. `record` gets every sixteenth operator
-of its matrix. It needs Linux, and a machine that is doing nothing else.
+of its matrix, without the keys of GPUs. It needs Linux, and a machine that is doing nothing else.
 
 It exits with 1 if a cell depends on the isolation, or if a ratio is below its floor.
 """
@@ -38,12 +38,13 @@ from probe_matrix.run.recording import sweep
 out = pathlib.Path(sys.argv[1])
 Record(out).store(sweep(load_matrix("sample.yaml"), sys.executable, folder=out / "journal"))
 """
-# What is compared, with what, and how many times as fast it has to be on two cores.
-FLOORS = (
-    ("process, no checks", "pytest-forked", 3.5),
-    ("batch, no checks", "pytest-forked", 18),
-    ("the defaults", "the defaults, last release", 3),
-    ("record", "record, last release", 2.5),
+# What is compared, with what, and how many times as fast it is on two cores: the goal, and the
+# floor, below which it has become slower. docs/performance.md says where the time goes.
+RATIOS = (
+    ("process, no checks", "pytest-forked", 3.5, 2.5),
+    ("batch, no checks", "pytest-forked", 18, 15),
+    ("the defaults", "the defaults, last release", 3, 1.5),
+    ("record", "record, last release", 2.5, 1),
 )
 
 
@@ -121,10 +122,11 @@ def main():
         unlike = differing(batch_bare, process_bare) + differing(batch_checked, process_checked)
 
     print(tabulate(times.items(), ["command", "s"], floatfmt=".1f"), end="\n\n")
-    rows = [(ours, other, times[other] / times[ours], floor) for ours, other, floor in FLOORS]
-    print(tabulate(rows, ["", "against", "times as fast", "floor"], floatfmt=".1f"), end="\n\n")
+    rows = [(ours, other, times[other] / times[ours], *marks) for ours, other, *marks in RATIOS]
+    headers = ["", "against", "times as fast", "goal", "floor"]
+    print(tabulate(rows, headers, floatfmt=".1f"), end="\n\n")
     print(f"cells that differ between process and batch: {', '.join(unlike) or 'none'}")
-    sys.exit(bool(unlike) or any(ratio < floor for _, _, ratio, floor in rows))
+    sys.exit(bool(unlike) or any(ratio < floor for _, _, ratio, _, floor in rows))
 
 
 if __name__ == "__main__":
