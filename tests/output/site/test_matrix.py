@@ -70,6 +70,24 @@ def test_search_answers_as_one_types_and_back_undoes_the_whole_word(visitor, ind
     assert (page.input_value("#search"), visitor.rows()[:6]) == ("", CORE)
 
 
+def wait_for_address(page):
+    """It follows a keystroke by one frame."""
+    typed = "document.querySelector('#search').value"
+    written = "new URLSearchParams(location.hash.slice(1)).get('q')"
+    page.wait_for_function(f"({written} ?? '') == {typed}")
+
+
+def test_keys_within_one_frame_make_one_entry_of_the_history_with_its_title(visitor, index):
+    page = visitor.open(index)
+    title, entries = page.title(), page.evaluate("history.length")
+    page.focus("#search")
+    page.evaluate("[...'relu'].forEach((key) => document.execCommand('insertText', false, key))")
+    wait_for_address(page)
+    assert (page.title(), page.evaluate("history.length")) == (f"relu · {title}", entries + 1)
+    page.go_back()
+    assert (visitor.rows()[:6], page.title()) == (CORE, title)
+
+
 def test_filters_narrow_the_table_and_survive_a_reload(visitor, index, slices):
     page = visitor.open(index)
     for label, value in [
@@ -218,6 +236,7 @@ def test_typing_keeps_the_rows_that_stay_and_gives_the_table_that_a_link_gives(
         for key in keys:
             page.keyboard.press(key)
         typed = table()
+        wait_for_address(page)
         page.reload()
         assert typed == table()
 

@@ -8,7 +8,7 @@ const loadEarlier = async () => hasEarlier() || addEarlier(await loadShard(CATAL
 if (typeof CATALOG.earlier !== "string") addEarlier(CATALOG.earlier);
 
 const needsEarlier = (route) =>
-  ["view", "op", "by", "release", "changed"].some((name) => route[name]) || history.state?.pasted;
+  ["view", "op", "by", "release", "changed"].some((name) => route[name]) || currentMemo()?.pasted;
 
 /** Calls `then` at once if they are there. Otherwise the page says that it waits, or why it failed. */
 function withEarlier(then) {

@@ -3,7 +3,7 @@
 const FIRST_ROWS = 24;
 const MORE_ROWS = 100;
 // As many cells as a slow machine draws in one frame. A keystroke waits only for these.
-const CELLS_AT_ONCE = 60;
+const CELLS_AT_ONCE = 40;
 
 function columnHeading({ key, dtype, engine }) {
   // A subclass has its package, if any, in the place of the kind of tensor.

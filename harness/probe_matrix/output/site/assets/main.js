@@ -33,9 +33,7 @@ function showRoute(route) {
   shown.url = href(behind);
   showPasted();
   if (route.op) showCell(route);
-  document.title = [route.op || route.q || view.title, SITE_TITLE]
-    .filter((part) => part)
-    .join(" · ");
+  setTitle([route.op || route.q || view.title, SITE_TITLE].filter((part) => part).join(" · "));
 }
 
 document.addEventListener("keydown", (event) => {

@@ -168,7 +168,8 @@ function onTyping(event) {
   const isKeystroke = event.data?.length === 1 || event.inputType?.startsWith("delete");
   if (!isKeystroke && landOnError(searchBox.value)) return;
   const url = href({ ...routeBeforePaste(), q: searchBox.value });
-  navigate(url, { replace: Boolean(history.state?.typed), memo: { typed: true } });
+  const replace = Boolean(currentMemo()?.typed);
+  navigate(url, { replace, memo: { typed: true }, paintsFirst: isKeystroke });
 }
 
 function setUpMatrix() {

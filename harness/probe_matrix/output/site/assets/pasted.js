@@ -66,7 +66,7 @@ function showErrors(pasted) {
 function routeBeforePaste() {
   const route = { ...currentRoute(), ...NO_CELL };
   const selected = (error) => cellOfError(error)?.place.build.label === route.release;
-  return hasEarlier() && history.state?.pasted?.some(selected) ? { ...route, release: "" } : route;
+  return hasEarlier() && currentMemo()?.pasted?.some(selected) ? { ...route, release: "" } : route;
 }
 
 /** The error, as raised by the release that the visitor has chosen since pasting it. */
@@ -80,7 +80,7 @@ function inChosenRelease(error) {
 
 /** The pasted error that leads to this cell's row and column, if there is one. */
 function pastedErrorAt(op, column) {
-  return history.state?.pasted?.find((error) => {
+  return currentMemo()?.pasted?.find((error) => {
     const cell = cellOfError(error);
     return cell?.op === op && columnName(cell.place.column) === columnName(column);
   });
@@ -135,7 +135,7 @@ function pastedCard(error, open) {
 const shownPasted = {};
 
 function showPasted() {
-  const errors = history.state?.pasted;
+  const errors = currentMemo()?.pasted;
   const [text, { release }] = [JSON.stringify(errors), currentRoute()];
   const isNew = text !== shownPasted.text;
   if (!isNew && release === shownPasted.release) return;

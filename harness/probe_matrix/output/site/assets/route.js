@@ -2,9 +2,14 @@
 
 const NO_CELL = { op: "", on: "", in: "" };
 const routeListeners = [];
+// The entry of the history that the page shows already, if the browser has not been told of it.
+let unwritten;
+
+const currentFragment = () => unwritten?.url ?? location.hash;
+const currentMemo = () => unwritten?.memo ?? history.state;
 
 function currentRoute() {
-  return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  return Object.fromEntries(new URLSearchParams(currentFragment().slice(1)));
 }
 
 // Colons and slashes are allowed in a fragment, and operators and columns are full of them.
@@ -24,21 +29,40 @@ const cellState = (op, { column, build }) => ({
 });
 const cellHref = (op, place, route = currentRoute()) => href({ ...route, ...cellState(op, place) });
 
-/** `memo` stays with the entry of the history, and out of the URL. */
-function navigate(url, { replace = false, memo = {} } = {}) {
+/**
+ * `memo` stays with the entry of the history, and out of the URL. With `paintsFirst`, the address
+ * and the title follow after the next frame, since the browser's work on them would delay it.
+ */
+function navigate(url, { replace = false, memo = {}, paintsFirst = false } = {}) {
+  writeEntry();
+  unwritten = { url, replace, memo };
+  if (paintsFirst) afterPaint(writeEntry);
+  else writeEntry();
+  announceRoute();
+}
+
+function writeEntry() {
+  if (!unwritten) return;
+  const { url, replace, memo, title } = unwritten;
+  unwritten = undefined;
   try {
     history[replace ? "replaceState" : "pushState"](memo, "", url);
   } catch {
     // Safari rate-limits these calls, and a sandboxed frame forbids them.
     location.replace(url);
   }
-  announceRoute();
+  if (title) setTitle(title);
+}
+
+function setTitle(title) {
+  if (unwritten) unwritten.title = title;
+  else document.title = title;
 }
 
 /** A pasted error stays on the page while its cells are opened and closed. */
 function change(changes, replace = false) {
   const url = href({ ...currentRoute(), ...changes });
-  navigate(url, { replace, memo: { pasted: history.state?.pasted } });
+  navigate(url, { replace, memo: { pasted: currentMemo()?.pasted } });
 }
 
 function announceRoute() {
@@ -52,14 +76,17 @@ function followLink(event) {
   const url = link.getAttribute("href");
   const isCell = new URLSearchParams(url.slice(1)).has("op");
   navigate(url, {
-    replace: url === (location.hash || "#"),
-    memo: isCell ? { pasted: history.state?.pasted } : {},
+    replace: url === (currentFragment() || "#"),
+    memo: isCell ? { pasted: currentMemo()?.pasted } : {},
   });
 }
 
 function watchRoute(listener) {
   routeListeners.push(listener);
-  addEventListener("popstate", announceRoute);
+  addEventListener("popstate", () => {
+    unwritten = undefined;
+    announceRoute();
+  });
   document.addEventListener("click", followLink);
   announceRoute();
 }
