@@ -82,10 +82,10 @@ def brief(message: str) -> str:
     return " ".join(scrub(text).split())[:_MAX_BRIEF]
 
 
-def unnumbered(message: str | None) -> str | None:
+def unnumbered(message: str) -> str:
     """Ragged sizes print as j1, j2 and so on, counted over the life of the process."""
     numbers: dict[str, int] = {}
-    return message and re.sub(
+    return re.sub(
         r"\bj\d+\b", lambda size: f"j{numbers.setdefault(size[0], len(numbers) + 1)}", message
     )
 

@@ -92,7 +92,8 @@ class Attempt(NamedTuple):
     def run(self, child: ChildState) -> Attempted:
         device, progress = self.target.key.device, _Progress()
         set_engine(self.engine)
-        with guarded(child, device) as caught, _asking_stand_in(progress, self.reads_ones):
+        guard = guarded(child, device, bool(self.target.key.subclass))
+        with guard as caught, _asking_stand_in(progress, self.reads_ones):
             self._call(progress, child)
         seen = caught.observation(
             called=progress.called,

@@ -27,6 +27,7 @@ class Setting(NamedTuple):
     device: str
     engine: str | None
     slot: int
+    on_subclass: bool = False
 
 
 class Comparing(NamedTuple):
@@ -94,6 +95,6 @@ class _DeviceRig:
 @contextmanager
 def _guarded_quietly(child: ChildState, setting: Setting) -> Iterator[Caught]:
     set_engine(setting.engine)
-    with guarded(child, setting.device) as caught, warnings.catch_warnings():
+    with guarded(child, setting.device, setting.on_subclass) as caught, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield caught

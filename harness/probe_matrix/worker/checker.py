@@ -214,7 +214,8 @@ class Checker:
         return self._decided(twin, _Inquiry(call, subject)).outcome is Outcome.WRONG
 
     def _setting(self, target: Target) -> Setting:
-        return Setting(target.key.device, self._engine_of(target), self._slot)
+        key = target.key
+        return Setting(key.device, self._engine_of(target), self._slot, bool(key.subclass))
 
     def _import_ahead(self) -> None:
         """Imports here what each new child would otherwise import again."""

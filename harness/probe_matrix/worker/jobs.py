@@ -13,6 +13,7 @@ import torch
 from probe_matrix.core.keys import HOST
 from probe_matrix.core.status import Fault
 from probe_matrix.core.verdict import Observation
+from probe_matrix.errors.cleanup import unnumbered
 from probe_matrix.errors.devices import trouble_in
 from probe_matrix.worker import devices
 
@@ -60,7 +61,7 @@ class Caught:
 
 
 @contextmanager
-def guarded(child: ChildState, device: str) -> Iterator[Caught]:
+def guarded(child: ChildState, device: str, on_subclass: bool = False) -> Iterator[Caught]:
     """Catches any exception, and notes if the block has left the process unfit for later jobs."""
     caught, before = Caught(), _global_state()
     try:
@@ -68,6 +69,8 @@ def guarded(child: ChildState, device: str) -> Iterator[Caught]:
     except BaseException as error:
         is_on_device = device not in HOST
         caught.exception, caught.message = type(error).__name__, str(error)[:_MAX_MESSAGE]
+        if on_subclass:
+            caught.message = unnumbered(caught.message)
         if isinstance(error, RecursionError):
             # Where it struck depends on how deep the stack was when this process was forked.
             caught.message = caught.message.partition(" while ")[0].partition(" in comparison")[0]

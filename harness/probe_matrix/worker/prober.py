@@ -15,7 +15,7 @@ from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.core.unlisted import unless_unlisted
 from probe_matrix.core.verdict import Observation
-from probe_matrix.errors.cleanup import MAX_TEXT, scrub, unnumbered, without_trace
+from probe_matrix.errors.cleanup import MAX_TEXT, scrub, without_trace
 from probe_matrix.errors.devices import lacking_dtype
 from probe_matrix.worker import compat, devices
 from probe_matrix.worker.checker import Checker
@@ -165,9 +165,6 @@ def _not_called(cell_id: CellId, status: Status, reason: CellReason, message: st
 
 
 def _publishable(cell: Cell) -> Cell:
-    if cell.id.target.key.subclass:
-        checks = (it._replace(message=unnumbered(it.message)) for it in cell.checks)
-        cell = cell._replace(message=unnumbered(cell.message), checks=tuple(checks))
     return cell._replace(
         message=scrub(without_trace(cell.message or ""))[:MAX_TEXT] or None,
         stderr=cell.stderr and scrub(cell.stderr)[-MAX_TEXT:],

@@ -16,7 +16,7 @@ from probe_matrix.core.keys import NEED_NO_HARDWARE
 from probe_matrix.core.opnames import is_of_pytorch
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.core.status import Fault
-from probe_matrix.errors.cleanup import brief, unnumbered
+from probe_matrix.errors.cleanup import brief
 from probe_matrix.worker.check_jobs import Setting, Summarised, Summarising
 from probe_matrix.worker.executor import lane_of
 from probe_matrix.worker.isolation import Isolator
@@ -111,7 +111,7 @@ def _summary(call: LoneCall, answer: Summarised) -> TrialSummary | None:
     if failure.fault is Fault.HANG and call.trial.is_variation:
         return None  # A slow kernel may only just make it with the largest of these inputs.
     return summary._replace(
-        error=unnumbered(brief(failure.error)),
+        error=brief(failure.error),
         crashed=failure.fault is not None,
         met_illegal_instruction=reason_of_crash(failure) is CheckReason.ILLEGAL_INSTRUCTION,
     )
