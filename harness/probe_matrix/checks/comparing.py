@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from probe_matrix.checks import toolkit
 from probe_matrix.checks.endings import Ending, Stage
 from probe_matrix.checks.rig import Rig, arguments_of, filling_new_memory, prepare
 from probe_matrix.checks.sides import RETURNED, SideCode
+from probe_matrix.checks.toolkit.closeness import compare_forms, compare_values
+from probe_matrix.checks.toolkit.dense import DENSE_FORMS, parts, plain, unnamed
 from probe_matrix.core.opnames import split_op
 
 _EXACT_DTYPES = (torch.float32, torch.float64, torch.int64)
@@ -75,9 +76,9 @@ def _reference(side: SideCode, avoid: str | None, rig: Rig) -> _Reference:
         side.call.run(scope)
     if scope[RETURNED.name] is NotImplemented:
         raise NotImplementedError("the decomposition does not cover this call")
-    parts = _read(side.reading.value(scope))
+    found = _read(side.reading.value(scope))
     is_random = not torch.equal(before, torch.default_generator.get_state())
-    return _Reference(parts, is_random, avoid is not None and _stem(avoid) in reached)
+    return _Reference(found, is_random, avoid is not None and _stem(avoid) in reached)
 
 
 def _compared(
@@ -85,7 +86,7 @@ def _compared(
 ) -> Ending:
     expected = reference.parts
     try:
-        toolkit.compare_forms(actual, expected, experiment.device, experiment.was_cast)
+        compare_forms(actual, expected, experiment.device, experiment.was_cast)
     except AssertionError as error:
         return Ending(Stage.OTHER_FORM, difference=str(error))
     if reference.is_random:
@@ -97,7 +98,7 @@ def _compared(
         slack = _slack(experiment, expected, rig)
     try:
         doubtful = _in_doubt(actual, expected, experiment.tolerance)
-        toolkit.compare_values(doubtful, expected, experiment.tolerance, slack)
+        compare_values(doubtful, expected, experiment.tolerance, slack)
     except AssertionError as error:
         return Ending(Stage.OTHER_VALUES, difference=str(error))
     return Ending(Stage.SAME_VALUES)
@@ -158,17 +159,17 @@ def _in_doubt(
 
 def _read(result: Any) -> dict[str, Any]:
     """Raises if a part cannot be read. Making a subclass dense is slow, so that copy is kept."""
-    parts = {}
-    for name, value in toolkit.parts(result):
-        dense = toolkit.plain(value)
-        is_copy = type(value) in toolkit.DENSE_FORMS and type(dense) is torch.Tensor
-        parts[name] = dense if is_copy and value.device.type == "cpu" else value
-    return parts
+    found = {}
+    for name, value in parts(result):
+        dense = plain(value)
+        is_copy = type(value) in DENSE_FORMS and type(dense) is torch.Tensor
+        found[name] = dense if is_copy and value.device.type == "cpu" else value
+    return found
 
 
 def _in_full_precision(value: Any) -> Any:
-    x = toolkit.plain(value).detach() if torch.is_tensor(value) else torch.tensor(value + 0.0)
-    return toolkit.unnamed(x).to(torch.complex128 if x.is_complex() else torch.float64)
+    x = plain(value).detach() if torch.is_tensor(value) else torch.tensor(value + 0.0)
+    return unnamed(x).to(torch.complex128 if x.is_complex() else torch.float64)
 
 
 def _stem(op: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 from functools import lru_cache
 from typing import Any, Callable, Iterator, Protocol
 
@@ -11,6 +12,7 @@ import torch
 from probe_matrix.checks import toolkit
 from probe_matrix.checks.endings import Stage
 from probe_matrix.checks.sides import SideCode
+from probe_matrix.checks.toolkit.operands import scattered, without_tf32
 
 
 class Rig(Protocol):
@@ -33,7 +35,7 @@ class Rig(Protocol):
 
 @lru_cache(maxsize=1024)
 def _first_scattered(shape: tuple[int, ...], *span: float) -> Any:
-    return toolkit.scattered(list(shape), *span)
+    return scattered(list(shape), *span)
 
 
 def _scattered(shape: list[int], *span: float) -> Any:
@@ -41,13 +43,15 @@ def _scattered(shape: list[int], *span: float) -> Any:
     return _first_scattered(tuple(shape), *span).clone()
 
 
-_SCOPE = {**vars(toolkit), "scattered": _scattered}
+_TOOLKIT = [importlib.import_module(f"{toolkit.__name__}.{name}") for name in toolkit.MODULES]
+_SCOPE = {name: it for module in _TOOLKIT for name, it in vars(module).items()}
+_SCOPE["scattered"] = _scattered
 
 
 def prepare(rig: Rig) -> None:
     rig.reset()
     if rig.device == "cuda":
-        toolkit.without_tf32()
+        without_tf32()
 
 
 def arguments_of(side: SideCode) -> dict[str, Any]:

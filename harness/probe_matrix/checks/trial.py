@@ -19,7 +19,7 @@ FINE_SCALE = 0.02  # Results are compared to within a step, so a step has to be 
 
 
 def kit(name: str, /, *args: Expression, **kwargs: Expression) -> Call:
-    """A call to a function of toolkit.py."""
+    """A call to a function of the toolkit."""
     return Call(Name(name), args, tuple(kwargs.items()))
 
 

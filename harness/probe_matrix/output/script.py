@@ -10,6 +10,7 @@ from functools import cache
 from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.repro import script_header, wait_lines
+from probe_matrix.checks import toolkit
 from probe_matrix.checks.experiments import experiment_behind, plan_experiment, why_not_made
 from probe_matrix.checks.references import describe
 from probe_matrix.checks.registry import Check, definition_of
@@ -131,8 +132,9 @@ def _used_by(name: str) -> frozenset[str]:
 
 @cache
 def _toolkit() -> dict[str, str]:
-    """Its source by name, without annotations. Importing it would import torch."""
-    module = ast.parse((PACKAGE / "checks" / "toolkit.py").read_text(encoding="utf-8"))
+    """Its source by name, without annotations. Importing its modules would import torch."""
+    files = (PACKAGE / "checks" / "toolkit" / f"{name}.py" for name in toolkit.MODULES)
+    module = ast.parse("".join(file.read_text(encoding="utf-8") for file in files))
     found = {}
     for node in module.body:
         if isinstance(node, ast.FunctionDef):

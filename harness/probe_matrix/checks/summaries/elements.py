@@ -9,8 +9,9 @@ from typing import Any, Iterator, NamedTuple
 import torch
 
 from probe_matrix.calls.recipe import digest
-from probe_matrix.checks import toolkit
 from probe_matrix.checks.summaries.stored import KEPT_FIRST, KEPT_WHOLE
+from probe_matrix.checks.toolkit.closeness import TOLERANCES
+from probe_matrix.checks.toolkit.dense import plain, unnamed
 
 _COARSEST = 0.25  # The tolerance of 8-bit floats.
 _WITHOUT_REFERENCES = 2  # The last format of marshal in which equal values have equal bytes.
@@ -52,7 +53,7 @@ def _joined(items: Any) -> Any:
     if all(isinstance(it, (int, float)) for it in items):
         return torch.tensor(items, dtype=torch.float64 if float in map(type, items) else None)
     if all(isinstance(it, torch.Tensor) for it in items):
-        return torch.cat([toolkit.plain(it).reshape(-1) for it in items])
+        return torch.cat([plain(it).reshape(-1) for it in items])
     return " ".join(str(part) for _, part in named_parts(dict(enumerate(items)), "item"))
 
 
@@ -66,7 +67,7 @@ def is_dense(value: Any) -> bool:
 def elements_of(value: Any) -> Elements:
     if isinstance(value, torch.Tensor):
         return _tensor_elements(value)
-    kind, tolerance = type(value).__name__, toolkit.TOLERANCES["float64"]
+    kind, tolerance = type(value).__name__, TOLERANCES["float64"]
     if isinstance(value, complex):
         return Elements(kind, [], [value.real, value.imag], None, tolerance)
     if isinstance(value, float):
@@ -105,11 +106,11 @@ def _tensor_elements(tensor: Any) -> Elements:
     if tensor.device.type == "meta" or tensor.numel() > _MAX_ELEMENTS:
         return unread
     try:
-        dense = toolkit.unnamed(toolkit.plain(tensor)).detach()
+        dense = unnamed(plain(tensor)).detach()
         flat = (_as_pairs(dense) if dense.is_complex() else dense).reshape(-1)
         tolerance, rest = 0.0, None
         if flat.is_floating_point():
-            tolerance = toolkit.TOLERANCES.get(_short(flat.dtype), _COARSEST)
+            tolerance = TOLERANCES.get(_short(flat.dtype), _COARSEST)
             flat = flat.double()
         if flat.numel() > KEPT_WHOLE:
             flat, rest = flat[:KEPT_FIRST], flat[KEPT_FIRST:].clone()

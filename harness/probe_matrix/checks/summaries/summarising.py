@@ -8,7 +8,6 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 import torch
 
-from probe_matrix.checks import toolkit
 from probe_matrix.checks.rig import Rig, arguments_of, filling_new_memory, prepare
 from probe_matrix.checks.sides import RETURNED
 from probe_matrix.checks.summaries import measuring
@@ -22,6 +21,7 @@ from probe_matrix.checks.summaries.elements import (
 )
 from probe_matrix.checks.summaries.lone_calls import LoneCall
 from probe_matrix.checks.summaries.stored import ResultPart
+from probe_matrix.checks.toolkit.dense import parts, unnamed
 from probe_matrix.core.keys import HOST
 
 _SEEDS = range(1, 9)  # A few random bits are the same for two seeds far too often.
@@ -55,7 +55,7 @@ def summarise(call: LoneCall, rig: Rig, with_numbers: bool) -> list[ResultPart]:
     others = [_call_again(call, rig, seed) for seed in _SEEDS[:repeats]]
     random = {name for other in others for name in _unsteady(call, first, other)}
     aliases = _aliases(first, nudged)
-    parts = []
+    summaries = []
     for name, elements in first.elements.items():
         if name in random:
             draws = [it.elements[name] for it in (first, *others) if name in it.elements]
@@ -66,8 +66,8 @@ def summarise(call: LoneCall, rig: Rig, with_numbers: bool) -> list[ResultPart]:
             part = measuring.measured(name, elements, nudged.elements.get(name), call.tolerance)
             part = measuring.for_trial(part, elements, call.trial)
         is_undeclared = name in first.overwritten
-        parts.append(part._replace(aliases=aliases.get(name), is_undeclared=is_undeclared))
-    return parts
+        summaries.append(part._replace(aliases=aliases.get(name), is_undeclared=is_undeclared))
+    return summaries
 
 
 def _call_again(call: LoneCall, rig: Rig, seed: int, nudge: float = 0.0) -> _Returned:
@@ -108,12 +108,12 @@ def _call(call: LoneCall, rig: Rig, seed: int = 0, nudge: float = 0.0) -> _Retur
             overwritten.append(name)
     if any(it.first is None for it in elements.values()):
         rig.wait()  # It raises if the device's failure is why a part could not be read.
-    results = dict(toolkit.parts(scope[RETURNED.name], "result"))
+    results = dict(parts(scope[RETURNED.name], "result"))
     return _Returned(elements, overwritten, drew_numbers, results, arguments)
 
 
 def _arguments(call: LoneCall, scope: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    return dict(toolkit.parts({f"the argument {it}": scope[call.tensors[it]] for it in names}))
+    return dict(parts({f"the argument {it}": scope[call.tensors[it]] for it in names}))
 
 
 def _unsteady(call: LoneCall, first: _Returned, again: _Returned) -> Iterator[str]:
@@ -141,7 +141,7 @@ def _nudge(tensor: Any, by: float) -> None:
     if not is_dense(tensor) or not (tensor.is_floating_point() or tensor.is_complex()):
         return
     with contextlib.suppress(Exception):  # An expanded tensor cannot be written.
-        data = toolkit.unnamed(tensor.detach())
+        data = unnamed(tensor.detach())
         wide = data.cpu().to(torch.complex128 if data.is_complex() else torch.float64)
         real = wide.real if wide.is_complex() else wide
         factors = 1 - by * (1 + (real.clamp(-1e6, 2e6) * 12345.678 + 1).sin())

@@ -1,0 +1,7 @@
+"""The functions with which a check makes its inputs, and reads and compares its results.
+
+A check's script contains the ones that it uses, word for word. So they may use only torch, the
+built-ins and each other, and they have to work in every release.
+"""
+
+MODULES = ("operands", "dense", "autograd", "ambiguous", "closeness")

@@ -1,0 +1,90 @@
+"""Reads any result as named, dense CPU tensors, and gives a reference such inputs."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator
+
+import torch
+
+DENSE_FORMS: dict[type, Any] = {}
+
+
+def read_as_dense(subclass: type, to_dense: Any) -> None:
+    """Tells `plain` how to read a tensor subclass."""
+    DENSE_FORMS.update({subclass: to_dense})
+
+
+def with_plain_weights(layer: Any) -> Any:
+    for module in layer.modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            setattr(module, name, torch.nn.Parameter(plain(weight).detach(), weight.requires_grad))
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            setattr(module, name, plain(buffer))
+    return layer
+
+
+def plain(x: Any) -> Any:
+    """The same values in contiguous, dense CPU tensors that are not quantized."""
+    if isinstance(x, (list, tuple)):
+        return [plain(it) for it in x]
+    if not isinstance(x, torch.Tensor):
+        return x
+    if DENSE_FORMS.get(type(x)):
+        x = DENSE_FORMS[type(x)](x)
+    elif x.is_quantized:
+        x = x.dequantize()
+    elif getattr(x, "is_nested", False):
+        rows = x.unbind()
+        is_regular = len({row.shape for row in rows}) == 1
+        x = torch.stack(rows) if is_regular else x.contiguous().to_padded_tensor(0.0)
+    elif x.layout != torch.strided:
+        x = (x if x.device.type == "meta" else x.cpu()).to_dense()
+    return (x if x.device.type == "meta" else x.cpu()).contiguous()
+
+
+def cast(x: Any, old: list[Any], new: list[Any]) -> Any:
+    """Gives each tensor that has one of the `old` dtypes the matching `new` one."""
+    if isinstance(x, (list, tuple)):
+        return [cast(it, old, new) for it in x]
+    is_old = isinstance(x, torch.Tensor) and x.dtype in old
+    return x.to(new[old.index(x.dtype)]) if is_old else x
+
+
+def widened(x: Any) -> Any:
+    """A kernel may return the statistics of 16-bit floats in that dtype, or in float32."""
+    return x.float() if torch.is_tensor(x) and x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def unnamed(x: Any) -> Any:
+    """Few operators take a tensor whose dimensions have names."""
+    return x.rename(None) if any(getattr(x, "names", ())) else x
+
+
+def decomposed(op: Any) -> Any:
+    """PyTorch's own Python version of an operator."""
+    from torch._decomp import decomposition_table
+
+    return decomposition_table[op]
+
+
+def parts(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Each tensor and number in `value`, with a name such as `result[1]`."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from parts(item, key)
+    elif isinstance(value, (list, tuple)):
+        for index, item in enumerate(value):
+            yield from parts(item, f"{name}[{index}]")
+    elif isinstance(value, (torch.Tensor, int, float, complex)):
+        yield name, value
+
+
+def sharing_memory(name: str, found: dict[str, Any]) -> list[str]:
+    """A remark for each other tensor that starts at the same address."""
+    addresses = {
+        key: x.data_ptr()
+        for key, x in found.items()
+        if type(x) is torch.Tensor and x.layout == torch.strided and x.numel()
+    }
+    own = addresses.pop(name, None)
+    return [f"(the memory of {key})" for key, it in addresses.items() if own and it == own]
