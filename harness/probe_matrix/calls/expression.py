@@ -156,6 +156,15 @@ class Lambda(NamedTuple):
         return f"lambda {', '.join(self.parameters)}: {self.body.source()}"
 
 
+class Written(NamedTuple):
+    """The source of a call that many programs share, so that it is written only once."""
+
+    text: str
+
+    def source(self) -> str:
+        return self.text
+
+
 Expression = Union[
     Const,
     Name,
@@ -170,6 +179,7 @@ Expression = Union[
     Either,
     Grouped,
     Lambda,
+    Written,
 ]
 
 TORCH = Name("torch")

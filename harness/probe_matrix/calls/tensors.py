@@ -11,7 +11,7 @@ from math import prod
 from typing import Any, Callable, NamedTuple
 
 from probe_matrix.calls.dialect import Dialect
-from probe_matrix.calls.expression import TORCH, Const, Expression, invoke, torch_name
+from probe_matrix.calls.expression import TORCH, Const, Expression, Written, invoke, torch_name
 from probe_matrix.calls.recipe import ValueSpec
 from probe_matrix.core import dtypes
 from probe_matrix.core.keys import Key, TensorKind
@@ -134,7 +134,7 @@ def convert(
 @lru_cache(maxsize=1024)
 def patterned(spec: ValueSpec, key: Key, dtype: str, dialect: Dialect) -> Expression:
     """A filled tensor on `key`. Not for a spec with `data`: the cache cannot tell 1 from 1.0."""
-    return convert(*filled(spec, dtype), key, dtype, spec, dialect)
+    return Written(convert(*filled(spec, dtype), key, dtype, spec, dialect).source())
 
 
 def move(tensor: Expression, device: str) -> Expression:

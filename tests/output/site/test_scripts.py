@@ -9,9 +9,13 @@ from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.repro import repro_script
 from probe_matrix.calls.schema import SchemaIndex
+from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Target
+from probe_matrix.core.outcomes import CheckResult, Outcome
+from probe_matrix.output.script import check_script
 from probe_matrix.output.site.numbering import shard_of
 from probe_matrix.output.site.scripts import (
+    NO_CALL,
     NO_SCHEMA,
     OTHER_RECIPE,
     RESPELLINGS,
@@ -19,14 +23,13 @@ from probe_matrix.output.site.scripts import (
     Scriptwriter,
 )
 from probe_matrix.spec.recipes import load_recipes
+from probe_matrix.store.record import Record
 from support.results import cell, environment
 
 RECIPES = load_recipes()
 
 
-def written(book, where, schemas, cells):
-    writer = Scriptwriter(book, where, schemas)
-    numbers = [writer.numbers(each.op, [each])[0] for each in cells]
+def texts(book, ops, numbers):
     shards = [text and json.loads(text) for text in book.save(lambda text: text)]
 
     def text(shard, number):
@@ -34,9 +37,23 @@ def written(book, where, schemas, cells):
         return "\n\n\n".join("\n".join(shard["lines"][line] for line in part) for part in parts)
 
     return [
-        number if number < 0 else text(shards[shard_of(each.op)], number)
-        for each, number in zip(cells, numbers, strict=True)
+        number if number < 0 else text(shards[shard_of(op)], number)
+        for op, number in zip(ops, numbers, strict=True)
     ]
+
+
+def written(book, where, schemas, cells):
+    writer = Scriptwriter(book, where, schemas)
+    numbers = [writer.numbers(each.op, [each])[0] for each in cells]
+    return texts(book, [each.op for each in cells], numbers)
+
+
+def written_for_checks(book, where, schemas, cells):
+    writer, ops, numbers = Scriptwriter(book, where, schemas), [], []
+    for each in cells:
+        ops += [each.op] * len(each.failed_checks)
+        numbers += writer.check_numbers(each, writer.numbers(each.op, [each])[0])
+    return texts(book, ops, numbers)
 
 
 def afresh(planner, each):
@@ -63,6 +80,30 @@ def test_reused_scripts_are_exact_in_every_release(slices):
         cells = [it for it in part.cells if it.status in ("ok", "no-kernel", "refused")]
         planner = CallPlanner(RECIPES, SchemaIndex(schemas), where.torch)
         assert written(book, where, schemas, cells) == [afresh(planner, it) for it in cells]
+
+
+def test_reused_scripts_of_failed_checks_are_exact_in_every_release():
+    book, record, compared = ScriptBook(RECIPES), Record(), 0
+    for release in ("2.13", "2.14", "2.15"):
+        part = record.file(release).read(["aten::flip", "aten::floor_divide", "aten::cat.out"])
+        (where,) = part.environments
+        schemas, cells = record.schemas(release), [it for it in part.cells if it.failed_checks]
+        planner = CallPlanner(RECIPES, SchemaIndex(schemas), where.torch)
+        fresh = [check_script(planner, it, one) for it in cells for one in it.failed_checks]
+        assert written_for_checks(book, where, schemas, cells) == fresh
+        compared += len(fresh)
+    assert compared > 30
+
+
+def test_a_rule_for_the_checks_of_older_releases_is_noticed():
+    op, book = "aten::pairwise_distance", ScriptBook(RECIPES)
+    schemas = {op: f"{op}(Tensor x1, Tensor x2) -> Tensor"}
+    failed = CheckResult(Check.VALUES, Outcome.WRONG, "it differs")
+    cells = [cell(op, dtype="uint8", checks=(failed,))]
+    (before,) = written_for_checks(book, environment("2.0.1"), schemas, cells)
+    (after,) = written_for_checks(book, environment("2.1.2"), schemas, cells)
+    assert before == NO_CALL
+    assert "def run_reference():" in after
 
 
 def test_a_change_in_another_overload_that_the_call_uses_is_noticed():

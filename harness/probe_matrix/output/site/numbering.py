@@ -28,4 +28,4 @@ def shard_of(op: str) -> int:
 
 def inert_json(value: object) -> str:
     """JSON that can neither end a script element nor open a comment in one."""
-    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+    return json.dumps(value, separators=(",", ":"), check_circular=False).replace("<", "\\u003c")

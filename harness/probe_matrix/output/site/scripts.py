@@ -10,12 +10,13 @@ from functools import partial
 from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.dialect import release_of
 from probe_matrix.calls.planner import CallPlanner
-from probe_matrix.calls.recipe import RecipeIndex
+from probe_matrix.calls.recipe import CheckRules, RecipeIndex
 from probe_matrix.calls.repro import repro_script
 from probe_matrix.calls.schema import Schema, SchemaIndex
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.keys import key_named
 from probe_matrix.core.opnames import base_name
+from probe_matrix.core.outcomes import CheckResult
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status
 from probe_matrix.output.script import check_script
@@ -27,6 +28,8 @@ RESPELLINGS = ((1, 5), (1, 10), (1, 12), (1, 13), (2, 0))
 _UNCALLED = frozenset({Status.ABSENT, Status.NOT_BUILT, Status.NOT_APPLICABLE})
 # A results file may contain a malformed schema. Only that operator's script is then left out.
 _UNREADABLE = (LookupError, ValueError, TypeError, AttributeError)
+
+_Call = tuple[str, str, str | None, int]  # Key, dtype, engine and variant.
 
 
 def era_of(torch: str) -> int:
@@ -64,11 +67,13 @@ class _WatchedSchemas(SchemaIndex):
 
 @dataclass(frozen=True)
 class _Plans:
-    """The scripts of one overload, by target and variant."""
+    """The scripts of one overload, by target and variant, and those of its failed checks."""
 
     recipe: str
     rests_on: dict[str, dict[str, str]] = field(default_factory=dict)
-    numbers: dict[tuple[str, str, str | None, int], int] = field(default_factory=dict)
+    numbers: dict[_Call, int] = field(default_factory=dict)
+    # A recipe may give a check other rules from some release on.
+    checks: dict[tuple[_Call, CheckResult], tuple[CheckRules, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,6 @@ class Chapter:
     Two blank lines end a part, so a helper function that many scripts define is stored once.
     """
 
-    lines: Numbering = field(default_factory=Numbering)
     parts: Numbering = field(default_factory=Numbering)
     scripts: Numbering = field(default_factory=Numbering)
     # What `write_ahead` found: by environment and overload, and for the checks by cell.
@@ -86,13 +90,12 @@ class Chapter:
     checks_ahead: dict[CellId, list[int]] = field(default_factory=dict)
 
     def add(self, script: str) -> int:
-        line = self.lines.__getitem__
-        numbers = [self.parts[tuple(map(line, it.split("\n")))] for it in script.split("\n\n\n")]
-        return self.scripts[tuple(numbers)]
+        return self.scripts[tuple([self.parts[part] for part in script.split("\n\n\n")])]
 
     def text(self) -> str:
-        numberings = {"lines": self.lines, "parts": self.parts, "scripts": self.scripts}
-        return inert_json({name: list(values) for name, values in numberings.items()})
+        lines = Numbering()
+        parts = [[lines[line] for line in str(part).split("\n")] for part in self.parts]
+        return inert_json({"lines": list(lines), "parts": parts, "scripts": list(self.scripts)})
 
 
 class ScriptBook:
@@ -135,8 +138,7 @@ class Scriptwriter:
         plans = self._plans_of(op)
         numbers = [NO_CALL if it.status in _UNCALLED else self._number(plans, it) for it in cells]
         if plans:
-            names = map(base_name, self._schema_index.asked)
-            plans.rests_on.update((name, self._schema_index.families[name]) for name in names)
+            self._note_schemas(plans)
         return numbers
 
     def check_numbers(self, cell: Cell, call: int) -> list[int]:
@@ -145,8 +147,20 @@ class Scriptwriter:
             return [call] * len(cell.failed_checks)
         if ahead := self._chapter(cell.op).checks_ahead.get(cell.id):
             return ahead
-        script = partial(check_script, self._planner, cell, imports=self._imports)
-        return [self._add(cell.op, partial(script, result)) for result in cell.failed_checks]
+        plans, rules = self._plans[cell.op], self._planner.check_rules(cell.op, cell.id.target)
+        numbers = []
+        for result in cell.failed_checks:
+            check = _call_of(cell), result
+            if check not in plans.checks or plans.checks[check][0] != rules:
+                script = partial(check_script, self._planner, cell, result, self._imports)
+                plans.checks[check] = rules, self._add(cell.op, script)
+                self._note_schemas(plans)
+            numbers.append(plans.checks[check][1])
+        return numbers
+
+    def _note_schemas(self, plans: _Plans) -> None:
+        names = map(base_name, self._schema_index.asked)
+        plans.rests_on.update((name, self._schema_index.families[name]) for name in names)
 
     def _chapter(self, op: str) -> Chapter:
         return self._book.chapters[shard_of(op)]
@@ -167,7 +181,7 @@ class Scriptwriter:
         digest = self._planner.recipe_digest(cell.op, key) if key.subclass else plans.recipe
         if cell.recipe not in (None, digest):
             return OTHER_RECIPE
-        call = cell.key, cell.dtype, cell.engine, cell.variant
+        call = _call_of(cell)
         if call not in plans.numbers:
             plans.numbers[call] = self._plan(cell)
         return plans.numbers[call]
@@ -184,3 +198,7 @@ class Scriptwriter:
         except _UNREADABLE:
             return NO_SCHEMA
         return self._chapter(op).add(script)
+
+
+def _call_of(cell: Cell) -> _Call:
+    return cell.key, cell.dtype, cell.engine, cell.variant
