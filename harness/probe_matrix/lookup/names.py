@@ -216,18 +216,22 @@ class _Index:
         self._known = known
 
     @cached_property
-    def _loose(self) -> dict[str, str]:
-        return {_loosely(base): base for base in dict.fromkeys(map(base_name, sorted(self._known)))}
+    def _bases(self) -> set[str]:
+        return set(map(base_name, self._known))
+
+    def _spelled_like(self, typed: str) -> str | None:
+        """`ConvTranspose2d` is `conv_transpose2d`, but `relu_` is never `relu`."""
+        letters = typed.replace("_", "").lower()
+        alike = (base for base in self._bases if base.replace("_", "").lower() == letters)
+        return max((base for base in alike if _loosely(base) == _loosely(typed)), default=None)
 
     def overloads(self, guess: str) -> list[str]:
         if is_glob(guess):
             return select_ops(guess, self._known)
         base, _, overload = guess.partition(".")
-        ops = with_base(base, self._known)
-        if not ops:
-            # `ConvTranspose2d` is `conv_transpose2d`, but `relu_` is never `relu`.
-            base = self._loose.get(_loosely(base), "")
-            ops = with_base(base, self._known)
+        ops = with_base(base, self._known) if base else []
+        if base and not ops and (other := self._spelled_like(base)):
+            base, ops = other, with_base(other, self._known)
         if overload:
             wanted = "" if overload == "default" else overload.lower()
             return [op for op in ops if split_op(op)[2].lower() == wanted]
