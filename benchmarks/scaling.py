@@ -24,6 +24,7 @@ from probe_matrix.store.record import Record
 
 MAX_GROWTH, MAX_MEGABYTES = 11, 1000
 MANY = 2_000_000
+RUNS = 3
 MERGE = ["merge", "even.json", "odd.json", "-o", "old.json"]
 DIFF = ["diff", "old.json", "new.json"]
 SITE = ["site", "new.json", "-o", "site"]
@@ -83,6 +84,12 @@ def measure(results, commands):
             yield seconds, peak / 1024
 
 
+def least(results, commands):
+    """Single runs differ by more than the limit leaves above linear growth."""
+    runs = [list(measure(results, commands)) for _ in range(RUNS)]
+    return [min(same_command) for same_command in zip(*runs, strict=True)]
+
+
 def grows_too_fast(record):
     large = record.load("latest")
     tenth = record.file("latest").read(record.operators("latest")[::10])
@@ -91,7 +98,7 @@ def grows_too_fast(record):
     rows = [
         (command[0], before, after, after / before, peak)
         for command, (before, _), (after, peak) in zip(
-            commands, list(measure(small, commands)), measure(large, commands), strict=True
+            commands, least(small, commands), least(large, commands), strict=True
         )
     ]
     sizes = (f"{len(it.cells):,} cells, CPU s" for it in (small, large))
