@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+from functools import lru_cache
 from types import FrameType
 from typing import Iterable, Iterator, List, NamedTuple, Tuple
 
@@ -82,10 +83,15 @@ def _is_library(frame: FrameType) -> bool:
         return not filename.endswith("typing_extensions.py")  # Its decorator `deprecated`.
     if owner is not Owner.TORCH or filename.endswith(_CONTAINERS):
         return False
-    if not os.path.realpath(filename).startswith(_LAYERS):
+    if not _has_layers(filename):
         return False
     module = module_of(frame)
     return module is not None and bool(module._modules)
+
+
+@lru_cache(maxsize=None)
+def _has_layers(filename: str) -> bool:
+    return os.path.realpath(filename).startswith(_LAYERS)
 
 
 def _innermost_part(modules: list[torch.nn.Module]) -> tuple[str | None, str | None]:

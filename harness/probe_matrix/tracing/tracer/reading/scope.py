@@ -45,14 +45,16 @@ class Scope(IntEnum):
     CALIBRATION = 4  # One of PyTorch's observers. Its thousands of small calls are not counted.
 
 
-_scopes: dict[CodeType, Scope] = {}
+# By the code's `id`. Hashing a code object is slow, and two files can hold equal ones.
+_scopes: dict[int, Scope] = {}
+_scoped: list[CodeType] = []  # It keeps those ids in use.
 
 
 def current_scope() -> Scope:
     highest = Scope.SCRIPT
     for frame in live_frames():
         # The cache is read here, to spare a call for each frame of each watched call.
-        scope = _scopes.get(frame.f_code)
+        scope = _scopes.get(id(frame.f_code))
         if scope is None:
             scope = _scope_of(frame)
         if scope > highest:
@@ -63,15 +65,17 @@ def current_scope() -> Scope:
 def model_frames() -> list[FrameType]:
     """The frames from the current call out to the outermost one that runs the model."""
     frames = list(live_frames())
-    while frames and _scopes.get(frames[-1].f_code) is not Scope.MODEL:
+    while frames and _scopes.get(id(frames[-1].f_code)) is not Scope.MODEL:
         frames.pop()
     return frames
 
 
 def _scope_of(frame: FrameType) -> Scope:
-    if frame.f_code not in _scopes:
-        _scopes[frame.f_code] = _work_out_scope(frame)
-    return _scopes[frame.f_code]
+    code = frame.f_code
+    if id(code) not in _scopes:
+        _scoped.append(code)
+        _scopes[id(code)] = _work_out_scope(frame)
+    return _scopes[id(code)]
 
 
 def _work_out_scope(frame: FrameType) -> Scope:
