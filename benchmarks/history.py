@@ -36,13 +36,13 @@ def cases(command: str, options: Sequence[list[str]]) -> dict[str, list[str]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=10, help="of a look-up; the least is shown")
+    parser.add_argument("--runs", type=int, default=30, help="of a look-up; the least is shown")
     runs = parser.parse_args().runs
     with tempfile.TemporaryDirectory() as folder:
         rivals = Rivals(Path(folder))
         missed = [
             rivals.is_slower_than(LOOKUP_SHARE, cases("show", LOOKUPS), runs),
-            rivals.is_slower_than(DIFF_SHARE, cases("diff", DIFFS), max(1, runs // 3)),
+            rivals.is_slower_than(DIFF_SHARE, cases("diff", DIFFS), max(1, runs // 10)),
         ]
     record = Record()
     files = [*map(record.path, record.releases()), record.folder / INDEX]
