@@ -110,14 +110,14 @@ def test_an_interpreter_of_the_users_is_left_alone(python):
 def test_a_real_release_is_probed_beside_this_pythons_packages(project, release_python, name):
     release_python("2.1.2")
     packages = sysconfig.get_path("purelib")
-    project.write("mine/kernels.py", "import numpy")
+    project.write("mine/my_kernels.py", "import numpy")
     variables = {"PYTHONPATH": os.pathsep.join([project.env["PYTHONPATH"], "mine"])}
     if name == "PYTHONPATH":
         variables[name] = os.pathsep.join([packages, variables[name]])
     else:
         homes = {"PYTHONHOME": sysconfig.get_config_var("prefix")}
         variables[name] = homes.get(name, f"{packages}/torch/lib")
-    options = ["--probe-torch=2.1.2", "--probe-import=kernels", "--probe-checks=none"]
+    options = ["--probe-torch=2.1.2", "--probe-import=my_kernels", "--probe-checks=none"]
     run = project.probe(*options, "--probe-op=aten::abs", "--probe-key=CPU", **variables)
     assert run.code == 0, run.output
     assert [each["torch"].partition("+")[0] for each in run.results["environments"]] == ["2.1.2"]
