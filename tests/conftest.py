@@ -16,9 +16,11 @@ def _outside_github_actions():
 
 @pytest.fixture(scope="session", autouse=True)
 def _interruptible_subprocesses():
-    """A shell starts a background job with SIGINT ignored, and subprocesses would inherit that."""
+    """A background job ignores SIGINT, and nohup SIGHUP. Subprocesses would inherit that."""
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)  # A handler is not inherited.
 
 
 @pytest.fixture(scope="session")

@@ -16,11 +16,21 @@
 - ops: [clamp_.default, clip_.default, clamp_min_.default, clamp_max_.default]
   alternatives: [{min: false, max: true}]
 
+# A kernel may answer a factor of 1 with a plain copy.
+- ops: [mul.Scalar, multiply.Scalar, div.Scalar, div.Scalar_mode, divide.Scalar, divide.Scalar_mode,
+        true_divide.Scalar, floor_divide.Scalar]
+  args: {other: 3}
+- ops: [lt.Scalar, le.Scalar, gt.Scalar, ge.Scalar, less.Scalar, less_equal.Scalar, greater.Scalar,
+        greater_equal.Scalar]
+  args: {other: 0.5}  # Half of our values are below it.
+
 # Values inside the domain, and none that the operator answers with a plain copy or fill.
 - ops: [acosh, arccosh]
   args: {self: {fill: 1.5}}
 - ops: [pow, float_power]
   args: {"self, exponent": 2}
+- ops: "special_*_polynomial_*"  # A degree below 1 gives 1, whatever `x` is.
+  args: {n: {fill: 3}}
 - ops: lerp
   args: {weight: 0.5}
 - ops: lerp  # This `weight` is an operand, not a parameter.

@@ -101,3 +101,8 @@
 # depends on what the process did before, so only a fresh one shows what a user's script would.
 - ops: [view_copy.dtype, view_copy.dtype_out, _neg_view_copy]
   alone: true
+
+# A cast to the dtype that a tensor has would return the tensor itself. MPS has no float64.
+- ops: [to.dtype, to.device]
+  args: {dtype: float64}
+  alternatives: [{dtype: int32}]

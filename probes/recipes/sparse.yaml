@@ -150,6 +150,8 @@
 - ops: _sparse_addmm
   per_key:
     Sparse, SparseCsr: {self: *dense, mat2: *dense, dense: *dense}
+- ops: _sparse_mm.default  # Two sparse matrices go to _sparse_sparse_matmul, which has its own cells.
+  args: {dense: *dense}
 - ops: [_sparse_mm.reduce, _sparse_mm_reduce_impl]
   home: {key: SparseCsrCPU}
   args: {dense: *dense, other: *dense}

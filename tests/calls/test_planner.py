@@ -4,7 +4,7 @@ from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.recipe import RecipeIndex
 from probe_matrix.calls.repro import repro_script
-from probe_matrix.calls.schema import Argument, SchemaIndex, ancestors, parse_schema
+from probe_matrix.calls.schema import Argument, SchemaIndex, parse_schema
 from probe_matrix.core.cell import Target
 
 
@@ -20,27 +20,16 @@ def test_a_schema_is_parsed():
         "int? dtype=None, *, Tensor(b!)[] out) -> (Tensor(a)[] parts, int)"
     )
     assert schema.arguments == (
-        Argument("self", "Tensor"),
+        Argument("self", "Tensor", is_annotated=True),
         Argument("at", "Tensor", is_list=True),
-        Argument("size", "int", is_list=True, size=2, optional=True, has_default=True),
-        Argument("how", "str", has_default=True),
-        Argument("dtype", "ScalarType", optional=True, has_default=True),
-        Argument("out", "Tensor", is_list=True, keyword_only=True, mutated=True),
+        Argument("size", "int", True, size=2, optional=True, has_default=True, default="[1, 1]"),
+        Argument("how", "str", has_default=True, default='"a, (b"'),
+        Argument("dtype", "ScalarType", optional=True, has_default=True, default="None"),
+        Argument("out", "Tensor", True, keyword_only=True, mutated=True, is_annotated=True),
     )
-    assert schema.returns == (Argument("parts", "Tensor", is_list=True), Argument("", "int"))
-
-
-@pytest.mark.parametrize(
-    ("op", "origin"),
-    [
-        ("aten::_foreach_add_.List", "aten::add.List"),
-        ("aten::__iand__.Tensor", "aten::__and__.Tensor"),
-        ("aten::gelu_backward", "aten::gelu"),
-        ("aten::view_copy", "aten::view"),
-    ],
-)
-def test_a_variant_derives_from_its_functional_form(op, origin):
-    assert ancestors(op)[-1] == origin
+    assert [it.default_value for it in schema.arguments[2:5]] == [(1, 1), "a, (b", None]
+    parts = Argument("parts", "Tensor", is_list=True, is_annotated=True)
+    assert schema.returns == (parts, Argument("", "int"))
 
 
 def test_a_recipe_binds_by_name_and_type_whatever_the_schema():

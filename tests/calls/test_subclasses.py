@@ -83,7 +83,7 @@ def test_scripts_run(project, run):
     )
     ran = project.python("-c", weighted + sharded + wrong)
     assert ran.stdout.splitlines().count("ok") == 2
-    assert "AssertionError: result has other values" in ran.stderr
+    assert "AssertionError: Tensor-likes are not close" in ran.stderr
 
 
 def test_a_lost_rule_fails_against_the_baseline(project, run, tmp_path):

@@ -75,7 +75,7 @@ def test_the_documented_check_finds_a_fault_and_reaches_the_tables_and_repro(pro
     options = "--key=CPU", "--check=inference-mode", "--results=probe-report"
     script = project.command("repro", "mine::shy", *options)
     assert "torch.inference_mode()" in script.stdout, script.stderr
-    assert "has other values" in project.python("-c", script.stdout).stderr
+    assert "are not close" in project.python("-c", script.stdout).stderr
 
 
 @pytest.mark.parametrize(("check", "reason"), [("hasty", "hang"), ("patient", None)])

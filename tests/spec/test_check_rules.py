@@ -1,5 +1,7 @@
 """`checks:` in a matrix: which checks to make, and what its rules expect of them."""
 
+import re
+
 import pytest
 
 from probe_matrix.checks.registry import ALL_CHECKS
@@ -119,3 +121,42 @@ def test_a_rule_on_checks_leaves_an_earlier_status_in_force(load):
     matrix = load("expect: [ok, {checks: {values: [passed, skipped]}}]")
     refused = cell(status="refused")
     assert "expected ok" in matrix.expectation(refused, environment()).breach(refused)
+
+
+WRONG = cell("aten::flip", checks=checks(values="passed", empty="wrong: off", fake="wrong"))
+
+
+@pytest.mark.parametrize(
+    ("rules", "unaccepted"),
+    [
+        ("ok", ["empty", "fake"]),
+        ("{status: [ok, refused]}", ["empty", "fake"]),
+        ("{status: ok, checks: values}", ["empty", "fake"]),
+        ("[ok, {op: flip, checks: {empty: wrong}}]", ["fake"]),
+        ("[{checks: {all: [passed, skipped, failed]}}, ok]", []),
+        ("{keys: Meta, status: ok}", []),
+        ("{checks: values}", []),
+    ],
+)
+def test_ok_rules_out_a_wrong_result_that_no_rule_names(load, rules, unaccepted):
+    breaches = load(f"expect: {rules}").check_breaches(WRONG, environment())
+    assert re.findall(r"in the check (\w+)", " ".join(breaches)) == unaccepted
+
+
+@pytest.mark.parametrize("op", ["aten::flip", "aten::add.Tensor", "torch.nn.Dropout(train)"])
+def test_the_rule_that_a_breach_suggests_accepts_it_and_nothing_else(load, op):
+    wrong = WRONG._replace(op=op)
+    *said, advice = load("expect: ok").check_breaches(wrong, environment())
+    assert said[0].endswith(
+        "expected ok (m.yaml:2), but wrong result on empty tensors, in the check empty: off"
+    )
+    matrix = load(f"expect:\n- ok\n{advice.partition('`expect`: ')[2]}")
+    assert matrix.check_breaches(wrong, environment()) == []
+    assert matrix.check_breaches(wrong._replace(dtype="float64"), environment())
+    assert matrix.check_breaches(wrong._replace(checks=checks(values="wrong")), environment())
+
+
+def test_a_rule_that_only_accepts_a_failure_needs_no_check_to_be_made(load):
+    load("checks: none\nexpect: {checks: {all: [passed, skipped, failed]}}")
+    with pytest.raises(InputError, match="which the run does not make"):
+        load("checks: none\nexpect: {checks: {all: [passed, skipped]}}")

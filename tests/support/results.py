@@ -2,11 +2,11 @@
 
 import json
 
-from probe_matrix.checks.registry import ALL_CHECKS
+from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.cli.main import main
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_named
-from probe_matrix.core.outcomes import checks_from_json
+from probe_matrix.core.outcomes import EDITION, CheckReason, CheckResult, Outcome, checks_from_json
 from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status
 from probe_matrix.store.migrations import migrated_cell, migrated_check
@@ -73,3 +73,14 @@ def checks(**outcomes):
         ALL_CHECKS,
     )
     return tuple(map(migrated_check, made))
+
+
+def result(check, outcome, message=None, reason=None, edition=EDITION, **fields):
+    """One check as today's edition makes it, such as `result("options", "fails", "the error")`."""
+    reason = reason and CheckReason(reason)
+    made = CheckResult(Check(check), Outcome(outcome), message, 0, reason, edition=edition)
+    return migrated_check(made._replace(**fields))
+
+
+def right(check="values"):
+    return result(check, "passed", "agrees with NumPy", reference="numpy", independent=True)

@@ -69,14 +69,15 @@ def test_the_gradient_of_a_mode_may_go_to_any_of_the_most_frequent(cells):
 
 
 def test_a_copy_to_the_cpu_may_be_on_the_cpu(cells):
-    assert {it.outcome for it in cells["torch.Tensor.cpu", "float32"].checks} == {"passed"}
+    assert cells["torch.Tensor.cpu", "float32"].check("values").outcome == "passed"
+    assert cells["torch.Tensor.cpu", "float32"].failed_checks == []
 
 
 @pytest.mark.parametrize(
     ("op", "outcome", "ending"),
     [
-        ("wrong_on_both", "wrong", "the float64 call, result has other values, as on the CPU"),
-        ("wrong_in_another_way", "wrong", "the float64 call, result has other values"),
+        ("wrong_on_both", "wrong", "got 0.11, expected 0.1, as on the CPU"),
+        ("wrong_in_another_way", "wrong", "got 0.8666667, expected 0.3666666"),
         ("wrong_on_the_cpu", "passed", "agrees with the float64 call"),
         ("misshapen_on_the_cpu", "passed", "agrees with the float64 call"),
         ("wants_contiguous", "passed", "agrees with the CPU"),
@@ -91,7 +92,7 @@ def test_the_script_of_a_fault_that_the_cpu_shares_shows_it(shared_project, cell
     options = "--key=seeded", "--dtype=float32", "--check=values", "--results=right"
     printed = shared_project.command("repro", "like::wrong_on_both", *options)
     run = shared_project.python(shared_project.write("bug.py", printed.stdout))
-    assert "result has other values" in run.stderr, printed.stderr
+    assert "are not close" in run.stderr, printed.stderr
 
 
 def test_an_argument_error_is_not_repeated_in_a_fresh_process(shared_project, cells):

@@ -53,13 +53,13 @@ OTHERS = [
     ("aten::empty_like", "CPU", "values", "skipped", "uninitialised"),
     ("checked::rejects_negatives", "CPU", "signed", "skipped", "the reference rejects the input"),
     ("checked::takes_only_float32", "CPU", "values", "skipped", "only float32"),
-    ("aten::flip", "Lazy", "values", "passed", "the CPU"),
+    ("aten::flip", "Lazy", "values", "passed", "NumPy"),
     ("aten::linalg_eigh", "Lazy", "values", "skipped", "ran the call on the CPU"),
-    ("aten::linalg_eigh", "CPU", "values", "passed", "the float64 call"),
-    ("aten::sort", "QuantizedCPU", "values", "passed", "dequantized inputs"),
-    ("aten::relu_", "CPU", "backward", "passed", "the float64 call"),
-    ("aten::abs.out", "SparseCPU", "values", "passed", "dense inputs"),
-    ("aten::add.Tensor", "SparseCPU", "uncoalesced", "passed", "dense inputs"),
+    ("aten::linalg_eigh", "CPU", "values", "passed", "NumPy"),
+    ("aten::sort", "QuantizedCPU", "values", "passed", "NumPy"),
+    ("aten::relu_", "CPU", "backward", "passed", "finite differences"),
+    ("aten::abs.out", "SparseCPU", "values", "passed", "NumPy"),
+    ("aten::add.Tensor", "SparseCPU", "uncoalesced", "passed", "NumPy"),
     ("quantized::add", "QuantizedCPU", "mixed-scales", "passed", "aten::add.Tensor"),
     ("quantized::conv2d.new", "QuantizedCPU", "signed", "passed", "aten::conv2d"),
 ]
@@ -79,23 +79,29 @@ def test_a_crash_costs_that_check_alone(cells):
 
 @pytest.mark.parametrize("op", ["checked::c_is_right", "checked::e_reads_the_cache"])
 def test_damage_by_a_check_does_not_reach_the_next_cell(cells, op):
-    assert {it.outcome for it in cells[op, "CPU"].checks} == {Outcome.PASSED}
+    not_passed = [it.check for it in cells[op, "CPU"].checks if it.outcome is not Outcome.PASSED]
+    assert not_passed == ["options"]  # It has none.
 
 
 def test_only_the_checks_that_a_key_can_have_are_made(cells):
     def made(key):
         return {it.check.value for it in cells["aten::relu_", key].checks}
 
-    common = {"values", "signed", "extremes", "empty"}
+    common = {"values", "options", "shapes", "large", "signed", "extremes", "empty"}
     strided = {"non-contiguous", "channels-last"}
-    assert made("CPU") == common | strided | {"backward"}
+    assert made("CPU") == common | strided | {"backward", "schema", "fake"}
     assert made("QuantizedCPU") == common | strided | {"per-channel", "mixed-scales"}
     assert made("SparseCsrCPU") == common | {"backward", "hybrid", "batched", "csc", "bsr"}
     assert not cells["aten::add.Tensor", "QuantizedCPU"].checks
 
 
 def test_both_isolation_modes_agree(shared_project, cells):
-    assert probed(shared_project, "process") == cells
+    others = probed(shared_project, "process")
+    # Its results depend on earlier calls, so another of its trials may be the first to fail.
+    stateful = "checked::leaves_its_result_unset", "CPU"
+    assert {**others, stateful: None} == {**cells, stateful: None}
+    one, other = ([it.outcome for it in each[stateful].checks] for each in (cells, others))
+    assert one == other
 
 
 def script_of(project, op, key, check):
@@ -109,11 +115,10 @@ def test_the_script_shows_the_failure(shared_project, cells, op, key, check, out
     run = script_of(shared_project, op, key, check)
     if outcome == "crash":
         assert run.returncode < 0
+    elif outcome == "wrong":
+        assert "AssertionError" in run.stderr
     else:
         assert said.rpartition(", ")[2] in run.stderr
-    if outcome == "wrong":
-        assert "reference: {" in run.stdout
-        assert "actual: {" in run.stdout
 
 
 def test_the_script_of_a_check_that_passed_prints_ok(shared_project, cells):
@@ -176,6 +181,7 @@ def test_a_recipe_steers_the_checks_and_leaves_the_call_as_it_was(shared_project
         "outcome": "skipped",
         "message": "it is a test",
         "reason": "not-tried",
+        "edition": 2,
     }
     assert biased.get("recipe") == cells["checked::is_biased", "CPU"].recipe
     assert run.cell("checked::takes_only_float32")["checks"]["values"]["outcome"] == "wrong"

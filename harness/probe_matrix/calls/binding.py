@@ -247,6 +247,13 @@ def fits(value: Value, argument: Argument) -> bool:
     return _fit((1,) if isinstance(value, ShapeOf) else value, argument) is not _UNFIT
 
 
+def fitted(value: Value, argument: Argument) -> Iterator[Value]:
+    """`value` in the form that `argument` takes, if it is of its type."""
+    fit = _fit(value, argument)
+    if fit is not _UNFIT:
+        yield fit
+
+
 def _fit(value: Value, argument: Argument) -> Any:
     """`value` in the form that `argument` takes, or `_UNFIT` if it is for another overload."""
     if value is None:

@@ -61,7 +61,7 @@ class Dialect:
         """The call that makes a layer."""
         names = set(schema.constructor or ()) - {TRAINING}
         arguments = [it for it in schema.arguments if it.name in names]
-        return _as_people_call(self._function(schema.op), arguments, given)
+        return as_people_call(self._function(schema.op), arguments, given)
 
     def _function(self, op: str) -> Expression:
         module, name, _ = split_op(op)
@@ -72,13 +72,13 @@ class Dialect:
         arguments = [it for it in schema.arguments if it.name not in (schema.constructor or ())]
         if schema.constructor is not None:
             layer = Attribute(given[LAYER], schema.method) if schema.method else given[LAYER]
-            return _as_people_call(layer, arguments, given)
+            return as_people_call(layer, arguments, given)
         if module != TENSOR:
-            return _as_people_call(self._function(schema.op), arguments, given)
+            return as_people_call(self._function(schema.op), arguments, given)
         if name in ("__getitem__", "__setitem__"):
             given = {name: _as_index(value) for name, value in given.items()}
         arguments.sort(key=lambda it: it.name != "self")
-        return _as_people_call(Member(name), arguments, given)
+        return as_people_call(Member(name), arguments, given)
 
     def memory_format(self, name: str) -> Expression:
         return torch_name(name) if self.release >= (1, 12) else Const(MEMORY_FORMATS.index(name))
@@ -121,7 +121,7 @@ def _positional(function: Expression, schema: Schema, given: Mapping[str, Expres
     return Call(function, tuple(args), tuple(rest.items()))
 
 
-def _as_people_call(
+def as_people_call(
     function: Expression | Member, arguments: Sequence[Argument], given: Mapping[str, Expression]
 ) -> Call:
     """Required arguments and the tensors that follow them go by position, and others by name."""

@@ -8,6 +8,7 @@ translated into these forms.
 from __future__ import annotations
 
 import keyword
+import math
 from functools import lru_cache
 from typing import Any, NamedTuple, Union
 
@@ -18,7 +19,12 @@ class Const(NamedTuple):
     value: Any
 
     def source(self) -> str:
-        return repr(self.value)
+        if isinstance(self.value, float) and not math.isfinite(self.value):
+            return f"float('{self.value}')"
+        text = repr(self.value)
+        if isinstance(self.value, list) and ("inf" in text or "nan" in text):
+            return Items(tuple(map(Const, self.value))).source()
+        return text
 
 
 class Name(NamedTuple):
@@ -184,7 +190,7 @@ Expression = Union[
 
 TORCH = Name("torch")
 ELEMENT = Name("each")
-BUILTINS = ("list", "tuple", "getattr")
+BUILTINS = ("list", "tuple", "getattr", "float")
 
 
 @lru_cache(maxsize=4096)

@@ -40,13 +40,14 @@ from probe_matrix.calls.recipe import (
     Values,
     ValueSpec,
     digest,
+    value_from_json,
 )
 from probe_matrix.calls.schema import Schema, SchemaIndex, ancestors
 from probe_matrix.calls.subclasses import Operands, Subclass
 from probe_matrix.calls.tensors import KINDS, has_rank
 from probe_matrix.core.cell import Target
 from probe_matrix.core.keys import Key, TensorKind
-from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.opnames import is_python_call, split_op
 from probe_matrix.core.status import Word
 
 _MAX_LONE_CARRIERS = 3
@@ -94,6 +95,16 @@ class CallPlanner:
             self._op_recipes[op] = recipes_of(schema, self._recipe_index, self.schema_index)
         return self._op_recipes[op]
 
+    def given_samples(self, op: str) -> list[Values]:
+        """Those of the function that its recipe names. Raises `NoCall` if it was not called."""
+        function = next((it.samples for it in self._recipe_index.recipes_for(op) if it.samples), "")
+        if function and op not in self._recipe_index.samples:
+            raise NoCall(
+                f"its inputs come from {function}, so leave out --results to probe it again"
+            )
+        samples = self._recipe_index.samples.get(op, ())
+        return [{name: value_from_json(it) for name, it in sample.items()} for sample in samples]
+
     def subclass(self, key: Key) -> Subclass | None:
         return self._recipe_index.subclasses.get(key.subclass)
 
@@ -114,7 +125,14 @@ class CallPlanner:
         rules = self._recipe_index.check_rules(self._sharing_checks(op), *where)
         if schema.like and not schema.is_binding:  # Its results may be others than the operator's.
             own = self._recipe_index.check_rules([op], *where)
-            return rules._replace(results=own.results, defined_by=own.defined_by, reference=None)
+            return rules._replace(
+                results=own.results,
+                defined_by=own.defined_by,
+                reference=None,
+                function=own.function,
+                formulas=own.formulas,
+                private=False,
+            )
         return rules
 
     def _sharing_checks(self, op: str) -> list[str]:
@@ -146,7 +164,8 @@ class CallPlanner:
             if len(self._variants) > 64:  # Cells arrive operator by operator.
                 self._variants.clear()
             schema = self.schema_index[op]
-            variants = self._enumerate(schema, self._recipes_on(op, target.key), target.key)
+            op_recipes = _with_sample(self._recipes_on(op, target.key), self.given_samples(op))
+            variants = self._enumerate(schema, op_recipes, target.key)
             found = _described(variants, schema)
             if not found:
                 raise NoCall(f"no argument of the recipe fits {target.key_name}")
@@ -166,7 +185,7 @@ class CallPlanner:
     def program(self, op: str, target: Target, variant: Variant) -> Program:
         writer = self._writer()
         schema = self.schema_index[op]
-        given = self.arguments(op, target, variant, writer)
+        given = self.arguments(schema, target, variant, writer)
         for argument in schema.inputs:
             if argument.type == "Storage" and argument.name in given:
                 # Its tensor is not to be made within the call, which a dispatch mode may watch.
@@ -174,9 +193,8 @@ class CallPlanner:
         return writer.finish(self.dialect.call(schema, given), given, target.key)
 
     def arguments(
-        self, op: str, target: Target, variant: Variant, writer: ProgramWriter
+        self, schema: Schema, target: Target, variant: Variant, writer: ProgramWriter
     ) -> dict[str, Expression]:
-        schema = self.schema_index[op]
         given = writer.arguments(schema, variant.values, variant.op_recipes, target)
         if schema.outs:
             outs = self._outs(writer, schema, given, variant, target)
@@ -204,7 +222,7 @@ class CallPlanner:
                 continue
             needed.add(op)
             op_recipes = self.op_recipes(op)
-            related = [self.schema_index.functional(self.schema_index[op]), op_recipes.forward]
+            related = [self.schema_index.without_writes(self.schema_index[op]), op_recipes.forward]
             names = [*chain(*map(_callees, op_recipes.recipes)), *self._counterparts(op)]
             related += map(self.schema_index.callable_named, names)
             pending += [schema.op for schema in related if schema]
@@ -221,6 +239,9 @@ class CallPlanner:
     ) -> Iterator[Variant]:
         kind, subclass = key.kind, self.subclass(key)
         alternatives: list[Values] = [{}, *(op_recipes.first("alternatives") or ())]
+        if is_python_call(schema.op):  # A mode that gave way to another would be `ok` untested.
+            mode_args = op_recipes.mode_args(split_op(schema.op)[2])
+            alternatives = [it for it in alternatives if mode_args.keys().isdisjoint(it)]
         sources = self._out_sources(schema, op_recipes)
         group, values = 0, bind(schema, op_recipes, kind)
         if subclass and subclass.operands is Operands.WEIGHTS:
@@ -290,6 +311,23 @@ class CallPlanner:
             if item.name in given or not item.has_default
         }
         return writer.assign("expected", self.dialect.call(functional, shared))
+
+
+def _with_sample(op_recipes: OperatorRecipes, samples: list[Values]) -> OperatorRecipes:
+    """The first sample with our values, which the checks can vary, and else with its own."""
+    if not samples:
+        return op_recipes
+
+    def opened(value: Value) -> Value:
+        if isinstance(value, tuple):
+            return tuple(map(opened, value))
+        return (
+            replace(value, data=None) if isinstance(value, ValueSpec) and not value.dtype else value
+        )
+
+    args = {name: opened(value) for name, value in samples[0].items()}
+    recipe = Recipe(args=args, alternatives=(samples[0],))
+    return replace(op_recipes, recipes=(recipe, *op_recipes.recipes))
 
 
 def _described(variants: Iterable[Variant], schema: Schema) -> list[Variant]:

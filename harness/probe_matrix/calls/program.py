@@ -326,7 +326,7 @@ class ProgramWriter:
             return result
         if is_list and not argument.is_list:
             result, is_list = Item(result, 0), False
-        placed = self._place(ELEMENT if is_list else result, spec, source, target)
+        placed = self._place(ELEMENT if is_list else result, spec, argument, (source, target))
         return Each(placed, result) if is_list else placed
 
     def _callee(
@@ -344,8 +344,14 @@ class ProgramWriter:
         return schema, inner.overridden(dict(spec.args))
 
     def _place(
-        self, result: Expression, spec: ValueSpec, source: Target, target: Target
+        self,
+        result: Expression,
+        spec: ValueSpec,
+        argument: Argument,
+        targets: tuple[Target, Target],
     ) -> Expression:
+        """Makes `argument` of another call's result. That was made on the first of `targets`."""
+        source, target = targets
         key, dtype = self._placement(spec, target)
         if spec.role is None:
             return result if source == target else self._moved(result, key)

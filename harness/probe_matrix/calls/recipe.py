@@ -19,6 +19,7 @@ from probe_matrix.core.status import Word
 FORWARD = "forward"
 # None of these changes a cell's call. Adding an operator to `ops` leaves the others as they are.
 _NOT_IN_DIGEST = ("ops", "where", "checks")
+_ADDING_UP = frozenset({"skip", "options", "distrusts", "documented"})  # Mappings, in `checks`.
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -84,6 +85,13 @@ class CheckRules(NamedTuple):
     on_host: bool = False
     trains: bool = False  # Its backward pass needs a forward pass in training mode.
     statistics: tuple[int, ...] = ()  # Results that may be float32 when the input has 16 bits.
+    function: str | None = None  # A Python function that is the reference, as `module.name`.
+    formulas: tuple[str, ...] = ()  # In NumPy, from probes/references. The first that fits is used.
+    options: Mapping[str, Value] = {}  # More values to try, as a tuple for each argument.
+    fixed: tuple[str, ...] = ()  # Arguments for which no other value is tried.
+    private: bool = False  # It checks few inputs, and gets only those that its callers can give it.
+    distrusts: Mapping[str, str] = {}  # Why a reference is none for it, by the reference's name.
+    documented: Mapping[str, str] = {}  # What PyTorch's docs say, by a part of the error.
 
 
 DEFINITIONS = (
@@ -115,6 +123,7 @@ class Recipe:
     forward: str | None = None
     alone: bool = False
     skip: str | None = None
+    samples: str | None = None  # A Python function that gives sample inputs, as `module.name`.
     checks: Mapping[str, Any] = field(default_factory=dict)
     own: bool = False  # From the user's folder, so it wins over the shipped ones.
     digest: str = ""
@@ -147,6 +156,7 @@ class Recipe:
             forward=data.get("forward"),
             alone=data.get("alone", False),
             skip=data.get("skip"),
+            samples=data.get("samples"),
             checks=data.get("checks", {}),
             own=data.get("own", False),
             digest=digest(json.dumps(content, sort_keys=True)),
@@ -161,6 +171,8 @@ class RecipeIndex:
         self._calls, self._checks = _ByOperator(), _ByOperator()
         self._found: dict[str, list[Recipe]] = {}
         self.rules = self._calls.rules
+        # What the functions that recipes name as `samples` have given. Only a worker can call them.
+        self.samples: dict[str, Sequence[Mapping[str, Any]]] = {}
         self.subclasses: dict[str, Subclass] = {}
         self._of_subclass: dict[str, RecipeIndex] = {}
         for data in reversed(recipes):
@@ -181,8 +193,9 @@ class RecipeIndex:
     def references(self, names: Sequence[str]) -> Iterator[str]:
         """Every operator that a check of the operators `names` may call as its reference."""
         for recipe in (it for name in names for it in self._checks.find(name)):
-            reference = recipe.checks.get("reference")
-            yield from (reference["call"], *reference.get("then", ())) if reference else ()
+            reference = recipe.checks.get("reference", {})
+            if "call" in reference:
+                yield from (reference["call"], *reference.get("then", ()))
 
     def recipes_for(self, op: str) -> list[Recipe]:
         if op not in self._found:
@@ -200,7 +213,7 @@ class RecipeIndex:
         indexes = [self.of_subclass(key), self] if key.subclass in self.subclasses else [self]
         recipes = [it for index in indexes for it in index._checks.matching(names)]
         recipes.sort(key=lambda it: not it.own)
-        fields: dict[str, Any] = {"skip": {}}
+        fields: dict[str, Any] = {name: {} for name in _ADDING_UP}
         is_accelerator = key.device not in NEED_NO_HARDWARE
         for recipe in reversed(recipes):
             rules = dict(recipe.checks)
@@ -208,13 +221,20 @@ class RecipeIndex:
             is_in_time = "before" not in rules or release < tuple(rules.pop("before"))
             is_in_place = rules.pop("accelerator", is_accelerator) == is_accelerator
             if key.family in kinds and dtype in dtypes and is_in_time and is_in_place:
-                fields.update(rules, skip={**fields["skip"], **rules.get("skip", {})})
+                for name in _ADDING_UP & rules.keys():
+                    rules[name] = {**fields[name], **rules[name]}
+                for name in {"formulas", "fixed"} & rules.keys() & fields.keys():
+                    rules[name] = [*rules[name], *fields[name]]
+                fields.update(rules)
+        fields["options"] = _values(fields["options"])
+        if "function" in fields.get("reference", ()):
+            fields["function"] = fields.pop("reference")["function"]
         if "reference" in fields:
             given = fields["reference"]
             rename, args = (tuple(given.get(name, {}).items()) for name in ("rename", "args"))
             then = tuple(given.get("then", ()))
             fields["reference"] = Counterpart(given["call"], rename, args, then)
-        for name in fields.keys() & {"results", "keep", "statistics"}:
+        for name in fields.keys() & {"results", "keep", "statistics", "formulas", "fixed"}:
             fields[name] = tuple(fields[name])
         return CheckRules(**fields)
 
@@ -272,17 +292,17 @@ def digest(text: str) -> str:
 
 
 def _values(data: Mapping[str, Any]) -> dict[str, Value]:
-    return {name: _value(value) for name, value in data.items()}
+    return {name: value_from_json(value) for name, value in data.items()}
 
 
-def _value(data: Any) -> Any:
+def value_from_json(data: Any) -> Any:
     if isinstance(data, list):
-        return tuple(_value(item) for item in data)
+        return tuple(value_from_json(item) for item in data)
     if not isinstance(data, dict):
         return data
     if "shape_of" in data:
         return ShapeOf(data["shape_of"])
-    fields = {name: _value(value) for name, value in data.items() if name != "args"}
+    fields = {name: value_from_json(value) for name, value in data.items() if name != "args"}
     if "role" in fields:
         fields["role"] = Role(fields["role"])
     return ValueSpec(args=tuple(_values(data.get("args", {})).items()), **fields)

@@ -2,14 +2,17 @@
 
 A Python call's schema is written by the worker. A layer has two lists of arguments, and the end may
 name an overload: `torch.nn.Linear(int in_features)(Tensor input) -> Tensor like aten::linear`.
+The optional parameters that its cell's call leaves out follow the results, as in `-> Tensor
+with(bool bias=True)()`. Only the check `options` passes them.
 """
 
 from __future__ import annotations
 
+import ast
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Mapping
+from typing import Any, Collection, Mapping
 
 from probe_matrix.core.opnames import base_name, is_python_call
 
@@ -51,6 +54,21 @@ class Argument:
     has_default: bool = False
     keyword_only: bool = False
     mutated: bool = False
+    default: str = ""  # As the schema prints it.
+    is_annotated: bool = False  # As `Tensor(a)` is, which may share its memory with another.
+
+    @cached_property
+    def default_value(self) -> Any:
+        """Raises `ValueError` if there is none, or if the schema prints it as no Python literal."""
+        try:
+            value = ast.literal_eval(self.default)
+        except SyntaxError:
+            raise ValueError(self.default) from None
+        if isinstance(value, list):
+            return tuple(value)
+        if self.is_list and value is not None:
+            return (value,) * (self.size or 1)
+        return value
 
     @cached_property
     def is_tensor(self) -> bool:
@@ -72,6 +90,18 @@ class Schema:
     is_binding: bool = False  # It has the arguments and the results of that overload.
     constructor: tuple[str, ...] | None = None  # For a layer, the arguments that make it.
     method: str | None = None  # What is called on the layer, if not the layer itself.
+    options: tuple[Argument, ...] = ()  # Optional parameters that the cell's call leaves out.
+    constructor_options: tuple[str, ...] = ()  # Those of them that make the layer.
+
+    def with_options(self, names: Collection[str]) -> Schema:
+        """The schema of a call that passes these options too."""
+        added = tuple(replace(it, keyword_only=True) for it in self.options if it.name in names)
+        if not added:
+            return self
+        constructor = self.constructor
+        if constructor is not None:
+            constructor += tuple(it for it in self.constructor_options if it in names)
+        return replace(self, arguments=self.arguments + added, constructor=constructor)
 
     @cached_property
     def inputs(self) -> list[Argument]:
@@ -101,6 +131,7 @@ def parse_schema(text: str) -> Schema:
     if not python:
         return _schema(op, rest, op.startswith(("aten::", "quantized::")))
     op, rest, is_binding = python["op"], python["rest"], python["link"] == "binds"
+    rest, _, options = rest.partition(" with(")
     made_from, end = _split(rest)
     call = _METHOD.match(rest, end)
     schema = _schema(op, rest[call.end() :] if call else rest, is_binding)
@@ -108,7 +139,16 @@ def parse_schema(text: str) -> Schema:
         first = _arguments(made_from, False)
         names, arguments = tuple(it.name for it in first), first + schema.arguments
         schema = replace(schema, arguments=arguments, constructor=names, method=call[1])
+    if options:
+        schema = _with_options(schema, options)
     return replace(schema, like=python["overload"], is_binding=is_binding)
+
+
+def _with_options(schema: Schema, text: str) -> Schema:
+    parts, end = _split(text)
+    first, second = _arguments(parts, False), _arguments(_split(text[end + 1 :])[0], False)
+    of_constructor = () if schema.constructor is None else tuple(it.name for it in first)
+    return replace(schema, options=first + second, constructor_options=of_constructor)
 
 
 def _schema(op: str, rest: str, builtin: bool) -> Schema:
@@ -144,7 +184,7 @@ def _split(text: str) -> tuple[list[str], int]:
 
 @lru_cache(maxsize=20_000)
 def _argument(text: str, keyword_only: bool, builtin: bool) -> Argument:
-    declared, equals, _ = text.partition("=")
+    declared, equals, default = text.partition("=")
     words = _ALIAS.sub("", declared).split() or ["Tuple"]
     name = words[-1] if len(words) > 1 else ""
     match = _TYPE.fullmatch(words[0])
@@ -162,6 +202,8 @@ def _argument(text: str, keyword_only: bool, builtin: bool) -> Argument:
         has_default=bool(equals),
         keyword_only=keyword_only,
         mutated="!" in declared,
+        default=default.strip(),
+        is_annotated="(" in declared,
     )
 
 
@@ -196,6 +238,19 @@ class SchemaIndex:
         if schema.op not in self._functionals:
             self._functionals[schema.op] = self._nearest_functional(schema)
         return self._functionals[schema.op]
+
+    def without_writes(self, schema: Schema) -> Schema | None:
+        """The overload that returns what an in-place or `out=` overload writes."""
+        if schema.outs:
+            return self.functional(schema)
+        name = base_name(schema.op)
+        if is_python_call(name) or not re.search(r"[^_]_$", name):
+            return None
+        taken = [(it.name, it.type, it.is_list) for it in schema.arguments]
+        for other in self.overloads(name[:-1]):
+            if [(it.name, it.type, it.is_list) for it in other.arguments] == taken:
+                return other
+        return None
 
     def _nearest_functional(self, schema: Schema) -> Schema | None:
         name = base_name(schema.op)

@@ -7,15 +7,31 @@ from typing import Any, NamedTuple
 
 import torch
 
+from probe_matrix.checks.differences import (
+    can_be_held,
+    count_of,
+    glimpse_of,
+    in_doubt,
+    is_nonzero,
+    is_whole,
+    largest_like,
+    other_form,
+    other_values,
+)
 from probe_matrix.checks.endings import Ending, Stage
-from probe_matrix.checks.rig import Rig, arguments_of, filling_new_memory, prepare
-from probe_matrix.checks.sides import RETURNED, SideCode
-from probe_matrix.checks.toolkit.closeness import compare_forms, compare_values
+from probe_matrix.checks.rig import Rig, arguments_of, filling_new_memory, prepare, with_threads
+from probe_matrix.checks.sides import SideCode
+from probe_matrix.checks.toolkit.closeness import as_tensor, compare_forms
 from probe_matrix.checks.toolkit.dense import DENSE_FORMS, parts, plain, unnamed
+from probe_matrix.checks.trial import RETURNED, Dtypes
 from probe_matrix.core.opnames import split_op
+from probe_matrix.core.outcomes import Difference
 
-_EXACT_DTYPES = (torch.float32, torch.float64, torch.int64)
-_ORDINARY_DTYPES = (*_EXACT_DTYPES, torch.float16, torch.bfloat16)
+# What a composite may call besides the one operator that does its work.
+_MOVING_ONLY = frozenset(
+    {"alias", "clone", "copy", "detach", "empty", "expand", "lift_fresh", "permute", "resize"}
+    | {"scalar_tensor", "squeeze", "t", "to", "transpose", "unsafe_view", "unsqueeze", "view"}
+)
 _SLACK = 8  # A kernel rounds many times, and the inputs are nudged only once.
 
 
@@ -25,18 +41,25 @@ class ExperimentCode(NamedTuple):
     actual: SideCode
     reference: SideCode | None
     device: str | None = None
-    was_cast: bool = False
+    dtypes: Dtypes = Dtypes.SAME
     tolerance: float = 0.0
     compares_values: bool = True
     avoid: str | None = None  # The operator that the reference must not call.
     finite_only: bool = False  # Compare only where the reference is finite.
     nudged: SideCode | None = None  # Shows how far rounding alone can move the reference.
+    may_overflow: bool = False  # A step on the way may, where the result is nearly too large.
+    only_integers: bool = False  # Results that are floats are not compared.
+    is_of_metadata: bool = False  # It has no reference, and its reading is what differs.
+    is_of_gradients: bool = False  # Its reading is the backward pass.
+    is_composite: bool = False  # The reference must not call the one operator that it ends in.
+    threads: int = 1
+    wants_glimpse: bool = False
 
 
 class _Reference(NamedTuple):
     parts: dict[str, Any]
     is_random: bool  # It drew random numbers.
-    calls_avoided: bool
+    reached: set[str]  # The operators that it called, if one is to be avoided.
 
 
 def compare(experiment: ExperimentCode, rig: Rig) -> Ending:
@@ -50,22 +73,34 @@ def compare(experiment: ExperimentCode, rig: Rig) -> Ending:
     reference = None
     if experiment.reference:
         reference = _reference(experiment.reference, experiment.avoid, rig)
-        if reference.calls_avoided:
-            return Ending(Stage.SAME_KERNEL)
+        if _shares_the_kernel(experiment, reference, rig):
+            return Ending(Stage.UNCOVERED)
 
     rig.reach(Stage.CALL)
-    experiment.actual.call.run(scope)
-    rig.wait()
-    found = experiment.actual.reading.value(scope)  # For gradients, this is the backward pass.
-    rig.wait()
+    with with_threads(experiment.threads):
+        experiment.actual.call.run(scope)
+        rig.wait()
+        if experiment.is_of_metadata:
+            rig.reach(Stage.READING)
+            return _of_metadata(experiment.actual.reading.value(scope))
+        if experiment.is_of_gradients:
+            rig.reach(Stage.BACKWARD)
+        found = experiment.actual.reading.value(scope)
+        rig.wait()
 
     rig.reach(Stage.READING)
     actual = _read(found)
     if reference is None or not reference.parts:
-        return Ending(Stage.NOTHING)
-    if not found:
-        return Ending(Stage.NO_GRADIENT)
-    return _compared(experiment, actual, reference, rig)
+        ending = Ending(Stage.NOTHING)
+    elif not found:
+        has_slope = any(is_nonzero(it) for it in reference.parts.values())
+        ending = Ending(Stage.NO_GRADIENT if has_slope else Stage.NOTHING)
+    else:
+        ending = _compared(experiment, actual, reference, rig)
+    return ending._replace(
+        elements=sum(map(count_of, actual.values())),
+        glimpse=tuple(map(glimpse_of, actual.values())) if experiment.wants_glimpse else (),
+    )
 
 
 def _reference(side: SideCode, avoid: str | None, rig: Rig) -> _Reference:
@@ -78,7 +113,31 @@ def _reference(side: SideCode, avoid: str | None, rig: Rig) -> _Reference:
         raise NotImplementedError("the decomposition does not cover this call")
     found = _read(side.reading.value(scope))
     is_random = not torch.equal(before, torch.default_generator.get_state())
-    return _Reference(found, is_random, avoid is not None and _stem(avoid) in reached)
+    return _Reference(found, is_random, reached)
+
+
+def _shares_the_kernel(experiment: ExperimentCode, reference: _Reference, rig: Rig) -> bool:
+    """Whether a decomposition has only passed the call on, as that of `sin` does."""
+    if experiment.avoid is None:
+        return False
+    if _stem(experiment.avoid) in reference.reached:
+        return True
+    if not experiment.is_composite:
+        return False
+    own: set[str] = set()
+    scope = arguments_of(experiment.actual)
+    with contextlib.suppress(Exception), _noting_operators(rig, own):
+        experiment.actual.call.run(scope)
+    computing = own - _MOVING_ONLY
+    return len(computing) == 1 and computing <= reference.reached
+
+
+def _of_metadata(findings: list[tuple[str, str, str]]) -> Ending:
+    if not findings:
+        return Ending(Stage.SAME_VALUES)
+    name, got, expected = findings[0]
+    difference = Difference(len(findings), len(findings), None, got, expected)
+    return Ending(Stage.OTHER_METADATA, message=f"{name} {got}", difference=difference)
 
 
 def _compared(
@@ -86,25 +145,36 @@ def _compared(
 ) -> Ending:
     expected = reference.parts
     try:
-        compare_forms(actual, expected, experiment.device, experiment.was_cast)
+        compare_forms(actual, expected, experiment.device, experiment.dtypes.value)
     except AssertionError as error:
-        return Ending(Stage.OTHER_FORM, difference=str(error))
+        return other_form(actual, expected, str(error))
     if reference.is_random:
         return Ending(Stage.RANDOM)
     if not experiment.compares_values:
         return Ending(Stage.SAME_FORM)
+    if experiment.only_integers:
+        actual = {name: it for name, it in actual.items() if is_whole(it)}
+    doubtful = in_doubt(actual, expected, experiment.tolerance)
+    if not actual or not all(can_be_held(it, expected[name]) for name, it in doubtful.items()):
+        return Ending(Stage.UNCOVERED)
     slack = None
-    if experiment.finite_only or experiment.nudged:
-        slack = _slack(experiment, expected, rig)
-    try:
-        doubtful = _in_doubt(actual, expected, experiment.tolerance)
-        compare_values(doubtful, expected, experiment.tolerance, slack)
-    except AssertionError as error:
-        return Ending(Stage.OTHER_VALUES, difference=str(error))
-    return Ending(Stage.SAME_VALUES)
+    if doubtful and (experiment.finite_only or experiment.nudged):
+        slack = _slack(experiment, actual, expected, rig)
+        if not experiment.nudged and _leaves_nothing(slack):
+            return Ending(Stage.UNCOVERED)
+    return other_values(doubtful, expected, experiment.tolerance, slack) or Ending(
+        Stage.SAME_VALUES
+    )
 
 
-def _slack(experiment: ExperimentCode, expected: dict[str, Any], rig: Rig) -> dict[str, Any]:
+def _leaves_nothing(slack: dict[str, Any]) -> bool:
+    sizes = [it for it in slack.values() if it.numel()]
+    return bool(sizes) and all(bool((it != it).all()) for it in sizes)
+
+
+def _slack(
+    experiment: ExperimentCode, actual: dict[str, Any], expected: dict[str, Any], rig: Rig
+) -> dict[str, Any]:
     """For each element, how far the result may be from the reference. NaN means any way."""
     moved = {}
     if experiment.nudged:
@@ -118,9 +188,17 @@ def _slack(experiment: ExperimentCode, expected: dict[str, Any], rig: Rig) -> di
         else:
             distance = torch.zeros(x.shape, dtype=torch.float64)
         if experiment.finite_only:
-            distance[~(x.abs() < float("inf"))] = float("nan")
+            distance[~(x.abs() <= largest_like(actual.get(name)))] = float("nan")
+        if experiment.may_overflow and experiment.nudged and name in actual:
+            distance[_overflowed_early(actual[name], x)] = float("nan")
         slack[name] = distance
     return slack
+
+
+def _overflowed_early(actual: Any, expected: Any) -> Any:
+    """Such as `cosh`, which halves an `exp` that is too large for the dtype."""
+    is_infinite = _in_full_precision(actual).abs() == float("inf")
+    return is_infinite & (expected.abs() > largest_like(actual) / 4)
 
 
 def _distance(x: Any, nudged: Any) -> Any:
@@ -135,28 +213,6 @@ def _distance(x: Any, nudged: Any) -> Any:
     return torch.where(distance < known.median(), known.median(), distance)
 
 
-def _in_doubt(
-    actual: dict[str, Any], reference: dict[str, Any], tolerance: float
-) -> dict[str, Any]:
-    """Leaves out the results that a stricter and quicker comparison passes, which are most."""
-
-    def is_ordinary(x: Any) -> bool:
-        is_dense = type(x) is torch.Tensor and x.layout == torch.strided and x.device.type == "cpu"
-        return is_dense and x.dtype in _ORDINARY_DTYPES and not getattr(x, "is_nested", False)
-
-    def passes(x: Any, y: Any) -> bool:
-        if not (is_ordinary(x) and is_ordinary(y)):
-            return False
-        y = y.to(x.dtype)
-        if x.dtype in _EXACT_DTYPES and torch.equal(x, y):
-            return True
-        if not x.is_floating_point():
-            return False
-        return bool(torch.allclose(x.double(), y.double(), tolerance, tolerance))
-
-    return {name: x for name, x in actual.items() if not passes(x, reference[name])}
-
-
 def _read(result: Any) -> dict[str, Any]:
     """Raises if a part cannot be read. Making a subclass dense is slow, so that copy is kept."""
     found = {}
@@ -168,7 +224,7 @@ def _read(result: Any) -> dict[str, Any]:
 
 
 def _in_full_precision(value: Any) -> Any:
-    x = plain(value).detach() if torch.is_tensor(value) else torch.tensor(value + 0.0)
+    x = plain(value).detach() if torch.is_tensor(value) else as_tensor(value)
     return unnamed(x).to(torch.complex128 if x.is_complex() else torch.float64)
 
 
@@ -178,6 +234,13 @@ def _stem(op: str) -> str:
     return name[: -len("_copy")] if name.endswith("_copy") else name
 
 
+def _is_composite(function: Any) -> bool:
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    name = function.name()
+    is_own_kernel = name == "aten::detach" or has_kernel(name, "CPU")
+    return not is_own_kernel and bool(has_kernel(name, "CompositeImplicitAutograd"))
+
+
 def _noting_operators(rig: Rig, reached: set[str]) -> Any:
     def note(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if hasattr(function, "impl_aten"):  # A primitive, which calls an ordinary operator.
@@ -185,6 +248,10 @@ def _noting_operators(rig: Rig, reached: set[str]) -> Any:
                 function.impl_aten(*args, **kwargs)
             if any(it.alias_info and it.alias_info.is_write for it in function._schema.arguments):
                 return args[0]
+        elif _is_composite(function):  # Such as `special_erfc`, which is only another name.
+            reached.add(_stem(function._schema.name))
+            with mode:
+                return function.decompose(*args, **kwargs)
         else:
             reached.add(_stem(function._schema.name))
         return function(*args, **kwargs)

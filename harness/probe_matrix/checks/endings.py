@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
+from probe_matrix.core.outcomes import Difference
 from probe_matrix.core.status import Word
 from probe_matrix.core.verdict import Observation
 
@@ -16,12 +17,14 @@ class Stage(Word):
     INPUTS = "inputs"
     REFERENCE = "reference"
     CALL = "call"
+    BACKWARD = "backward"
     READING = "reading"
     # There was nothing to compare.
-    SAME_KERNEL = "same-kernel"  # The decomposition ends in the operator itself.
+    UNCOVERED = "uncovered"  # The reference does not cover the call, or ends in its own kernel.
     NOTHING = "nothing"
     NO_GRADIENT = "no-gradient"
     # The results were compared.
+    OTHER_METADATA = "other-metadata"
     OTHER_FORM = "other-form"
     RANDOM = "random"
     SAME_FORM = "same-form"
@@ -29,7 +32,18 @@ class Stage(Word):
     SAME_VALUES = "same-values"
 
 
+class Glimpse(NamedTuple):
+    """Enough of a result to tell it from that of a call with another argument."""
+
+    form: str
+    values: Sequence[complex]
+
+
 class Ending(NamedTuple):
     stage: Stage
     seen: Observation = Observation()  # The error or the crash, if there was one.
-    difference: str | None = None
+    message: str | None = None  # What differs, in words.
+    difference: Difference | None = None
+    has_other_dtype: bool = False  # That is all that differs in its form.
+    elements: int = 0  # How many the call's results have.
+    glimpse: tuple[Glimpse, ...] = ()  # Of each result, if the experiment asks for that.

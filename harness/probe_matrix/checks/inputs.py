@@ -6,10 +6,11 @@ call is written first, to find its `Ingredients`, and a trial changes only what 
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Collection, NamedTuple
 
 from probe_matrix.calls import tensors
 from probe_matrix.calls.binding import NoCall, OperatorRecipes
@@ -19,13 +20,14 @@ from probe_matrix.calls.program import ProgramWriter
 from probe_matrix.calls.recipe import RecipeIndex, Role, Values, ValueSpec
 from probe_matrix.calls.schema import Argument, Schema, SchemaIndex
 from probe_matrix.checks.carrier import Carrier
-from probe_matrix.checks.trial import FINE_SCALE, LARGE, POSITIVE, Special, Trial, kit
+from probe_matrix.checks.trial import FINE_SCALE, LARGE, POSITIVE, Special, Trial, Which, kit
 from probe_matrix.core import dtypes
 from probe_matrix.core.cell import Target
 from probe_matrix.core.keys import Key, TensorKind
 
 _DEFAULT = ValueSpec()
 _WITH_INFINITY = ("float64", "float32", "float16", "bfloat16", "float8_e5m2", *dtypes.COMPLEX)
+_WEIGHTS = ("weight", "bias")
 _MIDDLE_ZERO_POINTS = {"quint8": 125, "qint8": -3, "qint32": -3}
 
 
@@ -37,13 +39,14 @@ class Ingredients(NamedTuple):
     first_shape: tuple[int, ...] = ()
     others: tuple[str, ...] = ()  # The tensors that are not carriers. They stay positive.
     has_calls: bool = False  # Some of its arguments are the results of other operators.
+    has_fixed_results: bool = False  # Some of those are tensors, made for the recipe's shapes.
 
 
 class _CheckWriter(ProgramWriter):
     """Writes arguments for a check's script, in which the toolkit's names are taken."""
 
     reserved = ("returned", "dict", "plain", "cast", "whole", "indices", "gradients", "eigenvalues",
-                "eigenvectors", "parts", "widened", "transposed", "expanded")  # fmt: skip
+                "eigenvectors", "parts", "widened", "transposed", "np", "scipy")  # fmt: skip
 
     def __init__(
         self, indexes: tuple[RecipeIndex, SchemaIndex, Dialect], keep: tuple[str, ...]
@@ -74,6 +77,16 @@ class Surveyor(_CheckWriter):
             self.found = self.found._replace(any_shape=False)  # They may be the tensors' sizes.
         return given
 
+    def _place(
+        self,
+        result: Expression,
+        spec: ValueSpec,
+        argument: Argument,
+        targets: tuple[Target, Target],
+    ) -> Expression:
+        self.found = self.found._replace(has_fixed_results=True)
+        return super()._place(result, spec, argument, targets)
+
     def _tensor(self, spec: ValueSpec, argument: Argument, key: Key, dtype: str) -> Expression:
         name, shape = _name_of(argument), tensors.shape_of(spec)
         is_default = shape == _DEFAULT.shape and spec.data is None and spec.axis is None
@@ -97,8 +110,11 @@ class TrialWriter(_CheckWriter):
         keep: tuple[str, ...],
         trial: Trial,
         ingredients: Ingredients,
+        strided: Collection[str] | None,
     ) -> None:
+        """Only the arguments in `strided` may get other strides. None stands for all."""
         super().__init__(indexes, keep)
+        self._strided, self._argument = strided, ""
         self.inner: dict[str, Expression] = {}  # The arguments of the calls that pack a weight.
         # A ramp, or another operator's result, is computed in float32. Its last bit depends on the
         # processor, which a float64 result shows.
@@ -115,8 +131,9 @@ class TrialWriter(_CheckWriter):
             if self._formed < trial.form.carriers_needed:
                 raise NoCall(trial.form.too_few)
             return
-        is_about_inputs = trial.special or trial.has_negatives or trial.shape
-        if is_about_inputs and not (trial.is_variation or self._has_changed_an_input):
+        is_about_shape = trial.shape and (not trial.is_variation or 0 in trial.shape)
+        is_about_signs = trial.has_negatives and not trial.is_variation
+        if (trial.special or is_about_shape or is_about_signs) and not self._has_changed_an_input:
             raise NoCall("the call has no input whose values and shape are free")
 
     def arguments(
@@ -128,8 +145,18 @@ class TrialWriter(_CheckWriter):
             self.inner.update(given)
         return given
 
+    def _place(
+        self,
+        result: Expression,
+        spec: ValueSpec,
+        argument: Argument,
+        targets: tuple[Target, Target],
+    ) -> Expression:
+        self._argument = argument.name
+        return super()._place(result, spec, argument, targets)
+
     def _tensor(self, spec: ValueSpec, argument: Argument, key: Key, dtype: str) -> Expression:
-        name = _name_of(argument)
+        name, self._argument = _name_of(argument), argument.name
         place = self._written[self._nesting, name]  # In a list of tensors.
         self._written[self._nesting, name] += 1
         keeps_values = self._trial.span is None or not self._is_free(spec, argument)
@@ -173,18 +200,25 @@ class TrialWriter(_CheckWriter):
         trial, ingredients = self._trial, self._ingredients
         seed = zlib.crc32(name.encode()) % 997 + 101 * place
         is_carrier = spec.role is Role.CARRIER and name not in ingredients.others
-        span = trial.span if trial.span and is_carrier else POSITIVE
+        has_span = is_carrier or (trial.has_signed_weights and name in _WEIGHTS)
+        span = trial.span if trial.span and has_span else POSITIVE
         tensor, has = _scattered(spec.shape, self._span_in(dtype, *span), seed, dtype)
         if trial.special:
-            if name != ingredients.first or place:
+            is_first = name == ingredients.first and not place
+            if not _is_among(trial.operands, is_first, is_carrier):
                 return tensor, has
             self._has_changed_an_input = True
-            return _with_special(tensor, has, trial.special, dtype)
-        if trial.shape == LARGE and span == trial.span:
+            return _with_special(tensor, has, trial.special, dtype, 0 if is_first else 1)
+        if (trial.shape == LARGE or trial.is_variation) and span == trial.span:
             self._has_changed_an_input = True
             # Other operators get dense inputs, so their results would not have the same holes.
             is_sparse = key.kind in (TensorKind.SPARSE, TensorKind.SPARSE_CSR)
-            if is_sparse and spec.shape and not ingredients.has_calls:
+            if (
+                is_sparse
+                and trial.has_holes
+                and math.prod(spec.shape) > 2
+                and not ingredients.has_calls
+            ):
                 tensor = kit("with_zeros", tensor, Const(seed % 3))
         return tensor, has
 
@@ -215,12 +249,25 @@ class TrialWriter(_CheckWriter):
         self, tensor: Expression, has: str | None, key: Key, dtype: str, spec: ValueSpec
     ) -> Expression:
         form, convert = self._trial.form, super()._convert
+        if form and form.is_of_strides and not self._may_have_strides():
+            form = None
         if form and spec.role is Role.CARRIER and not self._nesting:
             formed = form.make(Carrier(tensor, has, key, dtype, spec, self._formed, convert))
             if formed:
                 self._formed += 1
                 return formed
         return convert(tensor, has, key, dtype, spec)
+
+    def _may_have_strides(self) -> bool:
+        return self._strided is None or self._argument in self._strided
+
+
+def _is_among(which: Which, is_first: bool, is_carrier: bool) -> bool:
+    if which is Which.FIRST:
+        return is_first
+    if which is Which.LATER:
+        return is_carrier and not is_first
+    return is_carrier
 
 
 def _name_of(argument: Argument) -> str:
@@ -248,12 +295,14 @@ def _scattered(
 
 
 def _with_special(
-    tensor: Expression, has: str, special: Special, dtype: str
+    tensor: Expression, has: str, special: Special, dtype: str, turn: int
 ) -> tuple[Expression, str]:
-    if special is Special.ZEROS:
+    """`turn` is 1 for a later operand. Its special values then meet ordinary ones of the first."""
+    if special in (Special.ZEROS, Special.ONES):
         return kit(special.value, tensor), has
     if special is Special.INFINITIES and dtype not in _WITH_INFINITY:
         raise NoCall(f"{dtype} has no infinity")
     if dtype in dtypes.QUANTIZED:
         return kit("with_values", tensor, Const([1e4, -1e4])), has  # Quantizing clips them.
-    return kit(special.value, invoke(tensor, "to", torch_name(dtype))), dtype
+    place = (Const(turn),) if turn and special is not Special.TIES else ()
+    return kit(special.value, invoke(tensor, "to", torch_name(dtype)), *place), dtype

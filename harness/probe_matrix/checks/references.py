@@ -2,18 +2,41 @@
 
 from __future__ import annotations
 
-from typing import Mapping
+from typing import Iterator, Mapping
 
 from probe_matrix.calls.binding import NoCall, specs_in
-from probe_matrix.calls.expression import Call, Const, Expression, Items, invoke, torch_name
+from probe_matrix.calls.expression import Const, Expression, Items, invoke, torch_name
 from probe_matrix.calls.recipe import Counterpart
 from probe_matrix.checks.definition import CheckDefinition
 from probe_matrix.checks.sides import CellCall, Given, PlannedCall, Side
-from probe_matrix.checks.trial import Basis, Trial, kit
+from probe_matrix.checks.stand_ins import STAND_INS, backward_arguments
+from probe_matrix.checks.trial import ESTIMATES, Basis, Trial, Validity, kit
 from probe_matrix.core import dtypes
 from probe_matrix.core.keys import TensorKind
 
-CASTS = (Basis.WIDER, Basis.WIDER_CARRIERS, Basis.WIDER_IN_LAYOUT, Basis.OTHER_DTYPE)
+CASTS = (
+    *(Basis.WIDER, Basis.WIDER_CARRIERS, Basis.WIDER_IN_LAYOUT, Basis.OTHER_DTYPE),
+    *(Basis.WIDER_DECOMPOSITION, Basis.DIFFERENCES, Basis.FORWARD),
+)
+_NAMES = {
+    Basis.CPU: "the CPU",
+    Basis.DECOMPOSITION: "PyTorch's decomposition",
+    Basis.WIDER_DECOMPOSITION: "PyTorch's decomposition",
+    Basis.REFS: "PyTorch's Python version in torch._refs",
+    Basis.DIFFERENCES: "finite differences",
+    Basis.NARROW_DIFFERENCES: "finite differences",
+    Basis.FORWARD: "finite differences of its forward operator",
+    Basis.SCHEMA: "its schema",
+    Basis.REAL_CALL: "the real call",
+    Basis.FUNCTIONAL: "the call that returns its result",
+    Basis.ELEMENTS: "the call on single elements",
+    Basis.SAMPLES: "the call on single samples",
+    Basis.HOME: "the call in its usual dtype",
+    Basis.NONE: "no reference",
+}
+# Of finite differences. A kernel may compute in float32 whatever it is given, so it is not tiny.
+# In a dispute, the coarse one shows how far the estimate can be trusted.
+_STEP, _COARSE_STEP = 1e-3, 7e-3
 _KEEP_THE_LAYOUT = (Basis.CPU, Basis.WIDER_IN_LAYOUT)
 
 # For each dtype of a cell, what its call's dtypes become. Real and complex ones change together,
@@ -27,6 +50,10 @@ _WIDER = {
     **{it: {it: "float32"} for it in dtypes.FLOATING if it.startswith(("bfloat", "float8"))},
     **{it: {it: "int64"} for it in ("uint8", "int8", "int16", "int32", "uint16", "uint32")},
 }
+_TO_DOUBLE = {
+    **dict.fromkeys(("float32", "float16", "bfloat16"), "float64"),
+    **dict.fromkeys(("complex64", "complex32"), "complex128"),
+}
 _OTHER = {
     **dict.fromkeys(_FROM_DOUBLE, _FROM_DOUBLE),
     "int64": {"int64": "int32"},
@@ -36,27 +63,74 @@ _OTHER = {
 
 
 def usual_references(call: CellCall, trial: Trial) -> list[Basis]:
-    """In the order in which they are asked. The first that agrees passes the trial."""
+    """Those of one `Authority` are asked in this order. checks/hearing.py says how they count."""
+    bases = [
+        *_independent(call, trial),
+        *_related(call, trial),
+        *_laws(call, trial),
+        *_witnesses(call, trial),
+    ]
+    return [basis for basis in bases if basis not in call.rules.distrusts]
+
+
+def _independent(call: CellCall, trial: Trial) -> Iterator[Basis]:
+    rules = call.rules
+    if rules.function:
+        yield Basis.FUNCTION
+    if rules.function or rules.reference or rules.unspecified:
+        return
+    if rules.formulas:
+        yield Basis.NUMPY
+    if Basis.DECOMPOSITION not in rules.distrusts and call.schema.constructor is None:
+        yield Basis.DECOMPOSITION
+        if call.target.dtype in _WIDER and call.target.dtype not in dtypes.INTEGRAL:
+            yield Basis.WIDER_DECOMPOSITION
+        yield Basis.REFS
+    is_of_floats = call.target.dtype in dtypes.FLOATING and call.target.key.device != "meta"
+    if is_of_floats and not trial.is_extreme and backward_arguments(call, trial):
+        yield Basis.FORWARD
+
+
+def _related(call: CellCall, trial: Trial) -> Iterator[Basis]:
     key, dtype = call.target.key, call.target.dtype
-    bases = [] if key.device == "cpu" else [Basis.CPU]
+    if key.device != "cpu":
+        yield Basis.CPU
     if key.device == "meta":
-        return bases
+        return
     if call.rules.reference:
-        return [*bases, Basis.COUNTERPART]
+        yield Basis.COUNTERPART
+        return
     is_dense = key.kind is TensorKind.DENSE
-    if trial.form or not is_dense:
-        bases.append(Basis.PLAIN)
+    if trial.has_layout or not is_dense:
+        yield Basis.PLAIN
     if dtype in _WIDER and key.kind is not TensorKind.QUANTIZED:
-        bases.append(Basis.WIDER)
+        yield Basis.WIDER
         if is_dense and _has_fixed_dtypes(call):
-            bases.append(Basis.WIDER_CARRIERS)
+            yield Basis.WIDER_CARRIERS
         if not is_dense and not key.subclass:
-            bases.append(Basis.WIDER_IN_LAYOUT)
-    if is_dense and not trial.form:
-        bases.append(Basis.DECOMPOSITION)
-        if key.device == "cpu" and dtype in _OTHER:
-            bases.append(Basis.OTHER_DTYPE)
-    return bases
+            yield Basis.WIDER_IN_LAYOUT
+
+
+def _laws(call: CellCall, trial: Trial) -> Iterator[Basis]:
+    key, rules = call.target.key, call.rules
+    if key.kind is not TensorKind.DENSE or key.device == "meta" or rules.unspecified:
+        return
+    if call.planner.schema_index.without_writes(call.schema):
+        yield Basis.FUNCTIONAL
+    elif trial.tries_laws and not (call.mutated or rules.defined_by):
+        yield from (Basis.ELEMENTS, Basis.SAMPLES)
+
+
+def _witnesses(call: CellCall, trial: Trial) -> Iterator[Basis]:
+    target, home = call.target, call.variant.op_recipes.home
+    is_dense = target.key.kind is TensorKind.DENSE
+    if is_dense and target.key.device == "cpu" and target.dtype in _OTHER:
+        yield Basis.OTHER_DTYPE
+    is_away = home.key_name == "CPU" and home.dtype != target.plain_dtype
+    if trial.validity is Validity.AT_HOME and is_away:
+        yield Basis.HOME
+    if trial.validity is Validity.DECLARED and target.key.kind is TensorKind.DENSE:
+        yield Basis.NONE
 
 
 def _has_fixed_dtypes(call: CellCall) -> bool:
@@ -70,36 +144,48 @@ def describe(call: CellCall, basis: Basis) -> str:
     if basis is Basis.COUNTERPART and call.rules.reference:
         inputs = "dequantized" if kind is TensorKind.QUANTIZED else "dense"
         return f"{call.rules.reference.call} on {inputs} inputs"
-    if basis in CASTS:
+    if basis in CASTS and basis not in _NAMES:
         return f"the {_casts(call, basis).get(call.target.plain_dtype)} call"
     if basis is Basis.PLAIN:
         names = {TensorKind.DENSE: "contiguous", TensorKind.QUANTIZED: "dequantized"}
         return f"the call on {names.get(kind, 'dense')} inputs"
-    if basis is Basis.CPU:
-        return "the CPU"
-    return "PyTorch's decomposition"
+    if basis is Basis.FUNCTION:
+        return str(call.rules.function)
+    if basis is Basis.NUMPY:
+        uses_scipy = any("scipy." in formula for formula in call.rules.formulas)
+        return "SciPy" if uses_scipy else "NumPy"
+    return _NAMES[basis]
 
 
 def reference_side(
     call: CellCall, check: CheckDefinition, trial: Trial, basis: Basis, nudge: float = 0.0
 ) -> Side:
-    """`nudge` changes its inputs by that share of their size, as rounding might."""
+    """`nudge` changes its inputs by that share of their size, as rounding might.
+
+    Raises `Uncovered` if this reference says nothing about the trial's call.
+    """
     planned = call.planned(check.compared, trial, basis, is_reference=True)
-    planned = _with_tensors_converted(planned, basis, nudge)
+    if basis is Basis.HOME:
+        return check.wrap(planned.with_room())
+    is_numerical = basis in ESTIMATES
+    planned = _with_tensors_converted(planned, basis, 0.0 if is_numerical else nudge)
     planned = _with_layer_converted(planned, basis)
-    planned = _with_options_converted(planned, basis)
+    planned = _with_options_converted(planned, basis).with_room()
     if basis is Basis.COUNTERPART and call.rules.reference:
         other_call = _counterpart(planned, call.rules.reference)
         planned = planned._replace(spell=lambda given: other_call)
-    if basis is Basis.DECOMPOSITION:
-        spell = planned.spell
-        planned = planned._replace(spell=lambda given: _decomposed(spell(given)))
+    elif is_numerical:
+        planned = planned._replace(step=_COARSE_STEP if nudge else _STEP)
+    if basis in STAND_INS:
+        planned = STAND_INS[basis](planned)
     return check.wrap(planned)
 
 
 def _casts(call: CellCall, basis: Basis) -> Mapping[str, str]:
     if basis not in CASTS:
         return {}
+    if basis in ESTIMATES:
+        return _TO_DOUBLE
     table = _OTHER if basis is Basis.OTHER_DTYPE else _WIDER
     return table[call.target.dtype]
 
@@ -107,6 +193,9 @@ def _casts(call: CellCall, basis: Basis) -> Mapping[str, str]:
 def _with_tensors_converted(planned: PlannedCall, basis: Basis, nudge: float) -> PlannedCall:
     call = planned.cell_call
     casts = _casts(call, basis)
+    if casts is _TO_DOUBLE:  # Only what the cell has, which keeps its script short.
+        own = (call.target.plain_dtype, *_WIDER.get(call.target.plain_dtype, ()), "float32")
+        casts = {old: new for old, new in casts.items() if old in own}
     old, new = (Items(tuple(map(torch_name, names))) for names in (casts, casts.values()))
     is_plain = call.target.key.kind is TensorKind.DENSE and not planned.trial.form
     for name, variable in planned.tensors.items():
@@ -114,11 +203,13 @@ def _with_tensors_converted(planned: PlannedCall, basis: Basis, nudge: float) ->
         if not is_plain and basis not in _KEEP_THE_LAYOUT:
             value = kit("plain", value)
         keeps_dtype = basis is Basis.WIDER_CARRIERS and any(
-            spec.dtype for spec in specs_in(call.variant.values.get(name))
+            spec.dtype for spec in specs_in(call.values(planned.trial).get(name))
         )
         if casts and not keeps_dtype:
             value = kit("cast", value, old, new)
-        if nudge:
+        # A number that the recipe fixes, such as a degree, is exact and may not move at all.
+        specs = specs_in(call.values(planned.trial).get(name))
+        if nudge and all(isinstance(spec.fill, str) for spec in specs):
             value = kit("nudged", value, Const(nudge))
         if value is not variable:
             planned = planned.after(variable.name, value)
@@ -151,12 +242,6 @@ def _with_options_converted(planned: PlannedCall, basis: Basis) -> PlannedCall:
             if value == torch_name(old):
                 given[name] = torch_name(new)
     return planned._replace(given=given)
-
-
-def _decomposed(call: Expression) -> Expression:
-    if not isinstance(call, Call) or call.is_of_member:
-        raise NoCall("only an operator has a decomposition")
-    return call._replace(function=kit("decomposed", call.function))
 
 
 def _counterpart(planned: PlannedCall, counterpart: Counterpart) -> Expression:

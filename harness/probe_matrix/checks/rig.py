@@ -12,6 +12,7 @@ import torch
 from probe_matrix.checks import toolkit
 from probe_matrix.checks.endings import Stage
 from probe_matrix.checks.sides import SideCode
+from probe_matrix.checks.toolkit import autograd
 from probe_matrix.checks.toolkit.operands import scattered, without_tf32
 
 
@@ -33,7 +34,18 @@ class Rig(Protocol):
         """A mode that hands each operator, with its arguments, to `follow`."""
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=None)
+def is_installed(package: str) -> bool:
+    """Whether it can be imported. A NumPy that does not fit this torch is of no use either."""
+    try:
+        importlib.import_module(package)
+        torch.zeros(1).numpy()
+    except Exception:
+        return False
+    return True
+
+
+@lru_cache(maxsize=512)
 def _first_scattered(shape: tuple[int, ...], *span: float) -> Any:
     return scattered(list(shape), *span)
 
@@ -43,9 +55,13 @@ def _scattered(shape: list[int], *span: float) -> Any:
     return _first_scattered(tuple(shape), *span).clone()
 
 
-_TOOLKIT = [importlib.import_module(f"{toolkit.__name__}.{name}") for name in toolkit.MODULES]
+_MODULES = (*toolkit.MODULES, *(toolkit.WITH_NUMPY if is_installed("numpy") else ()))
+_TOOLKIT = [importlib.import_module(f"{toolkit.__name__}.{name}") for name in _MODULES]
 _SCOPE = {name: it for module in _TOOLKIT for name, it in vars(module).items()}
-_SCOPE["scattered"] = _scattered
+_SCOPE["__name__"] = __name__
+# The functions of the toolkit that call it get the quicker one too.
+for _scope in (_SCOPE, vars(autograd)):
+    _scope["scattered"] = _scattered
 
 
 def prepare(rig: Rig) -> None:
@@ -58,6 +74,18 @@ def arguments_of(side: SideCode) -> dict[str, Any]:
     """The variables that the side's call finds."""
     torch.default_generator.manual_seed(0)
     return side.arguments.run(dict(_SCOPE))
+
+
+@contextlib.contextmanager
+def with_threads(count: int) -> Iterator[None]:
+    if count == 1:
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(1)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,9 @@ result is a `Side`: the statements that the worker executes and that `repro` pri
 
 from __future__ import annotations
 
-from typing import Callable, Mapping, NamedTuple
+import math
+from functools import cached_property, partial
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 from probe_matrix.calls.binding import NoCall, carries, specs_in
 from probe_matrix.calls.code import Code, Formula, Steps, assignments, compiled, formula, imported
@@ -22,15 +24,29 @@ from probe_matrix.calls.expression import (
     as_value,
     assignment,
 )
-from probe_matrix.calls.planner import CallPlanner
+from probe_matrix.calls.planner import CallPlanner, Outs
 from probe_matrix.calls.recipe import CheckRules, Values
 from probe_matrix.calls.schema import Schema
+from probe_matrix.checks.catalogue import Catalogue
+from probe_matrix.checks.definition import CheckDefinition
 from probe_matrix.checks.inputs import Surveyor, TrialWriter
-from probe_matrix.checks.trial import Basis, Compared, Trial, kit
+from probe_matrix.checks.samples import Callers, callers_of
+from probe_matrix.checks.trial import (
+    LEFT_OUT,
+    RETURNED,
+    Basis,
+    Compared,
+    Strides,
+    Trial,
+    Which,
+    kit,
+    variations,
+)
 from probe_matrix.core import dtypes
 from probe_matrix.core.cell import Target
+from probe_matrix.core.keys import TensorKind
+from probe_matrix.core.opnames import is_of_pytorch
 
-RETURNED = Name("returned")
 # The two sides find different junk in `out`, or they would agree where neither writes.
 JUNK_OF_CALL, JUNK_OF_REFERENCE = 7, 0
 TOLERANCES = {"float16": 5e-3, "complex32": 5e-3, "bfloat16": 4e-2}
@@ -53,6 +69,7 @@ class Side(NamedTuple):
     steps: Steps
     call: Expression
     reading: Expression
+    imports: tuple[str, ...] = ()  # The statements, for what it needs besides torch.
 
     def argument_lines(self) -> list[str]:
         return assignments(self.steps)
@@ -61,7 +78,7 @@ class Side(NamedTuple):
         return assignment(RETURNED.name, self.call)
 
     def compiled(self, imports: tuple[str, ...] = ()) -> SideCode:
-        arguments = compiled([*imported(imports), *self.argument_lines()])
+        arguments = compiled([*imported(imports), *self.imports, *self.argument_lines()])
         return SideCode(arguments, compiled(self.call_lines()), formula(self.reading.source()))
 
 
@@ -81,18 +98,57 @@ class CellCall:
         if not 0 <= variant < len(variants):
             raise NoCall("the cell was probed with another recipe than the one installed")
         self.planner, self.target, self.variant = planner, target, variants[variant]
+        self._number = variant
         self.schema: Schema = planner.schema_index[op]
         self.rules: CheckRules = planner.check_rules(op, target)
         self.tolerance = max(self.rules.tolerance, TOLERANCES.get(target.dtype, 0.0))
+        self.is_of_library = not is_of_pytorch(op)
+        self.callers = callers_of(self.schema, planner.schema_index)
+        if self.rules.private and target.key.kind is not TensorKind.DENSE:
+            self.callers = Callers(strided=self.callers.strided)  # Those calls had dense tensors.
+        # The arguments that may have any strides. None stands for all.
+        self.strided = self.callers.strided if self.rules.private else None
         self.mutated = {argument.name for argument in self.schema.arguments if argument.mutated}
         self._subclass = planner.subclass(target.key)
         self.imports = self._subclass.imports if self._subclass else ()
         surveyor = Surveyor(planner.indexes, self.rules.keep)
-        planner.arguments(op, target, self.variant, surveyor)
-        self._ingredients = surveyor.found
+        planner.arguments(self.schema, target, self.variant, surveyor)
+        self.ingredients = surveyor.found
         if self.rules.keep_shape:
-            self._ingredients = self._ingredients._replace(any_shape=False)
+            self.ingredients = self.ingredients._replace(any_shape=False)
         self._written: dict[tuple[Trial, Target], TrialArguments] = {}
+        self._trials: dict[str, Sequence[Trial]] = {}
+        self.catalogue = Catalogue(self)
+
+    @cached_property
+    def on_cpu(self) -> CellCall:
+        target = self.target._replace(key_name=self.target.key.on("cpu").name)
+        return CellCall(self.planner, self.schema.op, target, self._number)
+
+    @property
+    def first_carrier(self) -> str | None:
+        return next((name for name, value in self.variant.values.items() if carries(value)), None)
+
+    @property
+    def has_later_operands(self) -> bool:
+        """Whether more than one tensor is on the key under test."""
+        values = self.variant.values.values()
+        return sum(len(specs_in(value)) for value in values if carries(value)) > 1
+
+    @property
+    def has_out_for_any_input(self) -> bool:
+        return self.variant.outs is Outs.SAME_INPUTS
+
+    def trials(self, check: CheckDefinition) -> Sequence[Trial]:
+        if check.name not in self._trials:
+            self._trials[check.name] = (*check.trials, *variations(*check.more_trials(self)))
+        return self._trials[check.name]
+
+    def schema_for(self, trial: Trial) -> Schema:
+        """A Python call's schema has an optional parameter only in the trials that pass it."""
+        if not self.schema.options:
+            return self.schema
+        return self.schema.with_options([name for name, _ in trial.arguments])
 
     def arguments(self, trial: Trial, target: Target) -> TrialArguments:
         """Raises `NoCall` if the call has nothing that the trial could change."""
@@ -102,9 +158,15 @@ class CellCall:
         return written
 
     def _write(self, trial: Trial, target: Target) -> TrialArguments:
-        writer = TrialWriter(self.planner.indexes, self.rules.keep, trial, self._ingredients)
-        variant = self.variant._replace(values=self.values(trial))
-        given = self.planner.arguments(self.schema.op, target, variant, writer)
+        indexes, keep = self.planner.indexes, self.rules.keep
+        writer = TrialWriter(indexes, keep, trial, self.ingredients, self.strided)
+        variant = self.variant
+        if trial.arguments:
+            # A call that makes one of its arguments, such as a forward pass, follows the changes.
+            changes = {name: it for name, it in trial.arguments if it is not LEFT_OUT}
+            op_recipes = variant.op_recipes.overridden(changes)
+            variant = variant._replace(values=self.values(trial), op_recipes=op_recipes)
+        given = self.planner.arguments(self.schema_for(trial), target, variant, writer)
         writer.require_trial()
         steps = writer.steps
         if self._subclass:
@@ -119,7 +181,8 @@ class CellCall:
         return TrialArguments(steps, given, tensors, writer.inner, is_inexact)
 
     def values(self, trial: Trial) -> Values:
-        return {**self.variant.values, **dict(trial.arguments)}
+        values = {**self.variant.values, **dict(trial.arguments)}
+        return {name: value for name, value in values.items() if value is not LEFT_OUT}
 
     def of_cells_dtype(self, trial: Trial) -> set[str]:
         """The tensor arguments that are no indices, masks or packed weights."""
@@ -130,9 +193,12 @@ class CellCall:
         self, what: Compared, trial: Trial, basis: Basis, is_reference: bool = False
     ) -> PlannedCall:
         """The trial's call, to be compared with `basis`. A reference has its tensors on the CPU."""
-        target, junk = self.target, JUNK_OF_CALL
+        target = self.target
+        junk = math.nan if trial.is_variation else JUNK_OF_CALL  # A kernel may multiply it by 0.
         if is_reference:
             target, junk = target._replace(key_name=target.key.on("cpu").name), JUNK_OF_REFERENCE
+        if is_reference and basis is Basis.HOME:
+            target = self.variant.op_recipes.home
         steps, given, tensors, inner, _ = self.arguments(trial, target)
         for argument in self.schema.arguments:
             is_out = argument.mutated and (argument.is_out or argument.name == "out")
@@ -140,18 +206,47 @@ class CellCall:
                 variable = tensors[argument.name]
                 steps = (*steps, (variable.name, kit("spoiled", variable, Const(junk))))
         compared = self._compared(what, basis, given, tensors)
-        return PlannedCall(
-            self, trial, is_reference, steps, given, tensors, inner, compared, self._spell
+        spell = partial(self.planner.dialect.call, self.schema_for(trial))
+        planned = PlannedCall(
+            self, trial, is_reference, steps, given, tensors, inner, compared, spell
         )
+        if trial.strides and not is_reference:
+            planned = self._with_strides(planned, trial.strides)
+        return planned
 
-    def _spell(self, given: Given) -> Expression:
-        return self.planner.dialect.call(self.schema, given)
+    def _with_strides(self, planned: PlannedCall, strides: Strides) -> PlannedCall:
+        names = self.tensor_names(strides.of, planned.trial)
+        if not names:
+            raise NoCall("the call has no such tensor")
+        for name in names:
+            variable = planned.tensors[name]
+            planned = planned.after(variable.name, kit(strides.function, variable))
+        return planned
+
+    def tensor_names(self, which: Which, trial: Trial) -> list[str]:
+        """Of the tensor arguments that may have other strides, those that are meant."""
+        if which is Which.OUT:
+            return [] if self.rules.private else [it.name for it in self.schema.outs]
+        values = self.values(trial)
+        in_call = [it.name for it in self.schema.inputs if it.is_tensor]
+        given = [it for it in in_call if it not in (self.schema.constructor or ())]
+        given = [name for name in given if specs_in(values.get(name))]
+        carriers = [name for name in given if carries(values[name])]
+        names = {
+            Which.FIRST: carriers[:1],
+            Which.LATER: carriers[1:],
+            Which.ALL_OF_KEY: carriers,
+            Which.DENSE: [name for name in given if name not in carriers],
+        }[which]
+        return [name for name in names if self.strided is None or name in self.strided]
 
     def _compared(
         self, what: Compared, basis: Basis, given: Given, tensors: Mapping[str, Name]
     ) -> Given:
         """What is read after the call, by the name that a message gives it."""
         rules, returns = self.rules, self.schema.returns
+        if basis is Basis.FORWARD:  # Only the gradient of the first input is estimated.
+            return {"result": Item(RETURNED, 0) if len(returns) > 1 else RETURNED}
         if rules.defined_by:
             has_default_dim = any(it.name == "dim" and not it.optional for it in self.schema.inputs)
             dim = given.get("dim", Const(-1 if has_default_dim else None))
@@ -165,7 +260,9 @@ class CellCall:
         # A summary finds overwritten inputs by itself, without storing those that are not.
         with_inputs = what is Compared.RESULTS_AND_INPUTS and basis != Basis.EARLIER_RUN
         for name, variable in tensors.items():
-            if with_inputs or name in self.mutated:
+            # The schemas do not say that a norm updates its statistics, and no formula does that.
+            is_statistic = basis is Basis.NUMPY and name.startswith("running_")
+            if (with_inputs and not is_statistic) or name in self.mutated:
                 compared[f"the argument {name}"] = variable
         if rules.statistics and len(returns) > max(rules.statistics):
             self._widen_statistics(compared)
@@ -194,6 +291,8 @@ class PlannedCall(NamedTuple):
     inner: Given
     compared: Given
     spell: Callable[[Given], Expression]
+    imports: tuple[str, ...] = ()
+    step: float = 0.0  # If it is not 0, gradients are to be estimated with steps of this size.
 
     @property
     def rules(self) -> CheckRules:
@@ -223,10 +322,21 @@ class PlannedCall(NamedTuple):
         return self._replace(steps=(*self.steps, (variable, value)))
 
     def as_it_is(self) -> Side:
-        return Side(self.steps, self.spell(self.given), kit("dict", **self.compared))
+        return Side(self.steps, self.spell(self.given), kit("dict", **self.compared), self.imports)
+
+    def with_room(self) -> PlannedCall:
+        """See `Trial.has_room`. It comes last, since a conversion would copy the tensors."""
+        planned = self
+        for variable in self.tensors.values() if self.trial.has_room else ():
+            planned = planned.after(variable.name, kit("with_room", variable))
+        return planned
+
+    def as_function(self, body: Expression | None = None) -> Lambda:
+        """The call, or `body`, as a function of the call's tensors."""
+        parameters = tuple(variable.name for variable in self.tensors.values())
+        return Lambda(parameters, body or as_value(self.spell(self.given)))
 
     def through(self, wrapper: Expression) -> Side:
         """Hands the call, as a function of its tensors, to a wrapper such as `torch.compile`."""
-        side, variables = self.as_it_is(), tuple(self.tensors.values())
-        function = Lambda(tuple(variable.name for variable in variables), as_value(side.call))
-        return side._replace(call=Call(Call(wrapper, (function,)), variables))
+        wrapped = Call(wrapper, (self.as_function(),))
+        return self.as_it_is()._replace(call=Call(wrapped, tuple(self.tensors.values())))

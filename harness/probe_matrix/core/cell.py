@@ -92,6 +92,7 @@ class Cell(NamedTuple):
     # What the checks' calls returned, packed by checks/summaries/stored.py. Two runs may differ
     # here by rounding. The record does not keep it.
     summaries: str | None = None
+    works_with: tuple[str, ...] = ()  # The arguments with which a failing call runs: `dim=-1`.
 
     def check(self, name: str) -> CheckResult | None:
         """The result of one check, or None if it was not made."""
@@ -100,6 +101,11 @@ class Cell(NamedTuple):
     @property
     def failed_checks(self) -> list[CheckResult]:
         return [it for it in self.checks if it.failed]
+
+    @property
+    def faults(self) -> list[CheckResult]:
+        """The failed checks, without those that have an excuse."""
+        return [it for it in self.checks if it.is_fault]
 
     @property
     def error(self) -> str:
@@ -166,6 +172,7 @@ _CONVERTERS: dict[str, Any] = {
     "warnings": tuple,
     "fallback": Fallback,
     "reaches": tuple,
+    "works_with": tuple,
     "reason": CellReason,
 }
 

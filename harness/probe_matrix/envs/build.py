@@ -103,9 +103,13 @@ def _build(plan: EnvPlan, tell: Callable[[str], None], temporary: bool) -> Manif
         reminder = plan.restrictions.reminder
         tell(f"the index has no torchao that fits, so its keys will be not-built{reminder}")
         wanted = others
-    needed = _check_room(plan, wanted, source)
+    # The checks compare many results with SciPy's, and say so where it is missing.
+    with_scipy = wanted if "scipy" in map(package_name, wanted) else [*wanted, "scipy"]
+    if not compile_lock(with_scipy, plan.minors[0], source).ok:
+        with_scipy = wanted
+    needed = _check_room(plan, with_scipy, source)
     tell(f"installing for Python 3.{plan.minors[0]}, about {size_text(needed)}")
-    _install(plan, wanted, source, tell)
+    _install(plan, with_scipy, source, tell)
     shutil.rmtree(folder / "downloads", ignore_errors=True)
     clear_executable_stacks(folder)
     installed, python, torch_file = _check_import(plan)

@@ -134,6 +134,11 @@ def blames_values(seen: Observation) -> bool:
     return bool(_VALUE.search(seen.message or "") or _NO_VERDICT.search(seen.message or ""))
 
 
+def lacks_autograd_formula(seen: Observation) -> bool:
+    """Whether this is what `torch.library.custom_op` raises without `register_autograd`."""
+    return "no autograd formula was registered" in (seen.message or "")
+
+
 def denies_support(seen: Observation) -> bool:
     """Whether the error says that something is not implemented, for whichever key or dtype."""
     return seen.exception == "NotImplementedError" or bool(_NEGATION.search(seen.message or ""))

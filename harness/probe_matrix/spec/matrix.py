@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.locations import MATRICES
 from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status
 from probe_matrix.core.usage_error import InputError, unknown
@@ -102,11 +104,11 @@ class Matrix:
         for check in list(expected):
             if not applies(check, cell.id.target.key, cell.dtype):
                 del expected[check]
+        breaches = self._wrong_results(cell, environment, expected)
         if not expected or needs_device(cell):
-            return []
+            return breaches
         if cell.status is not Status.OK and self.expectation(cell, environment):
             return []  # That rule says whether the call has to run.
-        breaches = []
         for check, entry in expected.items():
             if breach := entry.breach(cell, check):
                 breaches.append(breach)
@@ -114,10 +116,21 @@ class Matrix:
             return breaches[:1]  # Each would say that the call did not run.
         return breaches
 
+    def _wrong_results(
+        self, cell: Cell, environment: Environment, named: Container[Check]
+    ) -> list[str]:
+        """`ok` rules out a wrong result, in each check that no rule has `named` for the cell."""
+        wrong = [it for it in cell.faults if it.outcome is Outcome.WRONG and it.check not in named]
+        rule = self.expectation(cell, environment) if wrong else None
+        if rule is None or Status.OK not in rule.statuses:
+            return []
+        return rule.wrong_results(cell, wrong)
+
     def require_expected_checks(self) -> None:
         """Rejects a rule about a check that the run does not make, since nothing could meet it."""
         for entry in (entry for rule in self.expect for entry in rule.checks):
-            if not self.checks or entry.check not in (None, *self.checks):
+            is_made = self.checks and entry.check in (None, *self.checks)
+            if not is_made and not entry.only_accepts:
                 what = f"the check {entry.check}" if entry.check else "checks"
                 raise InputError(
                     f"{entry.where}: this rule names {what}, which the run does not make (its "

@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from probe_matrix.calls.binding import CELL, OTHER_DTYPES, PLAIN, REAL
+from probe_matrix.calls.expression import is_identifier
 from probe_matrix.calls.recipe import DEFINITIONS, FORWARD, RecipeIndex, Role
 from probe_matrix.calls.tensors import FILLS, LAYOUTS
 from probe_matrix.checks.registry import parse_check
+from probe_matrix.checks.trial import Basis
 from probe_matrix.core.dtypes import FEW_KERNELS, parse_dtype
 from probe_matrix.core.keys import parse_key
 from probe_matrix.core.locations import PROBES
@@ -36,7 +38,7 @@ _MATRIX_FILLS = ("eye", "spd", "triu", "tril")
 
 def load_recipes(own: Iterable[Path] = ()) -> RecipeIndex:
     """The shipped recipes, and those in the user's files and folders."""
-    recipes = _read_all(PROBES / "recipes")
+    recipes = [*_formulas(), *_read_all(PROBES / "recipes")]
     for path in own:
         recipes += [{**recipe, "own": True} for recipe in _read_all(path)]
     return RecipeIndex(recipes)
@@ -53,6 +55,15 @@ def device_notes() -> dict[str, dict[str, list[str]]]:
         }
         for section, node in sections.items()
     }
+
+
+def _formulas() -> Iterator[dict[str, Any]]:
+    """Reads probes/references. A formula is code, so no user's recipe can have one."""
+    for file in sorted((PROBES / "references").glob("*.yaml")):
+        for names, node in read_document(file).mapping().items():
+            ops = [parse_op(name.strip()) for name in names.split(",")]
+            formulas = [it.text() for it in node.items()]
+            yield {"ops": ops, "checks": {"formulas": formulas}, "where": node.where}
 
 
 def _read_all(path: Path) -> list[dict[str, Any]]:
@@ -244,6 +255,8 @@ def _skipped_checks(node: Node) -> dict[str, str]:
 def _counterpart(node: Node) -> dict[str, Any]:
     if isinstance(node.value, str):
         return {"call": node.parse(parse_op)}
+    if isinstance(node.value, dict) and "function" in node.value:
+        return {"function": _function(node.fields(["function"])["function"])}
     readers: dict[str, Callable[[Node], Any]] = {
         "call": lambda it: it.parse(parse_op),
         "rename": lambda it: {old: new.text() for old, new in _by_names(it).items()},
@@ -252,6 +265,23 @@ def _counterpart(node: Node) -> dict[str, Any]:
     }
     fields = node.fields(readers, required=["call"])
     return {name: readers[name](value) for name, value in fields.items()}
+
+
+def _function(node: Node) -> str:
+    name = node.text().strip().replace(":", ".")
+    if "." not in name or not all(map(is_identifier, name.split("."))):
+        raise node.error(f"expected a function with its module, as in mylib.reference: {name!r}")
+    return name
+
+
+def _distrusted(node: Node) -> dict[str, str]:
+    found = _by_names(node).items()
+    known = _one_of("reference", [basis.value for basis in Basis])
+    return {known(Node(name, it.file, it.line)): it.text() for name, it in found}
+
+
+def _options(node: Node) -> dict[str, Any]:
+    return {name: list(map(_value, it.items())) for name, it in _by_names(node).items()}
 
 
 def _tolerance(node: Node) -> float:
@@ -282,6 +312,11 @@ _CHECK_FIELDS: dict[str, Callable[[Node], Any]] = {
     "keep_shape": Node.flag,
     "on_host": Node.flag,
     "trains": Node.flag,
+    "options": _options,
+    "fixed": _names,
+    "private": Node.flag,
+    "distrusts": _distrusted,
+    "documented": lambda node: {error: it.text() for error, it in node.mapping().items()},
 }
 _VALUE_FIELDS: dict[str, Callable[[Node], Any]] = {
     "shape": lambda node: [_count(item) for item in node.items()],
@@ -316,5 +351,6 @@ _RECIPE_FIELDS: dict[str, Callable[[Node], Any]] = {
     "forward": _callee,
     "alone": Node.flag,
     "skip": Node.text,
+    "samples": _function,
     "checks": _checks,
 }

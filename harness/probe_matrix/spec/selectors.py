@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import fnmatch
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from probe_matrix.checks.caveats import caveats, largest_difference
 from probe_matrix.checks.registry import Check, parse_check
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.keys import DEVICES, SUBCLASS_KEYS
 from probe_matrix.core.opnames import base_name
-from probe_matrix.core.outcomes import Outcome
+from probe_matrix.core.outcomes import FAILED, CheckResult, Outcome
 from probe_matrix.core.ranges import ReleaseRange, VersionForm, parse_ranges
 from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.results import Environment
@@ -87,6 +89,11 @@ class CheckExpectation:
     outcomes: tuple[Outcome, ...]
     where: str
 
+    @property
+    def only_accepts(self) -> bool:
+        """Whether it is there to let a failure pass, and so holds where the check is not made."""
+        return Outcome.SKIPPED in self.outcomes and not FAILED.isdisjoint(self.outcomes)
+
     def breach(self, cell: Cell, check: Check) -> str | None:
         """A check that was not made, as when the call did not run, counts as skipped."""
         result = cell.check(check)
@@ -96,7 +103,7 @@ class CheckExpectation:
         if result:
             found = str(result.outcome)
             if result.message:
-                found += f": {one_line(result.message)}"
+                found += f": {_said(result)}"
         elif cell.status is Status.OK:
             found = "that the check was not made"
         else:
@@ -141,6 +148,20 @@ class Expectation:
             found += f" ({cell.evidence})"
         return f"expected {wanted} ({self.where}), found {found}"
 
+    def wrong_results(self, cell: Cell, wrong: Sequence[CheckResult]) -> list[str]:
+        """How the cell breaks `ok` with these checks, and the rule that would accept them."""
+        where = f"{cell.op} on {cell.key} with {cell.dtype}"
+        lines = []
+        for result in wrong:
+            found = f"{caveats([result])[0]}, in the check {result.check}"
+            said = f": {_said(result)}" if result.message else ""
+            lines.append(one_line(f"{where}: expected ok ({self.where}), but {found}{said}"))
+        outcomes = ", ".join(f"{it.check}: [wrong, passed, skipped]" for it in wrong)
+        name = cell.op if "." in cell.op else f"{cell.op}.default"
+        cells = f"operators: {json.dumps(name)}, keys: {cell.key}"
+        rule = f"{{{cells}, dtypes: {cell.dtype}, checks: {{{outcomes}}}}}"
+        return [*lines, one_line(f"To accept that, add under `expect`: - {rule}")]
+
     def _is_ruled_out(self, cell: Cell) -> bool:
         """Whether even a cell that needs the device shows that this expectation is wrong."""
         # A dry run without a verdict takes the place of a `registered` cell.
@@ -156,6 +177,10 @@ class Expectation:
             return True
         in_itself = self.failed_op is None or _is_op(self.failed_op, cell.op)
         return cell.kernel is Kernel.OWN and in_itself
+
+
+def _said(result: CheckResult) -> str:
+    return one_line("; ".join(filter(None, (result.message, largest_difference(result)))))
 
 
 def needs_device(cell: Cell) -> bool:

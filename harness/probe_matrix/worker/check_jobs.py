@@ -42,7 +42,7 @@ class Comparing(NamedTuple):
             with _guarded_quietly(child, self.setting) as caught:
                 endings.append(compare(experiment, rig))
             if caught.exception:
-                was_called = rig.stage in (Stage.CALL, Stage.READING)
+                was_called = rig.stage in (Stage.CALL, Stage.BACKWARD, Stage.READING)
                 endings.append(Ending(rig.stage, caught.observation(called=was_called)))
             if child.is_spent:
                 break

@@ -1,4 +1,4 @@
-"""Makes the experiments that the checks of an `ok` cell ask for, and chooses their processes.
+"""Makes the checks of an `ok` cell, and finds the arguments with which a failing call does run.
 
 What an experiment means is decided in `checks/decision.py`.
 """
@@ -6,69 +6,36 @@ What an experiment means is decided in `checks/decision.py`.
 from __future__ import annotations
 
 import contextlib
-import importlib
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import Any, Callable, Sequence
-
-import torch
+from functools import partial
+from typing import Callable, Sequence
 
 from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.checks.comparing import ExperimentCode
-from probe_matrix.checks.decision import (
-    CpuQuestion,
-    Purpose,
-    Question,
-    Replies,
-    Subject,
-    decide,
-    first_questions,
-    skipped,
-    to_repeat_alone,
-)
-from probe_matrix.checks.endings import Ending, Stage
-from probe_matrix.checks.experiments import (
-    nudged_reference,
-    plan_experiment,
-    references_of,
-    why_not_made,
-)
-from probe_matrix.checks.references import describe
+from probe_matrix.checks.decision import to_repeat_alone
+from probe_matrix.checks.endings import Stage
+from probe_matrix.checks.experiments import why_not_made
+from probe_matrix.checks.inquiry import Question, Subject
 from probe_matrix.checks.registry import Check, applies, definition_of
-from probe_matrix.checks.sides import RETURNED, CellCall, Side
+from probe_matrix.checks.sides import CellCall, Side
 from probe_matrix.checks.summaries.randomness import unless_by_chance
 from probe_matrix.checks.summaries.stored import pack
-from probe_matrix.checks.trial import Basis, Special, Trial, kit
-from probe_matrix.core import dtypes
+from probe_matrix.checks.trial import RETURNED, Basis, Trial, kit
+from probe_matrix.checks.verdicts import skipped
 from probe_matrix.core.cell import Cell, Target
-from probe_matrix.core.keys import HOST
-from probe_matrix.core.opnames import split_op
+from probe_matrix.core.keys import HOST, TensorKind
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
-from probe_matrix.core.status import Fault
-from probe_matrix.core.verdict import Observation
 from probe_matrix.worker import compat
 from probe_matrix.worker.check_jobs import Comparing, Setting
-from probe_matrix.worker.composites import CAN_FOLLOW
-from probe_matrix.worker.executor import lane_of
+from probe_matrix.worker.experimenter import Company, Experimenter, Inquiry, run_experiment
 from probe_matrix.worker.isolation import Isolator
-from probe_matrix.worker.jobs import Death
+from probe_matrix.worker.subjects import Subjects
 from probe_matrix.worker.summariser import Summariser
 
-# From this many cells on, the worker imports the compiler. Some decompositions need it, and it
-# takes each child that meets one more than a second.
+# From this many cells on, the worker imports the compiler. Fake tensors and some decompositions
+# need it, and it takes each child that meets one more than a second.
 _LONG_RUN = 40
-_COMPARABLE = ("Tensor", "Scalar", "int", "float", "bool")
-
-
-@dataclass
-class _Inquiry:
-    """One check of one cell, while its questions are being answered."""
-
-    call: CellCall
-    subject: Subject
-    alone: bool = False  # Each experiment gets a fresh process.
-    replies: Replies = field(default_factory=Replies)
+_MOST_WAYS = 4  # That `works_with` lists.
 
 
 class Checker:
@@ -86,7 +53,7 @@ class Checker:
         self._engine_of, self._slot = engine_of, slot
         self._keeps_summaries = keeps_summaries
         self._unreadable: dict[Target, str | None] = {}
-        self._has_device, self._checked = has_device, 0
+        self._has_device, self._checked, self._has_compiler = has_device, 0, False
 
     def checked(self, cell: Cell) -> Cell:
         """The cell with the outcomes of its checks, and the summaries of their trials."""
@@ -110,120 +77,114 @@ class Checker:
         finally:
             self._isolator.finish_probe()
 
+    def with_working_arguments(self, cell: Cell) -> Cell:
+        """Tries other values for one argument at a time, with the failing call's own tensors."""
+        if not self._checks:
+            return cell
+        try:
+            with contextlib.suppress(NoCall):
+                call = CellCall(self._planner, cell.op, cell.id.target, cell.variant)
+                if not (call.variant.bare or why_not_made(call, definition_of(Check.VALUES))):
+                    return cell._replace(works_with=self._working_arguments(call))
+            return cell
+        finally:
+            self._isolator.finish_probe()
+
+    def _working_arguments(self, call: CellCall) -> tuple[str, ...]:
+        others = call.catalogue.other_values()
+        if not others or (call.variant.has_out and not call.has_out_for_any_input):
+            return ()
+        subjects = Subjects(call)
+        experimenter, options = self._experimenter(subjects), subjects.of(Check.OPTIONS)
+
+        def that_run(own: Trial) -> list[Trial]:
+            """None, if the call runs on these tensors whatever its arguments."""
+            changes = (((it.argument, it.value),) for it in others)
+            trials = [
+                own._replace(arguments=it, name=other.label) for it, other in zip(changes, others)
+            ]
+            inquiry = Inquiry(options)
+            experimenter.answer_together(
+                [(inquiry, Question(it, Basis.NONE)) for it in (own, *trials)]
+            )
+            endings = inquiry.replies.endings
+            ran = [it.trial for it, ending in endings.items() if ending.stage is Stage.NOTHING]
+            return [] if own in ran else ran
+
+        ran = that_run(Trial(span=None, is_variation=True))
+        # A nested matrix has no dimension but its batch and its ragged one.
+        is_nested = call.target.key.subclass or call.target.key.kind is TensorKind.NESTED
+        if not ran and is_nested and call.ingredients.any_shape:
+            ran = that_run(Trial(shape=(2, 2, 2), is_variation=True))
+        if not ran:
+            return ()
+        # A call that returns is no help if its result is wrong, or if its argument is not valid.
+        self._import_ahead(counts=False)
+        results = experimenter.decided([Inquiry(options._replace(trials=[it])) for it in ran])
+        good = (it.name for it, result in zip(ran, results) if _is_of_help(result))
+        return tuple(good)[:_MOST_WAYS]
+
     def _results(self, cell: Cell, call: CellCall, checks: Sequence[Check]) -> list[CheckResult]:
-        results, inquiries = {}, {}
+        results: dict[Check, CheckResult] = {}
+        inquiries: dict[Check, Inquiry] = {}
+        subjects = Subjects(call)
         for check in checks:
             if why_not := why_not_made(call, definition_of(check)):
                 results[check] = skipped(check, CheckReason.NOT_TRIED, why_not)
             elif why_not := self._why_unreadable(call.target):
                 results[check] = skipped(check, CheckReason.UNREADABLE, why_not)
             else:
-                subject = _subject(call, check)._replace(fell_back=bool(cell.fallback))
-                inquiries[check] = _Inquiry(call, subject)
-        self._answer_first_questions(call, list(inquiries.values()))
-        for check, inquiry in inquiries.items():
-            results[check] = self._decided(cell, inquiry)
+                subject = subjects.of(check)
+                if cell.fallback:  # More inputs would only try the CPU's kernel again.
+                    trials = [it for it in subject.trials if not it.is_variation]
+                    subject = subject._replace(trials=trials or subject.trials[:1], fell_back=True)
+                inquiries[check] = Inquiry(subject)
+        experimenter = self._experimenter(subjects)
+        borrowing = [it for it in inquiries if any(t.source for t in inquiries[it].subject.trials)]
+        for some in ([it for it in inquiries if it not in borrowing], borrowing):
+            # An input on which the call crashes would only make the other checks crash too.
+            crashed = [check for check, it in results.items() if it.outcome is Outcome.CRASH]
+            for inquiry in (inquiries[check] for check in some):
+                trials = [it for it in inquiry.subject.trials if it.source not in crashed]
+                inquiry.subject = inquiry.subject._replace(trials=trials)
+            results.update(zip(some, experimenter.decided([inquiries[it] for it in some])))
         for check in to_repeat_alone(list(results.values())):
-            inquiry = inquiries[check]
-            inquiry.alone = True
-            inquiry.replies.endings.clear()
-            results[check] = self._decided(cell, inquiry)
+            again = Inquiry(_first_passed_trial(inquiries[check]), Company.FRESH)
+            repeated = experimenter.decided([again])[0]
+            if repeated.outcome is not Outcome.PASSED:
+                results[check] = repeated
         return [results[check] for check in checks]
 
-    def _decided(self, cell: Cell, inquiry: _Inquiry) -> CheckResult:
-        replies = inquiry.replies
-        while True:
-            step = decide(inquiry.subject, replies)
-            if isinstance(step, CheckResult):
-                return step
-            if isinstance(step, CpuQuestion):
-                check = inquiry.subject.check
-                replies.wrong_on_cpu[step] = self._is_wrong_on_cpu(cell, check, step.trial)
-            else:
-                replies.endings[step] = self._answer(inquiry, step)
+    def _experimenter(self, subjects: Subjects) -> Experimenter:
+        call = subjects.call
+        on_cpu = partial(self._is_wrong_on_cpu, call)
+        setting = self._setting(call.target)
+        return Experimenter(self._isolator, subjects, setting, self._has_compiler, on_cpu)
 
-    def _answer_first_questions(self, call: CellCall, inquiries: Sequence[_Inquiry]) -> None:
-        """Most checks need no other. One job takes them all, and after a crash they go singly."""
-        asked, experiments = [], []
-        for inquiry in inquiries:
-            for question in first_questions(inquiry.subject):
-                try:
-                    experiments.append(_compiled(inquiry, question))
-                except NoCall as reason:
-                    inquiry.replies.endings[question] = _unplanned(reason)
-                else:
-                    asked.append((inquiry, question))
-        if not asked:
-            return
-        # Once no child has a driver to start or a module to import, a slow job probably hangs.
-        is_warm = self._checked >= _LONG_RUN and not self._has_device
-        answer = self._isolator.run(
-            Comparing(experiments, self._setting(call.target)),
-            _lane(call.target),
-            repeat=False,
-            hurry=is_warm,
-            time_limit=max(_time_limit(inquiry) for inquiry, _ in asked),
-        )
-        if not isinstance(answer, Death):
-            for (inquiry, question), ending in zip(asked, answer):
-                inquiry.replies.endings[question] = ending
-        elif answer.fault is Fault.HANG:
-            for inquiry in inquiries:  # The one that hangs then waits out one timeout fewer.
-                inquiry.alone = True
-
-    def _answer(self, inquiry: _Inquiry, question: Question) -> Ending:
-        target = inquiry.call.target
-        is_repeat = question.purpose in (Purpose.REPEAT_ERROR, Purpose.REPEAT_DIFFERENCE)
-        first = inquiry.replies.endings.get(question._replace(purpose=Purpose.FIRST))
-        if first and inquiry.alone and question.purpose is Purpose.REPEAT_ERROR:
-            return first  # Its process was fresh.
-        try:
-            experiment = _compiled(inquiry, question)
-        except NoCall as reason:
-            return _unplanned(reason)
-        ending = self._run(experiment, target, inquiry.alone or is_repeat, _time_limit(inquiry))
-        if first and is_repeat and ending.stage is not first.stage:
-            self._isolator.abandon(_lane(target))  # The process that checks share is damaged.
-        return ending
-
-    def _run(
-        self, experiment: ExperimentCode, target: Target, fresh: bool, time_limit: float = 1.0
-    ) -> Ending:
-        job = Comparing([experiment], self._setting(target), announces=fresh)
-        if fresh:
-            self._isolator.finish_probe()
-        answer = self._isolator.run(job, _lane(target), fresh, repeat=False, time_limit=time_limit)
-        if fresh:
-            self._isolator.finish_probe()
-        if not isinstance(answer, Death):
-            return answer[0]
-        if not fresh:
-            # An earlier check may be the cause, and only a fresh run tells which call crashed.
-            return self._run(experiment, target, True, time_limit)
-        return Ending(Stage.CALL if answer.called else Stage.REFERENCE, answer.observation)
-
-    def _is_wrong_on_cpu(self, cell: Cell, check: Check, trial: Trial) -> bool:
+    def _is_wrong_on_cpu(self, call: CellCall, subject: Subject, trial: Trial) -> bool:
         """Checks the one trial on the CPU, in a process that starts no driver."""
-        key = cell.id.target.key.on("cpu")
-        twin = cell._replace(key=key.name, device=key.device)
-        call = CellCall(self._planner, twin.op, twin.id.target, twin.variant)
-        if why_not_made(call, definition_of(check)):
+        twin = call.on_cpu
+        if why_not_made(twin, definition_of(subject.check)):
             return False
-        subject = _subject(call, check)
-        subject = subject._replace(references={trial: subject.references[trial]})
-        return self._decided(twin, _Inquiry(call, subject)).outcome is Outcome.WRONG
+        subjects = Subjects(twin)
+        alone = trial.by_itself
+        inquiry = Inquiry(subjects.of(subject.check)._replace(trials=[alone]))
+        return self._experimenter(subjects).decided([inquiry])[0].outcome is Outcome.WRONG
 
     def _setting(self, target: Target) -> Setting:
         key = target.key
         return Setting(key.device, self._engine_of(target), self._slot, bool(key.subclass))
 
-    def _import_ahead(self) -> None:
+    def _import_ahead(self, counts: bool = True) -> None:
         """Imports here what each new child would otherwise import again."""
+        if not counts and self._checked:
+            return
         self._checked += 1
         if self._checked == 1:
             compat.import_for_checks()
         elif self._checked == _LONG_RUN and not self._has_device:  # It would start the driver.
             compat.import_for_meta()
+            self._has_compiler = True
         else:
             return
         self._isolator.check_up()
@@ -236,80 +197,22 @@ class Checker:
                 Side((), self._planner.sample(place), kit("dict", result=RETURNED)).compiled()
                 for place in (target, host)
             )
-            ending = self._run(ExperimentCode(there, here), target, fresh=False)
+            job = Comparing([ExperimentCode(there, here)], self._setting(target))
+            ending = run_experiment(self._isolator, job, target)
             problem = f"a {target} tensor cannot be copied back to the CPU with its values"
             self._unreadable[target] = None if ending.stage is Stage.SAME_VALUES else problem
         return self._unreadable.get(target)
 
 
-def _lane(target: Target) -> str:
-    """No later cell runs in a check's process, so that no damage can reach a status."""
-    return f"checks on {lane_of(target)}"
+def _first_passed_trial(inquiry: Inquiry) -> Subject:
+    """A fresh process for each of its dozens of trials would take too long."""
+    subject, endings = inquiry.subject, inquiry.replies.endings
+    agreeing = {it.trial for it, ending in endings.items() if ending.stage is Stage.SAME_VALUES}
+    trials = [it for it in subject.trials if it in agreeing]
+    kept = [it for it in trials if not it.is_variation] or trials[:1]
+    return subject._replace(trials=[it.by_itself for it in kept] or subject.trials)
 
 
-def _time_limit(inquiry: _Inquiry) -> float:
-    return definition_of(inquiry.subject.check).time_limit
-
-
-def _unplanned(reason: NoCall) -> Ending:
-    return Ending(Stage.UNPLANNED, Observation(message=str(reason)))
-
-
-def _compiled(inquiry: _Inquiry, question: Question) -> ExperimentCode:
-    call, subject = inquiry.call, inquiry.subject
-    check, trial, basis = definition_of(subject.check), question.trial, question.basis
-    experiment = plan_experiment(call, check, trial, basis)
-    is_decomposed = basis is Basis.DECOMPOSITION
-    is_extreme = trial.special in (Special.INFINITIES, Special.LIMITS)
-    nudged = None
-    if question.purpose is Purpose.NUDGED:
-        nudged = nudged_reference(call, check, trial, basis).compiled(call.imports)
-    return ExperimentCode(
-        experiment.actual.compiled(call.imports),
-        experiment.reference.compiled(call.imports) if experiment.reference else None,
-        experiment.device,
-        experiment.was_cast,
-        experiment.tolerance,
-        experiment.compares_values,
-        avoid=subject.op if is_decomposed else None,
-        finite_only=is_extreme and (is_decomposed or not subject.is_exact_at_extremes),
-        nudged=nudged,
-    )
-
-
-def _subject(call: CellCall, check: Check) -> Subject:
-    """Adds what only torch can say of the operator to what its schema and its recipe say."""
-    schema, definition = call.schema, definition_of(check)
-    return Subject(
-        check,
-        schema.op,
-        call.target,
-        references={trial: references_of(call, definition, trial) for trial in definition.trials},
-        describe=partial(describe, call),
-        has_result=bool(call.mutated) or any(it.type in _COMPARABLE for it in schema.returns),
-        unspecified=call.rules.unspecified,
-        has_decomposition=_has_decomposition(schema.op),
-        is_exact_at_extremes=_is_exact_at_extremes(call),
-    )
-
-
-def _is_exact_at_extremes(call: CellCall) -> bool:
-    if call.target.dtype in dtypes.QUANTIZED:
-        return True
-    schema = call.schema
-    overload = _overload(str(schema.like if schema.is_binding else schema.op))
-    is_pointwise = any(str(tag).endswith("pointwise") for tag in getattr(overload, "tags", ()))
-    return is_pointwise and call.target.dtype not in dtypes.COMPLEX
-
-
-def _has_decomposition(op: str) -> bool:
-    if not CAN_FOLLOW:  # Nothing could tell whether it ends in the operator's own kernel.
-        return False
-    return _overload(op) in importlib.import_module("torch._decomp").decomposition_table
-
-
-@lru_cache(maxsize=8)
-def _overload(op: str) -> Any:
-    namespace, name, overload = split_op(op)
-    with contextlib.suppress(Exception):
-        return getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
+def _is_of_help(result: CheckResult) -> bool:
+    unjudged = (CheckReason.NO_REFERENCE, CheckReason.RANDOM, CheckReason.UNSPECIFIED)
+    return result.outcome is Outcome.PASSED or result.reason in unjudged

@@ -123,6 +123,8 @@ def import_for_checks() -> None:
     """Decompositions and `assert_close` import large modules on first use, in every child."""
     with contextlib.suppress(Exception):
         torch.testing.assert_close(torch.ones(1), torch.ones(1))
+    with contextlib.suppress(Exception):
+        importlib.import_module("scipy.special")
     _import_all(_FOR_META[:1])
 
 

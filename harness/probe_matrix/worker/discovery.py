@@ -9,7 +9,13 @@ from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
 
-from probe_matrix.calls.binding import SAME_ARGUMENT, OperatorRecipes, offers, recipes_named
+from probe_matrix.calls.binding import (
+    SAME_ARGUMENT,
+    OperatorRecipes,
+    fits,
+    offers,
+    recipes_named,
+)
 from probe_matrix.calls.dialect import QUANTIZED_LAYERS, TENSOR, TRAINING, Dialect
 from probe_matrix.calls.recipe import Recipe, RecipeIndex, ShapeOf, Value, Values, ValueSpec
 from probe_matrix.calls.schema import Argument, Schema, SchemaIndex
@@ -24,7 +30,7 @@ _FUNCTIONS = {
     "torch.fft": "fft_",
     "torch.special": "special_",
 }
-_USUAL_OVERLOADS = ("self", "", "Tensor", "Tensor_Tensor", "input", "int")
+_USUAL_OVERLOADS = ("self", "", "Tensor", "Tensor_Tensor", "input", "int", "Tensor_mode")
 _PLAIN_TYPES = re.compile(r"(?:<class ')?(int|float|bool|str)(?:'>)?")
 
 
@@ -33,6 +39,7 @@ class _Parameter(NamedTuple):
     has_default: bool = False
     keyword_only: bool = False
     annotation: str = ""
+    default: Any = None
 
 
 def python_schemas(recipe_index: RecipeIndex, schema_index: SchemaIndex) -> dict[str, str]:
@@ -89,7 +96,13 @@ def _parameters(function: Any) -> list[_Parameter] | None:
     if not inspect.isfunction(function):
         return None
     named = [
-        _Parameter(it.name, it.default is not it.empty, it.kind is it.KEYWORD_ONLY, _annotation(it))
+        _Parameter(
+            it.name,
+            it.default is not it.empty,
+            it.kind is it.KEYWORD_ONLY,
+            _annotation(it),
+            it.default,
+        )
         for it in inspect.signature(function).parameters.values()
         if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)
     ]
@@ -138,7 +151,11 @@ class _SchemaWriter:
         if in_place or mode_args.get("inplace"):
             lists[-1] = lists[-1].replace("Tensor ", "Tensor(a!) ", 1)
         joint = f").{method}(" if method else ")("
-        return f"{op}({joint.join(lists)}) -> Tensor" + (f" like {overload.op}" if overload else "")
+        text = f"{op}({joint.join(lists)}) -> Tensor"
+        options = [typing.options(it, is_layer and not place) for place, it in enumerate(groups)]
+        if any(options):
+            text += f" with({')('.join(options)})"
+        return f"{text} like {overload.op}" if overload else text
 
     def _function_parameters(
         self, namespace: str, name: str, subject: Any, overload: Schema | None
@@ -178,12 +195,16 @@ class _SchemaWriter:
         if is_layer and not like:
             operator = self._by_letters.get(_letters(operator), "")
         wanted = {it for recipe in own.recipes for it in recipe.args}
+        of_mode = own.mode_args(split_op(op)[2])
 
         def rank(schema: Schema) -> tuple[Any, ...]:
             names, overload = {it.name for it in schema.inputs}, split_op(schema.op)[2]
             usual = (*_USUAL_OVERLOADS, overload).index(overload)
-            fits = schema.takes_tensor and (namespace != TENSOR or "self" in names)
-            return schema.takes_names, not fits, len(wanted - names), usual, len(names)
+            is_fit = schema.takes_tensor and (namespace != TENSOR or "self" in names)
+            unfit = [it for it in schema.inputs if it.name in of_mode]
+            unfit = [it for it in unfit if not fits(of_mode[it.name], it)]
+            lacking = len(wanted - names) + len(unfit)
+            return schema.takes_names, not is_fit, lacking, usual, len(names)
 
         candidates = self._schema_index.overloads(operator) if not is_python_call(operator) else []
         return min((it for it in candidates if not it.outs), key=rank, default=None)
@@ -207,8 +228,15 @@ class _Typing(NamedTuple):
             if type_name and by_name and "*" not in declared:
                 declared.append("*")
             if type_name:
-                declared.append(f"{type_name} {it.name}{'=None' if it.has_default else ''}")
+                default = repr(it.default) if _type_of_option(it) else "None"
+                declared.append(f"{type_name} {it.name}{f'={default}' if it.has_default else ''}")
         return ", ".join(declared)
+
+    def options(self, parameters: Sequence[_Parameter], is_constructor: bool) -> str:
+        """The parameters that `declare` leaves out, as far as their types can be told."""
+        left_out = (it for it in parameters if not self._type(it, is_constructor))
+        typed = ((_type_of_option(it), it) for it in left_out if it.name != TRAINING or it.default)
+        return ", ".join(f"{kind} {it.name}={it.default!r}" for kind, it in typed if kind)
 
     def _type(self, parameter: _Parameter, is_constructor: bool) -> str | None:
         name, required = parameter.name, not parameter.has_default
@@ -228,6 +256,16 @@ class _Typing(NamedTuple):
         for value in offers(name, True, OperatorRecipes(tuple(self.inherited)), ()):
             return _type_of(name, value)
         return "int" if is_constructor else "Tensor"
+
+
+def _type_of_option(parameter: _Parameter) -> str | None:
+    default, annotation = parameter.default, parameter.annotation
+    if default is None:
+        found = re.search(r"\b(bool|float|int|str)\b", annotation)
+        return f"{found[1]}?" if found and "Tensor" not in annotation else None
+    if type(default) is int and "float" in annotation:
+        return "float"
+    return type(default).__name__ if type(default) in (bool, int, float, str) else None
 
 
 def _says_tensor(parameter: _Parameter) -> bool:

@@ -62,19 +62,20 @@ class Isolator:
         repeat: bool = True,
         hurry: bool = False,
         time_limit: float = 1.0,
+        shared: bool = False,
     ) -> Answer | Death:
         """Runs a job. Jobs up to the next `finish_probe` share a process while it stays usable.
 
         In batch mode each lane has a process of its own. Starting a backend changes the errors of
         the others, and a crash on the CPU should not cost a new start of a GPU's driver.
         `hurry` cuts the timeout short, for a caller that confirms a hang with the whole timeout.
-        `time_limit` multiplies it.
+        `time_limit` multiplies it. `shared` uses the lane's process in every mode.
         """
         seconds = self.limits.seconds
         if hurry and self.forks:
             seconds = min(seconds, _HURRIED_SECONDS)
         limits = Limits(seconds * time_limit, self.limits.megabytes)
-        if self.batch and not alone:
+        if (self.batch or shared) and not alone:
             child = self._shared[lane] = self._usable(self._shared.pop(lane, None))
             answer = child.run(job, limits)
             # An earlier probe may have caused the fault, so repeat the job in a fresh process.

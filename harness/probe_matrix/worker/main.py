@@ -20,5 +20,8 @@ def main() -> None:
         return
     from probe_matrix.worker.serving import serve
 
-    serve(requests, answers, scratch, imports)
+    try:
+        serve(requests, answers, scratch, imports)
+    except StartupError as error:
+        send(answers, {"error": str(error)})
     os._exit(0)  # Unloading torch takes a noticeable time, and achieves nothing.

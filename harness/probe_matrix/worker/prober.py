@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Collection
 
 import torch
@@ -10,7 +11,7 @@ from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.core.cell import Cell, CellId, Loss, Probed, Target
 from probe_matrix.core.keys import HOST, NEED_NO_HARDWARE, Key, TensorKind
-from probe_matrix.core.opnames import is_python_call
+from probe_matrix.core.opnames import base_name, is_python_call
 from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.core.unlisted import unless_unlisted
@@ -57,11 +58,26 @@ class Prober:
             loss = Loss.DEVICE
         if cell.status is Status.OK:
             cell = self._checker.checked(cell)
+        elif _may_depend_on_arguments(cell):
+            cell = self._with_working_dtype(self._checker.with_working_arguments(cell))
         planner = self._planner
         recipe = (
             planner.recipe_digest(cell.op, cell_id.target.key) if planner.has(cell.op) else None
         )
         return Probed(_publishable(cell)._replace(recipe=recipe), loss)
+
+    def _with_working_dtype(self, cell: Cell) -> Cell:
+        """An operator that is meant for bool is not unsupported because it refuses float32."""
+        home = self._planner.op_recipes(cell.op).home
+        target = cell.id.target._replace(dtype=home.dtype)
+        is_meant_for_other = home.key_name == "CPU" and home.dtype not in ("float32", cell.dtype)
+        if not is_meant_for_other or not target.key.holds(home.dtype):
+            return cell
+        with contextlib.suppress(NoCall, DeviceLost):
+            can_be_made = not self._executor.samples.failure(target)
+            if can_be_made and self._executor.result(cell.op, target).status is Status.OK:
+                return cell._replace(works_with=(f"{home.dtype} tensors", *cell.works_with))
+        return cell
 
     def _decide(self, cell_id: CellId) -> Cell:
         op, target = cell_id.op, cell_id.target
@@ -153,6 +169,15 @@ class Prober:
         if self._executor.samples.failure(Target(host.name, key.default_dtype)):
             return False
         return key == host or key.kind is TensorKind.DENSE or self._deriver.has_key(key)
+
+
+def _may_depend_on_arguments(cell: Cell) -> bool:
+    """A kernel may refuse only some, and a composite may call other operators for others."""
+    if cell.evidence is not Evidence.EXECUTED or cell.reason:
+        return False
+    if cell.status is Status.NO_KERNEL:
+        return is_python_call(cell.op) or base_name(cell.failed_op or cell.op) != base_name(cell.op)
+    return cell.status is Status.REFUSED
 
 
 def _is_declared(key: Key) -> bool:

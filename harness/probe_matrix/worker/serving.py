@@ -27,6 +27,7 @@ from probe_matrix.worker.discovery import python_schemas
 from probe_matrix.worker.executor import PAUSES, Executor
 from probe_matrix.worker.isolation import Isolator
 from probe_matrix.worker.jobs import ChildState, Death
+from probe_matrix.worker.own_functions import read_own_functions
 from probe_matrix.worker.prober import Prober
 from probe_matrix.worker.sources import sources
 from probe_matrix.worker.startup import send
@@ -48,6 +49,8 @@ def serve(requests: IO[bytes], answers: IO[bytes], scratch: str, imports: Sequen
     isolator.limits = Limits(settings["timeout"], settings["memory"])
     build = _describe(isolator, settings, bool(imports))
     isolator.absent = list(build["missing"])
+    samples = read_own_functions(planner, isolator)
+    recipe_index.samples.update(samples)
     executor = Executor(planner, isolator, build["default_engine"], settings["slot"])
     deriver = Deriver(planner, executor, isolator, settings["device_notes"])
     present = [device["type"] for device in build["devices"]]
@@ -62,7 +65,8 @@ def serve(requests: IO[bytes], answers: IO[bytes], scratch: str, imports: Sequen
         settings["keeps_summaries"],
     )
     prober = Prober(planner, executor, deriver, checker, present, settings["derive"])
-    send(answers, {**build, "schemas": schemas, "sources": sources(imports, settings["recipes"])})
+    code = sources(imports, settings["recipes"])
+    send(answers, {**build, "schemas": schemas, "sources": code, "samples": samples})
     met: set[str] = set()
     for line in requests:
         cell_id = CellId(*json.loads(line))

@@ -18,7 +18,7 @@ from typing import Any, Iterable, Iterator, Sequence
 CODE_SUFFIXES = (".py", ".so", ".pyd", ".dylib", ".dll", ".c", ".cc", ".cpp", ".cu", ".h")
 
 # Checks and tensor subclasses import these later, where they are installed.
-_OPTIONAL = ("numpy", "torchao")
+_OPTIONAL = ("numpy", "scipy", "torchao")
 _SYSTEM = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/dev/", "/proc/", "/sys/", "/etc/")
 _INSTALLED = {"site-packages", "dist-packages"}
 _IMPORT = re.compile(
@@ -58,10 +58,12 @@ def watching() -> Iterator[None]:
 def sources(imports: Sequence[str], recipes: Sequence[Any]) -> dict[str, list[str]]:
     """The files and the packages' folders, by the part of a fingerprint that they decide."""
     for_subclasses = [name for entry in recipes for name in entry.get("imports", ())]
+    functions = [entry.get("samples") for entry in recipes]
+    functions += [it.get("checks", {}).get("reference", {}).get("function") for it in recipes]
     return {
         "torch": _places("torch"),
         "packages": sorted(_reached_from([*_OPTIONAL, *for_subclasses])),
-        "imports": sorted(_imported(imports)),
+        "imports": sorted(_imported([*imports, *filter(None, functions)])),
     }
 
 

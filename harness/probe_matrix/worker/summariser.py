@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from typing import Sequence
 
-from probe_matrix.checks.decision import reason_of_crash
 from probe_matrix.checks.experiments import why_not_made
 from probe_matrix.checks.registry import definition_of
 from probe_matrix.checks.sides import CellCall
 from probe_matrix.checks.summaries.lone_calls import LoneCall, disputed_references, lone_calls
 from probe_matrix.checks.summaries.randomness import open_to_chance, with_randomness_shared
 from probe_matrix.checks.summaries.stored import TrialSummary
+from probe_matrix.checks.verdicts import reason_of_crash
 from probe_matrix.core.keys import NEED_NO_HARDWARE
 from probe_matrix.core.opnames import is_of_pytorch
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome

@@ -13,9 +13,9 @@ from probe_matrix.calls.code import compiled, formula
 from probe_matrix.calls.program import RESULT, ProgramCode
 from probe_matrix.checks.comparing import ExperimentCode
 from probe_matrix.checks.registry import Check
-from probe_matrix.checks.sides import RETURNED, SideCode
+from probe_matrix.checks.sides import SideCode
 from probe_matrix.checks.summaries.lone_calls import LoneCall
-from probe_matrix.checks.trial import Trial
+from probe_matrix.checks.trial import RETURNED, Dtypes, Trial
 from probe_matrix.core.cell import Target
 from probe_matrix.worker.attempt import Attempt
 from probe_matrix.worker.check_jobs import Comparing, Setting, Summarising
@@ -49,7 +49,7 @@ def _jobs() -> list[Job[object]]:
     jobs: list[Job[object]] = [Attempt(code, Target(), None, 0)] * 4
     for tensor in _INPUTS:
         actual, reference = _side(tensor), _side(f"plain({tensor}).double()")
-        experiment = ExperimentCode(actual, reference, "cpu", True, 2e-5, finite_only=True)
+        experiment = ExperimentCode(actual, reference, "cpu", Dtypes.ALIKE, 2e-5, finite_only=True)
         lone = LoneCall(
             Check.VALUES, Trial(), actual, "", {"x": "x"}, ["x"], 2e-5, 5e-7, True, False, 0
         )

@@ -7,9 +7,9 @@
 # The CPU returns the inverse and the counts even when they were not asked for.
 - ops: [unique_dim, unique_dim_consecutive]
   checks: {accelerator: true, results: 0}
-# CUDA's only driver, gels, does not compute the rank.
+# CUDA's only driver, gels, does not compute the rank, and gives residuals where the CPU's does not.
 - ops: linalg_lstsq
-  checks: {accelerator: true, results: [0, 1, 3]}
+  checks: {accelerator: true, results: [0, 3], fixed: driver}
 
 # C++ does not define the cast of a float that the integer cannot hold. CUDA saturates.
 - ops: [_cast_Byte, _cast_Char, _cast_Short, _cast_Int, _cast_Long,

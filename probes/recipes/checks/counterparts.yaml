@@ -104,7 +104,6 @@
 - {ops: mkldnn_max_pool2d, checks: {reference: max_pool2d}}
 - {ops: mkldnn_max_pool3d, checks: {reference: max_pool3d}}
 - {ops: mkldnn_adaptive_avg_pool2d, checks: {reference: adaptive_avg_pool2d}}
-- {ops: mkldnn_convolution, checks: {reference: {call: conv2d, rename: {self: input}}}}
 - {ops: _mkldnn_reshape, checks: {reference: reshape}}
 - {ops: _mkldnn_transpose, checks: {reference: transpose.int}}
 

@@ -20,6 +20,9 @@
     skip: {extremes: "some algorithms multiply an infinity by the padding, which gives NaN"}
 - ops: [polygamma, special_polygamma, special_airy_ai, sinc, special_sinc]
   checks: {skip: {extremes: "our values are poles, or one rounding is longer than a period"}}
+- {ops: [bucketize, searchsorted], checks: {keep: [boundaries, sorted_sequence]}}
+- {ops: polar, checks: {keep: abs}}  # PyTorch leaves a negative one undefined.
+- {ops: poisson_nll_loss, checks: {keep: target}}  # It is a count.
 - ops: cumprod_backward
   checks: {skip: {backward: "its argument output depends on its input, and ours does not"}}
 - ops: detach*
@@ -57,6 +60,52 @@
   checks:
     dtypes: [float16, bfloat16]
     skip: {backward: "the true gradient is zero, so the result is rounding noise"}
+
+- ops: ["*_cell"]
+  checks: {dtypes: uint8, skip: *wraps}
+- ops: [prod, cumprod_backward, corrcoef, cov]
+  checks: {dtypes: float16, skip: {large: "a step overflows in float16, or divides zero by zero"}}
+- ops: prod
+  checks: {dtypes: complex64, skip: {signed: "the product overflows, and a complex infinity has no one form"}}
+- ops: [lstm, gru, rnn_relu, rnn_tanh, nn.LSTM, nn.GRU, nn.RNN]
+  checks: {skip: {large: each step of a long sequence magnifies the rounding of those before it}}
+- ops: [linspace, logspace]
+  checks:
+    dtypes: [int64, uint8]
+    skip: {large: "a point that is nearly a whole number is cut off to either side of it"}
+- ops: [kron, linalg_pinv.rcond_tensor, linalg_pinv.out_rcond_tensor]
+  checks: {skip: {large: its result would have as many elements as the product of its operands' sizes}}
+- ops: [special_zeta]
+  checks: {skip: {extremes: "its series has a term for each whole number from a negative q to 0"}}
+- ops: _dyn_quant_matmul_4bit
+  checks: {skip: {extremes: "the input is quantized to 8 bits, which cannot cover such a range"}}
+
+# In 16 bits, rounding moves a point to the next pixel or bin.
+- ops: ["grid_sampler*", F.grid_sample]
+  checks: {dtypes: &halves [float16, bfloat16], fixed: [interpolation_mode, mode]}
+- ops: ["grid_sampler_?d_backward"]
+  checks: {dtypes: *halves, skip: {extremes: a far point has no exact place in 16 bits}}
+- ops: [grid_sampler_3d, F.grid_sample(nearest)]
+  checks: {dtypes: *halves, skip: {large: a point in a large image has no exact place in 16 bits}}
+- ops: F.grid_sample(nearest)
+  checks: {dtypes: bfloat16, skip: {"channels-last, options": a point between two pixels may go to either}}
+- ops: ["grid_sampler*", F.grid_sample]
+  checks: {dtypes: bfloat16, tolerance: 0.12}
+- ops: ["grid_sampler*", F.grid_sample]
+  checks: {dtypes: float16, tolerance: 0.02}
+- ops: histc
+  checks: {dtypes: *halves, fixed: bins}
+# The gradient of the weight is a sum of terms that nearly cancel, and each is rounded.
+- ops: ["*batch_norm*", "*instance_norm", "nn.BatchNorm?d", "nn.InstanceNorm?d"]
+  checks: {dtypes: bfloat16, tolerance: 0.1}
+- ops: _thnn_differentiable_lstm_cell_backward
+  checks: {dtypes: float16, tolerance: 0.02}
+# Their coefficients are those of an approximation to seven digits.
+- ops: ["special_bessel_[jy][01]", special_airy_ai]
+  checks: {dtypes: float64, tolerance: 2.0e-6}
+# Past 1e7, float32 cannot hold the phase of their waves, which are this high there.
+- ops: "special_bessel_[jy][01]"
+  checks: {dtypes: float32, tolerance: 5.0e-4}
 
 # Old releases have faults that reach the reference.
 - ops: _fused_sgd

@@ -22,17 +22,20 @@
     keys: SparseCsr
     skip:
       signed: the entries that it adds are uninitialised memory, and so are their indices
-      hybrid: the entries that it adds are uninitialised memory, and so are their indices
+      hybrid, large, shapes: the entries that it adds are uninitialised memory, and so are their indices
 - ops: triangular_solve
   checks:
     keys: SparseCsr
-    skip: {batched: "it solves one matrix only, and the rest of its result is uninitialised memory"}
+    skip: {"batched, shapes, options": "it solves one matrix only, and the rest of its result is uninitialised memory"}
 - ops: detach_
   checks: {skip: {non-contiguous: "our non-contiguous tensors are views, which it does not take"}}
 - ops: [_sparse_*_tensor_unsafe, sparse_*_tensor, _validate_sparse_*]
   checks:
     keys: [Quantized, Sparse, SparseCsr, Mkldnn, Nested]
     skip: {all: a sparse tensor with such values cannot be read}
+
+- ops: [size, sym_size, Tensor.size]
+  checks: {keys: Jagged, skip: {options: the size of the ragged dimension is no number}}
 
 # On a sparse tensor, these leave the elements that it does not store as they are.
 - ops: [fill, full_like, ones_like, copy]

@@ -18,9 +18,8 @@
   checks: {skip: {extremes: an infinite query has no defined weights}}
 
 # In half precision, these subtract rounded terms that are several times as large as their result:
-# the gradient of a normalisation, and the polynomial that gives the weights of a bicubic sample.
-# That alone takes them up to three times past the dtype's tolerance.
-- ops: &cancelling [nn.GroupNorm, nn.LayerNorm, "nn.*InstanceNorm?d", F.grid_sample(bicubic)]
+# the gradient of a normalisation. That alone takes them up to three times past the dtype's tolerance.
+- ops: &cancelling [nn.GroupNorm, nn.LayerNorm, "nn.*InstanceNorm?d"]
   checks: {dtypes: float16, tolerance: 0.02}
 - ops: *cancelling
   checks: {dtypes: bfloat16, tolerance: 0.08}

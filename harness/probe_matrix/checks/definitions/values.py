@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Sequence
+
 from probe_matrix.checks.definition import CheckDefinition
-from probe_matrix.checks.trial import LARGE, Compared, Trial
+from probe_matrix.checks.trial import LARGE, Compared, Special, Trial
+from probe_matrix.core import dtypes
+
+if TYPE_CHECKING:
+    from probe_matrix.checks.sides import CellCall
 
 
 class OrdinaryValues(CheckDefinition):
@@ -12,6 +18,17 @@ class OrdinaryValues(CheckDefinition):
     trials = (Trial(span=None, name="plain"), Trial(shape=LARGE, name="large"))
     compared = Compared.RESULTS_AND_INPUTS
     question = "Do the result's values, shape, dtype and device match the reference?"
+
+    def more_trials(self, call: CellCall) -> Sequence[Trial]:
+        """The cell's own scalars are mostly 1, which a kernel could ignore unnoticed."""
+        scalars = () if call.rules.private else call.catalogue.scalars_that_tell()
+        given = call.catalogue.given_samples()
+        if not scalars:
+            return given
+        # Some elements are below each scalar, some above it, and some equal to it.
+        has_ties = call.ingredients.first and call.target.dtype in dtypes.FLOATING
+        special = Special.TIES if has_ties else None
+        return [Trial((0.2, 2.4), LARGE, special, arguments=scalars, name="scalars"), *given]
 
 
 CHECK = OrdinaryValues()

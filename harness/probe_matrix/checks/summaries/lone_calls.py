@@ -12,9 +12,8 @@ from probe_matrix.checks.experiments import experiment_behind, references_of
 from probe_matrix.checks.references import reference_side
 from probe_matrix.checks.registry import Check, definition_of
 from probe_matrix.checks.sides import TOLERANCES, CellCall, PlannedCall, Side, SideCode
-from probe_matrix.checks.summaries.variations import variations
-from probe_matrix.checks.trial import Basis, Operand, Trial, kit
-from probe_matrix.core.opnames import is_of_pytorch
+from probe_matrix.checks.summaries.variations import unreferenced_trials
+from probe_matrix.checks.trial import ESTIMATES, Basis, Compared, Trial
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 
 # One rounding in 16 bits, where kernels compute in float32, and a few in the wider dtypes.
@@ -37,11 +36,16 @@ class LoneCall(NamedTuple):
 
 
 def summarised_trials(call: CellCall, check: Check) -> list[Trial]:
-    """Those of the check itself and, for a library's operator, their variations."""
-    trials = list(definition_of(check).trials)
-    if not is_of_pytorch(call.schema.op):
-        trials += variations(check, call.schema, call.variant.values, call.target.dtype)
-    return trials
+    """For a library's operator, all of a check's. PyTorch has too many operators for that."""
+    definition = definition_of(check)
+    if definition.compared is Compared.METADATA:
+        return []
+    if not call.is_of_library:
+        return list(definition.trials)
+    # Nothing here knows whether the result of the step before has left room for a larger one.
+    trials = [it for it in call.trials(definition) if not it.after_at_most]
+    trials = [it for it in trials if not it.only_pointwise]
+    return [*trials, *unreferenced_trials(check, call.schema)]
 
 
 def lone_calls(call: CellCall, checks: Iterable[Check]) -> Iterator[LoneCall]:
@@ -62,8 +66,13 @@ def disputed_references(call: CellCall, results: Iterable[CheckResult]) -> Itera
         if result.outcome is not Outcome.WRONG and result.reason is not CheckReason.ROUNDING:
             continue
         check = definition_of(result.check)
-        _, basis = experiment_behind(call, result)
-        for trial in check.trials:
+        if check.compared is Compared.METADATA:
+            continue
+        failed, basis = experiment_behind(call, result)
+        if basis in ESTIMATES:  # It is no exact result.
+            basis = Basis.WIDER
+        trials = [*check.trials, failed] if call.is_of_library else check.trials
+        for trial in dict.fromkeys(trials):
             if basis is Basis.NONE or basis not in references_of(call, check, trial):
                 continue
             with contextlib.suppress(NoCall):
@@ -74,7 +83,9 @@ def disputed_references(call: CellCall, results: Iterable[CheckResult]) -> Itera
 
 def lone_side(call: CellCall, check: Check, trial: Trial) -> Side:
     definition = definition_of(check)
-    planned = _with_other_operands(call.planned(definition.compared, trial, Basis.EARLIER_RUN))
+    planned = call.planned(definition.compared, trial, Basis.EARLIER_RUN).with_room()
+    if trial.shares_operand:
+        planned = _with_shared_operand(planned)
     if trial.generator:
         generator = invoke(TORCH, "Generator", Const(call.target.key.device))
         seeded = invoke(generator, "manual_seed", Const(5))
@@ -89,7 +100,7 @@ def lone_call(call: CellCall, check: Check, trial: Trial) -> LoneCall:
     if arguments.is_inexact:
         tolerance, nudge = max(tolerance, TOLERANCES["float32"]), max(nudge, _NUDGES["float32"])
     repeats = 0
-    if not is_of_pytorch(call.schema.op):  # It may have its own generator, which no seed shows.
+    if call.is_of_library:  # It may have its own generator, which no seed shows.
         repeats = 8 if check is Check.VALUES and not trial.is_variation else 1
     return LoneCall(
         check,
@@ -106,21 +117,10 @@ def lone_call(call: CellCall, check: Check, trial: Trial) -> LoneCall:
     )
 
 
-def _with_other_operands(planned: PlannedCall) -> PlannedCall:
-    """Changes other operands than the first, in a trial that is about them."""
-    call, trial = planned.cell_call, planned.trial
-    if trial.operand is None:
-        return planned
-    names = call.of_cells_dtype(trial)
-    if trial.operand is Operand.SAME:
-        names |= {out.name for out in call.schema.outs}
+def _with_shared_operand(planned: PlannedCall) -> PlannedCall:
+    call = planned.cell_call
+    names = call.of_cells_dtype(planned.trial) | {out.name for out in call.schema.outs}
     operands = [variable for name, variable in planned.tensors.items() if name in names]
-    chosen = [operands[place] for place in trial.operands if abs(place) < len(operands)]
-    if not chosen:
+    if len(operands) < 2:
         raise NoCall("the call has no such operand")
-    for variable in chosen:
-        if trial.operand is Operand.SAME:
-            planned = planned.after(variable.name, operands[0])
-        else:
-            planned = planned.after(variable.name, kit(trial.operand.value, variable))
-    return planned
+    return planned.after(operands[-1].name, operands[0])

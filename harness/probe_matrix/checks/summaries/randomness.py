@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from probe_matrix.checks.decision import skipped
 from probe_matrix.checks.registry import Check
 from probe_matrix.checks.summaries.stored import ResultPart, TrialSummary
+from probe_matrix.checks.verdicts import skipped
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 
 
@@ -40,6 +40,8 @@ def open_to_chance(results: Sequence[CheckResult]) -> list[CheckResult]:
 def unless_by_chance(result: CheckResult, summaries: Sequence[TrialSummary]) -> CheckResult:
     """Memory that a kernel leaves unset may still hold the right numbers, from its reference."""
     parts = _own_parts(summaries, result.check)
+    if not parts:  # All of its trials are variations.
+        parts = [part for it in summaries if it.check is result.check for part in it.parts]
     is_unsteady = any(part.is_random and 0 not in part.shape for part in parts)
     if result.outcome is Outcome.PASSED and is_unsteady:
         return skipped(result.check, CheckReason.BY_CHANCE)

@@ -9,7 +9,6 @@ from typing import Any, Iterator, NamedTuple, Sequence
 import torch
 
 from probe_matrix.checks.rig import Rig, arguments_of, filling_new_memory, prepare
-from probe_matrix.checks.sides import RETURNED
 from probe_matrix.checks.summaries import measuring
 from probe_matrix.checks.summaries.drift import other_numbers
 from probe_matrix.checks.summaries.elements import (
@@ -22,6 +21,7 @@ from probe_matrix.checks.summaries.elements import (
 from probe_matrix.checks.summaries.lone_calls import LoneCall
 from probe_matrix.checks.summaries.stored import ResultPart
 from probe_matrix.checks.toolkit.dense import parts, unnamed
+from probe_matrix.checks.trial import RETURNED
 from probe_matrix.core.keys import HOST
 
 _SEEDS = range(1, 9)  # A few random bits are the same for two seeds far too often.

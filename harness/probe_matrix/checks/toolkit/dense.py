@@ -38,8 +38,17 @@ def plain(x: Any) -> Any:
         is_regular = len({row.shape for row in rows}) == 1
         x = torch.stack(rows) if is_regular else x.contiguous().to_padded_tensor(0.0)
     elif x.layout != torch.strided:
+        require_promised_order(x)
         x = (x if x.device.type == "meta" else x.cpu()).to_dense()
     return (x if x.device.type == "meta" else x.cpu()).contiguous()
+
+
+def require_promised_order(x: Any) -> None:
+    """Later calls trust a sparse tensor that says it is coalesced, and `to_dense` does not."""
+    if x.is_sparse and x.device.type != "meta" and x.is_coalesced() and x.sparse_dim():
+        places = [tuple(it) for it in x._indices().t().tolist()]
+        is_ordered = all(one < other for one, other in zip(places, places[1:]))
+        assert is_ordered, "it is marked as coalesced, but its indices are repeated or out of order"
 
 
 def cast(x: Any, old: list[Any], new: list[Any]) -> Any:
@@ -65,6 +74,22 @@ def decomposed(op: Any) -> Any:
     from torch._decomp import decomposition_table
 
     return decomposition_table[op]
+
+
+def in_refs(*names: str) -> Any:
+    """The first function of `torch._refs` that has one of these names, such as `linalg.norm`."""
+    import torch._refs.fft
+    import torch._refs.linalg
+    import torch._refs.nn.functional
+    import torch._refs.special
+
+    for name in names:
+        found = torch._refs
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if getattr(found, "__module__", "").startswith(("torch._refs", "torch._prims_common")):
+            return found
+    raise NotImplementedError(f"torch._refs has no {' or '.join(names)}")
 
 
 def parts(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

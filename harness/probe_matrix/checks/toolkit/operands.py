@@ -37,10 +37,10 @@ def with_zeros(x: Any, start: int = 0) -> Any:
     return x
 
 
-def with_values(x: Any, values: list[Any]) -> Any:
-    """Puts `values` at the start of `x`, as far as they fit."""
-    values = values[: x.numel()]
-    x.view(-1)[: len(values)] = torch.tensor(values, dtype=x.dtype)
+def with_values(x: Any, values: list[Any], start: int = 0) -> Any:
+    """Puts `values` into `x` from `start` on, as far as they fit."""
+    values = values[: max(x.numel() - start, 0)]
+    x.view(-1)[start : start + len(values)] = torch.tensor(values, dtype=x.dtype)
     return x
 
 
@@ -51,12 +51,34 @@ def with_limits(x: Any) -> Any:
     return with_values(x, [limits.max, limits.tiny, limits.min, 100.0, -100.0])
 
 
-def with_infinities(x: Any) -> Any:
-    return with_values(x, [float("-inf"), 0.5, float("inf")])
+def with_infinities(x: Any, turn: int = 0) -> Any:
+    """In another `turn`, they meet both the infinities and the finite values of the first."""
+    inf = float("inf")
+    return with_values(x, [-inf, inf, -inf, -inf] if turn else [-inf, 0.5, inf])
 
 
-def with_nan(x: Any) -> Any:
-    return with_values(x, [0.5, float("nan")])
+def with_nan(x: Any, turn: int = 0) -> Any:
+    """One near the start and one near the end, where a vectorised loop has its tail."""
+    x = with_values(x, [0.5, float("nan")], turn)
+    return with_values(x, [float("nan")], x.numel() - 1 - turn) if x.numel() > 16 else x
+
+
+def with_magnitudes(x: Any, turn: int = 0) -> Any:
+    """Tiny and huge values, whose squares still fit. Integers get more bits than a float has."""
+    places = torch.arange(x.numel()).reshape(x.shape)
+    if not (x.is_floating_point() or x.is_complex()):
+        huge = x.sign() * 2 ** (torch.iinfo(x.dtype).bits - 6)
+        return x + (huge * (places % 3 > turn)).to(x.dtype)
+    # In 81 elements, each size of the first operand meets each of the second.
+    powers = ((places.double() / 9).floor() if turn else places.double()) % 9 / 4 - 1
+    sizes = min(torch.finfo(x.dtype).max, 1e36) ** (0.48 * powers)
+    if x.is_complex():  # Half of them are on the real axis.
+        return (torch.where(places % 2 == 0, x.real + 0j, x) * sizes).to(x.dtype)
+    return (x.double() * sizes).to(x.dtype)
+
+
+def with_ones(x: Any) -> Any:
+    return torch.ones_like(x)
 
 
 def with_ties(x: Any) -> Any:
@@ -70,24 +92,47 @@ def with_masked_row(x: Any) -> Any:
     return x
 
 
-def first_row(x: Any) -> Any:
-    return x[0]
+def with_strides(x: Any, change: Any) -> Any:
+    """Applies `change` to each tensor of `x` that has strides and elements."""
+    if isinstance(x, (list, tuple)):
+        return [with_strides(it, change) for it in x]
+    if x is None or x.layout != torch.strided or getattr(x, "is_nested", False) or x.numel() < 2:
+        return x
+    return x if x.is_quantized and x.qscheme() != torch.per_tensor_affine else change(x)
 
 
-def first_vector(x: Any) -> Any:
-    return x.reshape(-1, x.shape[-1])[0]
+def column_major(x: Any) -> Any:
+    """The same values, with the order of the dimensions reversed in memory."""
+
+    def change(x: Any) -> Any:
+        order = list(range(x.dim()))[::-1]
+        return x.permute(order).contiguous().permute(order)
+
+    return with_strides(x, change)
 
 
-def first_column(x: Any) -> Any:
-    return x[:, :1]
+def with_gaps(x: Any) -> Any:
+    """The same values, at every other place of a larger tensor."""
+    return with_strides(x, lambda x: torch.stack([x.flip(-1), x], -1).select(-1, 1))
 
 
-def with_shape_reversed(x: Any) -> Any:
-    return x.reshape(x.shape[::-1])
+def channels_last(x: Any) -> Any:
+    def change(x: Any) -> Any:
+        formats = {4: "channels_last", 5: "channels_last_3d"}
+        return x.clone(memory_format=getattr(torch, formats[x.dim()])) if x.dim() in formats else x
+
+    return with_strides(x, change)
 
 
-def expanded(x: Any) -> Any:
-    return x[:1].expand(x.shape)
+def with_room(x: Any) -> Any:
+    """The same values, at the start of a tensor that is long enough for any of their partners."""
+    if isinstance(x, (list, tuple)):
+        return [with_room(it) for it in x]
+    if type(x) is not torch.Tensor or x.layout != torch.strided or x.is_quantized:
+        return x
+    if getattr(x, "is_nested", False) or not x.is_contiguous():
+        return x
+    return torch.cat([x.flatten(), x.new_zeros(4096)])[: x.numel()].view(x.shape)
 
 
 def doubled(x: Any) -> Any:
@@ -104,7 +149,7 @@ def uncoalesced(x: Any) -> Any:
     return torch.sparse_coo_tensor(indices, values, x.shape)
 
 
-def spoiled(out: Any, junk: int) -> Any:
+def spoiled(out: Any, junk: float) -> Any:
     """Overwrites an `out` argument, so that a call which writes nothing cannot pass."""
     if isinstance(out, (list, tuple)):
         return [spoiled(it, junk) for it in out]
@@ -112,6 +157,8 @@ def spoiled(out: Any, junk: int) -> Any:
         return out
     if out.is_mkldnn:
         return out.zero_()
+    if junk != junk and not (out.is_floating_point() or out.is_complex()):
+        junk = 7
     data = out
     if out.layout != torch.strided or getattr(out, "is_nested", False):
         data = out._values() if out.is_sparse else out.values()
@@ -125,10 +172,17 @@ def spoiled(out: Any, junk: int) -> Any:
 
 def nudged(x: Any, by: float) -> Any:
     """Changes floats as rounding might. Equal values stay equal."""
+    import math  # A script copies this function, but not the imports of its module.
+
     if isinstance(x, (list, tuple)):
         return [nudged(it, by) for it in x]
-    if not isinstance(x, torch.Tensor) or x.layout != torch.strided:
+    if type(x) is not torch.Tensor or x.layout != torch.strided or getattr(x, "is_nested", False):
         return x
     if not (x.is_floating_point() or x.is_complex()):
         return x
-    return x * (1 + by * (x.abs().double().clamp(max=1e6) * 12345.678 + 1).sin().sign()).to(x.dtype)
+    # This uses no kernel. A faulty product would move the reference, and so excuse itself.
+    values = x.reshape(-1).tolist()
+    moves = (math.sin(min(1e6, abs(it)) * 12345.678 + 1) for it in values)
+    moved = [it * (1 + math.copysign(by, move)) for it, move in zip(values, moves)]
+    wide = torch.complex128 if x.is_complex() else torch.float64
+    return torch.tensor(moved, dtype=wide).reshape(x.shape).to(x.device, x.dtype)
