@@ -83,3 +83,26 @@ def test_resuming_needs_the_same_checks_unless_the_run_is_of_an_earlier_version(
     code, output = resume(project, *cells, "--probe-checks=values")
     assert (code, "are probed again" in output) == (0, True), output
     assert json.loads(path.read_text())["cells"][0]["checks"]["values"]["outcome"] == "passed"
+
+
+def test_ok_fails_on_a_wrong_result_until_a_rule_accepts_it(project):
+    project.write(
+        "halves.py",
+        """
+        import torch
+
+        library = torch.library.Library("halves", "DEF")
+        library.define("double(Tensor x) -> Tensor")
+        library.impl("double", lambda x: x * (3 if x.dtype == torch.float32 else 2), "CPU")
+        """,
+    )
+    matrix = (
+        "operators: halves::double\nkeys: CPU\nimports: halves\nchecks: values\nexpect:\n- ok\n"
+    )
+    project.write("m.yaml", matrix)
+    run = project.probe("--probe-spec=m.yaml")
+    assert run.code == 1, run.output
+    assert "m.yaml:6), but wrong result, in the check values" in run.output
+    project.write("m.yaml", matrix + run.output.partition("`expect`: ")[2].partition("\n")[0])
+    accepted = project.probe("--probe-spec=m.yaml")
+    assert accepted.code == 0, accepted.output

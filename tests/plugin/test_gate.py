@@ -28,17 +28,17 @@ FAULTS = {
     "triples_without_a_reference": ("gives another result than before", ["float32"]),
     "triples_a_tiny_result": ("gives another result than before", FLOATS),
     "returns_nan": (" result", DTYPES),
-    "has_another_gradient": ("gives another gradient than before", FLOATS),
-    "loses_its_gradient": ("has no gradient", FLOATS),
+    "has_another_gradient": ("gives a wrong gradient", FLOATS),
+    "loses_its_gradient": ("no gradient reaches the inputs", FLOATS),
     "overwrites_its_input": ("overwrites an input", DTYPES),
     "returns_its_input": ("shares memory with", DTYPES),
     "flattens": ("another shape or dtype", DTYPES),
     "reverses": ("gives another result than before", DTYPES),
-    "overflows": ("gives another result than before in the trial wide", FLOATS),
-    "ignores_its_scalar": ("in the trial alpha=3", DTYPES),
-    "ignores_its_optional_tensor": ("in the trial b=tensor", DTYPES),
+    "overflows": (" result", FLOATS),
+    "ignores_its_scalar": ("in the trial alpha=", DTYPES),
+    "ignores_its_optional_tensor": ("in the trial a tensor as b", DTYPES),
     "ignores_its_dimension": ("in the trial dim=-1", DTYPES),
-    "forgets_the_mask_in_backward": ("gives another gradient than before", FLOATS),
+    "forgets_the_mask_in_backward": ("gives a wrong gradient", FLOATS),
     "drops_nan": ("in the trial nan", FLOATS),
     "needs_a_gpu": ("", DTYPES),
     "draws_larger_numbers": ("gives another result than before", DTYPES),
@@ -82,7 +82,8 @@ def test_a_broken_kernel_is_a_regression_in_every_dtype_that_shows_it(edited, na
 def test_no_check_passes_by_what_unset_memory_happens_to_hold(edited):
     for dtype in DTYPES:
         checks = edited[0].cell("broken::leaves_its_result_unset", dtype=dtype)["checks"]
-        assert {name for name, it in checks.items() if it["outcome"] == "passed"} <= {"empty"}
+        passed = {name for name, it in checks.items() if it["outcome"] == "passed"}
+        assert passed <= {"empty", "schema", "fake"}  # These compare no values.
 
 
 def test_other_rounding_is_no_regression(edited):

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from probe_matrix.core.keys import key_named
+from probe_matrix.core.outcomes import EDITION
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store import archive as module
 from probe_matrix.store.archive import NAME, Archive, Part, Progress
@@ -58,11 +59,18 @@ def test_a_save_that_is_cut_leaves_the_last_one_whole(tmp_path, monkeypatch):
     assert read_results(tmp_path).cells == [ABS]
 
 
+def as_a_run_has_it(cell):
+    """What is made out of an older result when it is read depends on the key, and is not stored."""
+    checks = (it._replace(late_excuse=None, edition=EDITION) for it in cell.checks)
+    return cell._replace(checks=tuple(checks))
+
+
 def test_the_cells_of_a_whole_release_fit_into_16_mb(tmp_path):
     """The CPU's cells stand for a GPU's, with the same long errors, and then their checks."""
     keys = ["CPU", "QuantizedCPU", "SparseCPU", "SparseCsrCPU", "NestedTensorCPU"]
     recorded = Record().load("2.11", keys)
     cells = [it._replace(key=key_named(it.key).on("cuda").name) for it in recorded.cells]
+    cells = list(map(as_a_run_has_it, cells))
     archive = Archive(replace(recorded, cells=()), Progress())
     for each in cells:
         archive.add(Part.PROBED, each._replace(checks=()))

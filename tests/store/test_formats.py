@@ -46,5 +46,6 @@ def test_a_record_of_format_2_still_opens_with_every_value():
         opened = json.loads(json.dumps(cell.to_json()))
         for check in opened.get("checks", {}).values():
             check.pop("reason", None)
+            check.pop("independent", None)
         assert values.items() <= opened.items()
     assert found.schemas == written["schemas"]

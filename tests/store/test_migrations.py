@@ -7,7 +7,7 @@ import pytest
 
 from probe_matrix.compare.causes import cause_of
 from probe_matrix.compare.comparison import compare
-from probe_matrix.core.outcomes import CheckReason, Outcome
+from probe_matrix.core.outcomes import EXCUSES, CheckReason, Outcome
 from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.results import Results
 from probe_matrix.core.status import Status
@@ -38,9 +38,15 @@ def assert_has_codes(cells):
         assert (result.reason is None) == (result.outcome is Outcome.PASSED), result
 
 
+def without_code(result):
+    """No file has the sentences of these reasons without their codes."""
+    later = (*EXCUSES, CheckReason.OTHER_METADATA, CheckReason.NO_EFFECT, CheckReason.NO_REFERENCE)
+    return result if result.reason in later else result._replace(reason=None)
+
+
 def without_codes(found):
     cells = [
-        each._replace(reason=None, checks=tuple(it._replace(reason=None) for it in each.checks))
+        each._replace(reason=None, checks=tuple(map(without_code, each.checks)))
         for each in found.cells
     ]
     return Results(found.environments, cells)

@@ -35,6 +35,7 @@ def test_it_opens_with_every_value(project, written):
     for cell in opened["cells"]:
         for entry in (cell, *cell.get("checks", {}).values()):
             entry.pop("reason", None)
+            entry.pop("independent", None)
     assert opened == written
 
 

@@ -5,7 +5,7 @@ from torch import nn
 from probe_matrix import InputError, check_model
 from probe_matrix.core.status import Evidence, Kernel
 from support.checking import Joined, cell, converted, quantized, store
-from support.results import checks
+from support.results import checks, result, right
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 OWN = torch.__version__.partition("+")[0]
@@ -267,3 +267,30 @@ def test_on_the_scripts_own_release_only_a_wrong_result_is_news(record):
     for outcome, verdict in (("fails", "runs"), ("wrong", "unknown")):
         record(OWN, exp_with(empty=outcome))
         assert report.look_ahead(torch=OWN).verdict == verdict
+
+
+def on_empty_input(record, home, there):
+    for release, made in ((OWN, home), ("99.0.0", there)):
+        record(release, cell("aten::exp", "CPU", "ok", checks=made))
+    return check_model(torch.exp, X[:0]).look_ahead(torch="99.0")
+
+
+def test_checks_of_other_calls_are_no_warning(record):
+    names = ("options", "shapes", "large", "schema", "fake")
+    made = (right(), right("empty"), *(result(name, "wrong") for name in names))
+    outlook = on_empty_input(record, made, made)
+    assert (outlook.verdict, outlook.warnings) == ("runs", ())
+
+
+@pytest.mark.parametrize(
+    ("home", "there", "verdict", "reason"),
+    [
+        (right("empty"), result("empty", "fails", arguments=("p=3",)), "runs", "with p=3"),
+        (right("empty"), result("empty", "skipped", "So: no", "documented"), "fails", "on empty"),
+        (result("empty", "passed", edition=1), result("empty", "wrong"), "unknown", "not checked"),
+        (result("empty", "wrong"), result("empty", "passed", edition=1), "runs", "not looked for"),
+    ],
+)
+def test_a_failure_counts_only_as_far_as_it_is_the_scripts(record, home, there, verdict, reason):
+    (answer,) = on_empty_input(record, (home,), (there,)).operators
+    assert (answer.verdict, reason in answer.reason) == (verdict, True), answer.reason

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 from probe_matrix import InputError, check_model
 from probe_matrix.spec.matrix import load_matrix
 from support.checking import Joined, cell, converted, quantized, store
+from support.results import checks, environment
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 X = torch.ones(1, 2, 4, 4)
@@ -36,6 +38,10 @@ def test_expects_only_what_works_today(tmp_path, monkeypatch):
     assert len(matrix.operators) == 3
     assert [typed.text for typed in rule.selector.operators] == ["aten::cos.default"]
     assert "no-kernel" not in rule.statuses
+    for check, fails in (("options", False), ("values", True)):
+        wrong = cell("aten::cos", "CPU", "ok", checks=checks(**{check: "wrong"}))
+        assert bool(matrix.check_breaches(wrong, environment())) is fails
+    replace(matrix, checks=()).require_expected_checks()
 
 
 def test_names_what_a_matrix_cannot_hold(tmp_path):

@@ -9,7 +9,7 @@ from datetime import date, datetime, timezone
 from pathlib import Path
 
 from probe_matrix.checks.registry import parse_check
-from probe_matrix.compare.comparison import Comparison, Difference
+from probe_matrix.compare.comparison import CellDifference, Comparison
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.keys import parse_key
 from probe_matrix.core.opnames import normalise_op, select_ops
@@ -70,7 +70,7 @@ class Acceptance:
     expires: date | None  # The last day on which the entry applies.
     where: str
 
-    def covers(self, difference: Difference) -> bool:
+    def covers(self, difference: CellDifference) -> bool:
         # `status: ok` accepts a fallback to the CPU, and must not hide a wrong result as well.
         only_the_call = "status" in self.selectors and _OF_A_CHECK.isdisjoint(self.selectors)
         if difference.check and only_the_call:
@@ -78,7 +78,7 @@ class Acceptance:
         return all(_matches(name, wanted, difference) for name, wanted in self.selectors.items())
 
 
-def _matches(name: str, wanted: tuple[str, ...], difference: Difference) -> bool:
+def _matches(name: str, wanted: tuple[str, ...], difference: CellDifference) -> bool:
     if name in _OF_A_CHECK:
         result = difference.new_result
         return result is not None and getattr(result, name) in wanted
@@ -93,13 +93,13 @@ class Accepted:
     entries: Sequence[Acceptance] = ()
     today: date = date.min
 
-    def covers(self, difference: Difference) -> bool:
+    def covers(self, difference: CellDifference) -> bool:
         return any(entry.covers(difference) and self._holds(entry) for entry in self.entries)
 
     def apply(self, comparison: Comparison) -> Comparison:
         """Moves accepted regressions to `accepted`, and adds a note for each unused entry."""
-        regressions: list[Difference] = []
-        accepted: list[Difference] = []
+        regressions: list[CellDifference] = []
+        accepted: list[CellDifference] = []
         used: list[Acceptance] = []
         for difference in comparison.regressions:
             entries = [entry for entry in self.entries if entry.covers(difference)]

@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from probe_matrix.checks.caveats import situation
 from probe_matrix.checks.registry import INPUTS, Check
 from probe_matrix.checks.summaries.drift import Drift, DriftKind
-from probe_matrix.compare.comparison import Difference
+from probe_matrix.compare.check_rules import has_stopped_passing, is_newly_found
+from probe_matrix.compare.comparison import CellDifference
 from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import dtype_order
@@ -34,6 +36,11 @@ _DRIFTS = {
     DriftKind.OTHER_VALUES: ("other values", "gives another {result} than before"),
     DriftKind.ALIASES: ("other memory", "has changed what its result shares memory with"),
 }
+# For a check that is not about a result: what to say if it is wrong, and where the call fails.
+_OF_METADATA = {
+    Check.SCHEMA: ("does not keep to its schema", "when its schema is checked"),
+    Check.FAKE: ("has a wrong fake kernel", "in its fake kernel"),
+}
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ class Row:
 @dataclass(frozen=True)
 class Alert:
     cause: str
-    differences: Sequence[Difference]
+    differences: Sequence[CellDifference]
 
     @property
     def ops(self) -> list[str]:
@@ -94,7 +101,7 @@ class Alert:
         ]
 
 
-def was_and_is(difference: Difference) -> tuple[str, str]:
+def was_and_is(difference: CellDifference) -> tuple[str, str]:
     before, after = difference.old_result, difference.new_result
     if before and after and difference.drift and before.outcome is after.outcome:
         return Status.OK.value, _DRIFTS[difference.drift.kind][0]
@@ -103,9 +110,9 @@ def was_and_is(difference: Difference) -> tuple[str, str]:
     return verdict(difference.old), verdict(difference.new) if difference.new else "not run"
 
 
-def group_by_cause(differences: Iterable[Difference]) -> list[Alert]:
+def group_by_cause(differences: Iterable[CellDifference]) -> list[Alert]:
     """Sorted by the number of operators, most first. Removals come last, and private ones after."""
-    groups: dict[str, list[Difference]] = defaultdict(list)
+    groups: dict[str, list[CellDifference]] = defaultdict(list)
     for difference in differences:
         groups[cause_of(difference)].append(difference)
     alerts = [Alert(cause, members) for cause, members in groups.items()]
@@ -117,11 +124,13 @@ def _urgency(alert: Alert) -> tuple[bool, bool, int, str]:
     return alert.is_removal, private and alert.is_removal, -len(alert.ops), alert.cause
 
 
-def cause_of(difference: Difference) -> str:
+def cause_of(difference: CellDifference) -> str:
     new = difference.new
     if new is None or difference.kind is Impact.GAIN:
         return difference.why
     result = difference.new_result
+    if result and difference.is_newly_found:
+        return _check_cause(difference, result)
     if difference.kind is Impact.CHANGE:
         if difference.drift:
             return f"{difference.why}: {first_line(difference.drift.detail)}"
@@ -139,7 +148,7 @@ def _drift_cause(cell: Cell, check: Check, drift: Drift) -> str:
     if drift.is_variation:
         happens += f" in the trial {drift.trial}"
     elif check in INPUTS:
-        happens += f" on {INPUTS[check]}"
+        happens += f" {situation(check)}"
     elif drift.kind in (DriftKind.RAISES, DriftKind.CRASHES):
         happens += " in the backward pass" if is_backward else " on ordinary values"
     if drift.kind is DriftKind.RAISES:
@@ -147,12 +156,12 @@ def _drift_cause(cell: Cell, check: Check, drift: Drift) -> str:
     return f"{base_name(cell.op)} {happens}"
 
 
-def _check_cause(difference: Difference, result: CheckResult) -> str:
+def _check_cause(difference: CellDifference, result: CheckResult) -> str:
     # A kernel that breaks on ordinary values breaks on other inputs too, and that is one fault.
     before, values = difference.old.check(Check.VALUES), difference.cell.check(Check.VALUES)
-    passed = before and before.outcome is Outcome.PASSED
-    if passed and values and values.outcome is result.outcome:
-        result = values
+    if before and values and values.outcome is result.outcome and result.check not in _OF_METADATA:
+        has_turned = is_newly_found if difference.is_newly_found else has_stopped_passing
+        result = values if has_turned(before, values) else result
     if result.outcome is Outcome.FAILS and result.message:
         return f"{what_happens(result)}: {first_line(result.message)}"
     return f"{base_name(difference.cell.op)} {what_happens(result)}"
@@ -160,15 +169,22 @@ def _check_cause(difference: Difference, result: CheckResult) -> str:
 
 def what_happens(result: CheckResult) -> str:
     """A failed check in a few words, such as `crashes on empty tensors`."""
-    on = f" on {INPUTS[result.check]}" if result.check in INPUTS else ""
-    backward = result.check is Check.BACKWARD
-    if result.outcome is Outcome.WRONG:
-        return f"gives a wrong {'gradient' if backward else 'result'}{on}"
+    where = situation(result.check, " or ".join(result.arguments))
+    is_wrong = result.outcome is Outcome.WRONG
     verb = "crashes" if result.outcome is Outcome.CRASH else "fails"
-    return f"{verb} in the backward pass" if backward else f"{verb}{on or ' on ordinary values'}"
+    if result.check in _OF_METADATA:
+        wrong, part = _OF_METADATA[result.check]
+        happens = wrong if is_wrong else f"{verb} {part}"
+    elif result.check is Check.BACKWARD:
+        happens = "gives a wrong gradient" if is_wrong else f"{verb} in the backward pass"
+    elif is_wrong:
+        happens = "gives a wrong result"
+    else:
+        happens = verb if where else f"{verb} on ordinary values"
+    return f"{happens} {where}".rstrip()
 
 
-def _call_cause(difference: Difference, new: Cell) -> str:
+def _call_cause(difference: CellDifference, new: Cell) -> str:
     if new.fallback:
         return f"{base_name(new.op)} falls back to the CPU"
     if new.status is Status.OK:
@@ -194,7 +210,7 @@ def _call_cause(difference: Difference, new: Cell) -> str:
     return f"{base_name(new.op)} crashes" + (f" with {new.signal}" if new.signal else "")
 
 
-def _removal(difference: Difference) -> str:
+def _removal(difference: CellDifference) -> str:
     op = difference.old.op
     if difference.operator_remains is None:
         return f"{op} was removed"
@@ -205,7 +221,7 @@ def _removal(difference: Difference) -> str:
     return f"{base_name(op)} lost overloads"
 
 
-def _remark(difference: Difference, name_release: bool) -> str:
+def _remark(difference: CellDifference, name_release: bool) -> str:
     old, new = difference.old, difference.cell
     remarks = [f"in {difference.new_release}"] if name_release else []
     if difference.successor:

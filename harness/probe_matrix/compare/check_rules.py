@@ -84,26 +84,46 @@ def _judge_check(
 ) -> list[Ruling]:
     """A ruling for each trial that has drifted, or else one on the outcomes, if they differ."""
     check = after.check
-    if _has_stopped_passing(before, after):
+    if has_stopped_passing(before, after):
         ruling = Ruling(Impact.REGRESSION, "passed the check before", check=check)
         return [ruling._replace(drift=drift) for drift in drifts] or [ruling]
     is_skipped_now = before.outcome is Outcome.PASSED and after.outcome is Outcome.SKIPPED
     if is_skipped_now and not is_summarised and old.recipe == new.recipe:
-        drifts = _why_no_longer_passes(new, after)
-    if after.outcome is Outcome.CRASH and before.outcome is not Outcome.CRASH:
+        drifts = _why_no_longer_passes(new, before, after)
+    is_new_crash = after.outcome is Outcome.CRASH and before.outcome is not Outcome.CRASH
+    if is_new_crash and before.could_have_found(after):
         drifts = _new_crash(old, new, after)
     if drifts:
         return [
             Ruling(Impact.REGRESSION, _WHY[drift.kind], check=check, drift=drift)
             for drift in drifts
         ]
-    if before.outcome is after.outcome:
+    if _is_the_same_finding(before, after):
         return []
     return [Ruling(*_harmless_change(before, after), check=check)]
 
 
-def _has_stopped_passing(before: CheckResult, after: CheckResult) -> bool:
-    return before.outcome is Outcome.PASSED and after.failed
+def has_stopped_passing(before: CheckResult, after: CheckResult) -> bool:
+    return before.outcome is Outcome.PASSED and after.failed and before.could_have_found(after)
+
+
+def is_newly_found(before: CheckResult, after: CheckResult) -> bool:
+    """Whether the fault may have been there before. See Note [Editions of the checks]."""
+    return after.is_fault and not before.failed and not before.could_have_found(after)
+
+
+def _is_the_same_finding(before: CheckResult, after: CheckResult) -> bool:
+    """Whether nothing differs but the checks themselves, a message or a wrong result's numbers."""
+    if before.excuse and before.excuse is after.excuse:
+        return True
+    if before.outcome is after.outcome:
+        is_alike = before.edition == after.edition and {*before.arguments} == {*after.arguments}
+        return is_alike or not after.failed
+    if before.failed or after.failed or before.edition == after.edition:
+        return False
+    # One passed. Later checks have more references, and spare a private operator some inputs.
+    later = max(before, after, key=lambda it: it.edition)
+    return later.outcome is Outcome.PASSED or later.reason is CheckReason.NOT_TRIED
 
 
 def _same_calls(old: Cell, new: Cell) -> list[SameCall]:
@@ -135,7 +155,7 @@ def _unexplained_drifts(
     That leaves out a check of another layout, which passes by agreeing with the mended call itself.
     """
     is_mended_itself = _are_mended([it for it in calls if not _may_be_stray_memory(it, op)])
-    is_of_layout = any(trial.form for trial in definition_of(before.check).trials)
+    is_of_layout = any(trial.has_layout for trial in definition_of(before.check).trials)
     has_vouched = before.outcome is Outcome.PASSED and not is_of_layout
     drifts = []
     for call in calls:
@@ -194,13 +214,16 @@ def _new_crash(old: Cell, new: Cell, result: CheckResult) -> list[Drift]:
     return [Drift(DriftKind.CRASHES, None, result.message or "")]
 
 
-def _why_no_longer_passes(cell: Cell, result: CheckResult) -> list[Drift]:
+def _why_no_longer_passes(cell: Cell, before: CheckResult, result: CheckResult) -> list[Drift]:
     """The kernel's part in the skipping of a check that passed in a run without summaries."""
     if result.reason is CheckReason.BY_CHANCE:
         return []  # So it may have then, when nothing looked for that.
+    if before.edition > result.edition:
+        return []  # The pass may rest on an input or a reference that the older checks lack.
     summaries = _of_check(cell, result.check)
     if not summaries:
-        return _kernel_in_reason(cell, result)
+        is_new_input = before.edition < result.edition and result.reason is CheckReason.DOCUMENTED
+        return [] if is_new_input else _kernel_in_reason(cell, result)
     found = []
     for summary in summaries:
         if summary.error is not None:
@@ -217,7 +240,7 @@ def _kernel_in_reason(cell: Cell, result: CheckResult) -> list[Drift]:
     """As above, for a cell of the record, which has only the reason to skip."""
     if result.reason is CheckReason.RANDOM and result.check is not Check.EMPTY:
         return [Drift(DriftKind.RANDOM, None, "it differs from call to call")]
-    if result.reason is CheckReason.INVALID_INPUT:
+    if result.reason in (CheckReason.INVALID_INPUT, CheckReason.DOCUMENTED):
         return [Drift(DriftKind.RAISES, None, result.error)]
     # On the CPU, the reference is the same operator in another dtype. But if it also rejects the
     # arguments with which the call has just run, it says nothing about the call.
@@ -232,18 +255,22 @@ def _machine_explains(
     ruling: Ruling, cell: Cell, before: CheckResult, after: CheckResult, earlier: Environment | None
 ) -> bool:
     drift = ruling.drift
-    if drift is None or drift.kind is not DriftKind.RAISES or _has_stopped_passing(before, after):
+    if drift is None or drift.kind is not DriftKind.RAISES or has_stopped_passing(before, after):
         return False
     return processors.machine_explains(cell, drift.detail, earlier)
 
 
 def _harmless_change(before: CheckResult, after: CheckResult) -> tuple[Impact, str]:
+    if after.failed and not before.failed and not before.could_have_found(after):
+        return Impact.CHANGE, "the earlier checks did not look for this"
     if after.outcome is Outcome.SKIPPED:
         return Impact.CHANGE, "a check is skipped now"
     if before.outcome is Outcome.SKIPPED:
         return Impact.CHANGE, "a check was skipped before"
-    if after.outcome is Outcome.PASSED:
+    if after.outcome is Outcome.PASSED and after.could_have_found(before):
         return Impact.GAIN, "passes a check now"
+    if after.outcome is Outcome.PASSED:
+        return Impact.CHANGE, "passes older checks, which do not look for the earlier fault"
     return Impact.CHANGE, "fails a check in another way"
 
 

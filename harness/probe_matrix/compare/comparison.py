@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.checks.summaries.drift import Drift
-from probe_matrix.compare.check_rules import judge_checks
+from probe_matrix.compare.check_rules import has_stopped_passing, is_newly_found, judge_checks
 from probe_matrix.compare.gaps import BlindSpot, Gaps, has_lost_verdict
 from probe_matrix.compare.pairing import IndexedResults, Paired, paired
 from probe_matrix.compare.processors import has_narrower_cpu
@@ -19,7 +19,7 @@ from probe_matrix.compare.successors import Successors
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name
-from probe_matrix.core.outcomes import CheckResult, Outcome
+from probe_matrix.core.outcomes import CheckResult
 from probe_matrix.core.results import Environment, Results, asked_for
 from probe_matrix.core.status import Status
 from probe_matrix.core.usage_error import InputError
@@ -32,7 +32,7 @@ class NothingInCommon(InputError):
     """The two results share no cell, so a report of "no regressions" would be misleading."""
 
 
-class Difference(NamedTuple):
+class CellDifference(NamedTuple):
     kind: Impact
     why: str
     warning: str | None
@@ -65,7 +65,15 @@ class Difference(NamedTuple):
     def has_stopped_passing(self) -> bool:
         """Whether the check passed before, and fails now against its own reference."""
         before, after = self.old_result, self.new_result
-        return bool(before and after and before.outcome is Outcome.PASSED and after.failed)
+        return bool(before and after and has_stopped_passing(before, after))
+
+    @property
+    def is_newly_found(self) -> bool:
+        """Whether this change is a fault that only the new side's checks look for."""
+        before, after = self.old_result, self.new_result
+        if self.kind is not Impact.CHANGE or self.drift:
+            return False
+        return bool(before and after and is_newly_found(before, after))
 
     @property
     def order(self) -> tuple[Any, ...]:
@@ -80,14 +88,19 @@ class Comparison:
     old_name: str
     new_name: str
     compared: int  # Cells that both sides have an answer for.
-    regressions: Sequence[Difference] = ()
-    gains: Sequence[Difference] = ()
-    changes: Sequence[Difference] = ()
-    accepted: Sequence[Difference] = ()
+    regressions: Sequence[CellDifference] = ()
+    gains: Sequence[CellDifference] = ()
+    changes: Sequence[CellDifference] = ()
+    accepted: Sequence[CellDifference] = ()
     notes: Sequence[str] = ()
     # What "no regressions" does not cover, because only one side looked there.
     gaps: Sequence[str] = ()
     uncompared: int = 0  # New cells that the old side lacks.
+
+    @property
+    def newly_found(self) -> list[CellDifference]:
+        """These are among the `changes`."""
+        return [each for each in self.changes if each.is_newly_found]
 
 
 def compare(
@@ -113,7 +126,7 @@ def compare(
         )
     differences = [*_with_successors(tally.differences, tally.old, tally.new)]
     differences += _not_run(tally, whole)
-    by_kind: dict[Impact, list[Difference]] = defaultdict(list)
+    by_kind: dict[Impact, list[CellDifference]] = defaultdict(list)
     for difference in sorted(differences, key=lambda difference: difference.order):
         by_kind[difference.kind].append(difference)
     _add_gaps_of_changes(tally.gaps, by_kind[Impact.CHANGE])
@@ -142,7 +155,7 @@ class _Tally:
         self.old, self.new = old, new
         self.pairs = self.arrivals = self.unmatched = 0
         self.overlaps = False
-        self.differences: list[Difference] = []
+        self.differences: list[CellDifference] = []
         self.gaps = Gaps()
         self.left: dict[str, list[Cell]] = defaultdict(list)  # By the release that did not run it.
         self.environments: set[tuple[str, str]] = set()  # The two ids of each pair.
@@ -165,16 +178,16 @@ class _Tally:
             earlier, environment = before[old.environment], after[new.environment]
             if ruling := judge_arrival(old, new, environment, earlier):
                 releases = earlier.release, environment.release
-                self.differences.append(Difference(*ruling, old, new, *releases))
+                self.differences.append(CellDifference(*ruling, old, new, *releases))
 
 
 def between(
     old: Cell, new: Cell, earlier: Environment, environment: Environment
-) -> list[Difference]:
+) -> list[CellDifference]:
     """The differences of one pair of cells: that of the call, and then those of its checks."""
     sides = old, new, environment, earlier
     return [
-        Difference(*ruling, old, new, earlier.release, environment.release)
+        CellDifference(*ruling, old, new, earlier.release, environment.release)
         for ruling in (judge(*sides), *judge_checks(*sides))
         if ruling
     ]
@@ -193,7 +206,7 @@ def _processor_notes(tally: _Tally, old_name: str, new_name: str) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _add_gaps_of_changes(gaps: Gaps, changes: Sequence[Difference]) -> None:
+def _add_gaps_of_changes(gaps: Gaps, changes: Sequence[CellDifference]) -> None:
     gaps.add(BlindSpot.ONLY_OLD, (each.old for each in changes if each.new is None))
     unanswered = (
         each.cell for each in changes if each.blames_machine or has_lost_verdict(each.old, each.new)
@@ -201,12 +214,12 @@ def _add_gaps_of_changes(gaps: Gaps, changes: Sequence[Difference]) -> None:
     gaps.add(BlindSpot.UNANSWERED, dict.fromkeys(unanswered))
 
 
-def _not_run(tally: _Tally, whole: bool) -> Iterator[Difference]:
+def _not_run(tally: _Tally, whole: bool) -> Iterator[CellDifference]:
     for release, cells in tally.left.items():
         for old in cells if whole else _asked_for(cells, tally.new):
             if old.status is not Status.ABSENT:
                 earlier = tally.old.environments[old.environment]
-                yield Difference(*_NOT_RUN, old, None, earlier.release, release)
+                yield CellDifference(*_NOT_RUN, old, None, earlier.release, release)
 
 
 def _asked_for(cells: list[Cell], run: IndexedResults) -> list[Cell]:
@@ -216,8 +229,8 @@ def _asked_for(cells: list[Cell], run: IndexedResults) -> list[Cell]:
 
 
 def _with_successors(
-    items: Iterable[Difference], old: IndexedResults, new: IndexedResults
-) -> Iterable[Difference]:
+    items: Iterable[CellDifference], old: IndexedResults, new: IndexedResults
+) -> Iterable[CellDifference]:
     finders: dict[tuple[str, str], Successors] = {}
     found: dict[tuple[str, str, str], tuple[str | None, bool | None]] = {}
     for item in items:

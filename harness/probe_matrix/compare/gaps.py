@@ -33,6 +33,14 @@ class BlindSpot(Enum):
     )
     CHECKS_ONLY_OLD = "Checks that {old} has were not made in {new}: {cells}."
     CHECKS_ONLY_NEW = "Checks that {new} has were not made in {old}: {cells}."
+    OLDER_CHECKS_IN_OLD = (
+        "Checked less closely in {old}, so a fault that only the newer checks find is listed as "
+        "newly found, and raises no alert: {number}."
+    )
+    OLDER_CHECKS_IN_NEW = (
+        "Checked less closely in {new}, so a fault that only the newer checks find cannot show "
+        "there: {number}."
+    )
     UNCHECKED = "Neither side made checks, so a wrong result raises no alert: {number}."
     NOT_SUMMARISED = (
         "The numbers that the calls return are not in both {old} and {new}, so a result that "
@@ -109,6 +117,9 @@ def _gaps_of_results(old: Cell, new: Cell) -> Iterator[BlindSpot]:
         yield BlindSpot.CHECKS_ONLY_OLD
     if after - before:
         yield BlindSpot.CHECKS_ONLY_NEW
+    had, has = _edition(old), _edition(new)
+    if had and has and had != has:
+        yield BlindSpot.OLDER_CHECKS_IN_OLD if had < has else BlindSpot.OLDER_CHECKS_IN_NEW
     if old.summaries and new.summaries:
         if old.summaries != new.summaries and _has_other_calls(old, new):
             yield BlindSpot.OTHER_CALLS
@@ -116,6 +127,11 @@ def _gaps_of_results(old: Cell, new: Cell) -> Iterator[BlindSpot]:
             yield BlindSpot.STILL_WRONG
     elif before & after and (old.summaries or new.summaries or _has_verdict(new)):
         yield BlindSpot.NOT_SUMMARISED
+
+
+def _edition(cell: Cell) -> int | None:
+    """That of the checks that made the cell. A failure's own says only which would find it."""
+    return max([it.edition for it in cell.checks if not it.failed], default=None)
 
 
 def _has_other_calls(old: Cell, new: Cell) -> bool:

@@ -15,7 +15,7 @@ from probe_matrix.compare.comparison import between
 from probe_matrix.compare.rules import loss_across_methods
 from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.outcomes import Outcome
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import FAILURES, NO_VERDICT, Evidence, Status
 from probe_matrix.core.verdict import Trouble
@@ -47,6 +47,8 @@ def _with_answers_of(old: Cell, new: Cell, earlier: Environment, environment: En
     answered = {each.check for each in new.checks} - _cut_short(old, new, earlier, environment)
     results = (new.check(name) if name in answered else old.check(name) for name in ALL_CHECKS)
     cell = new._replace(checks=tuple(filter(None, results)))
+    if earlier == environment and _without_numbers(cell) == _without_numbers(old):
+        cell = cell._replace(checks=old.checks)  # Numbers from unset memory leave the file alone.
     if old.recipe != new.recipe or not old.summaries:
         return cell
     before = unpack(old.summaries)
@@ -55,6 +57,10 @@ def _with_answers_of(old: Cell, new: Cell, earlier: Environment, environment: En
     if earlier == environment and _differ_by_rounding(before, summaries):
         return cell._replace(summaries=old.summaries)  # So that the file's line stays as it is.
     return cell._replace(summaries=pack(summaries))
+
+
+def _without_numbers(cell: Cell) -> list[CheckResult]:
+    return [result.without_numbers() for result in cell.checks]
 
 
 def _cut_short(old: Cell, new: Cell, earlier: Environment, environment: Environment) -> set[Check]:
@@ -70,6 +76,7 @@ def _cut_short(old: Cell, new: Cell, earlier: Environment, environment: Environm
         is_skipped = outcomes == (Outcome.PASSED, Outcome.SKIPPED)
         # Another version of this package may have a reason of its own to skip a check.
         is_same_prober = earlier.probe_matrix == environment.probe_matrix
+        is_same_prober &= each.old_result.edition == each.new_result.edition
         if each.blames_machine or (is_skipped and is_same_prober):
             found.add(each.new_result.check)
     return found

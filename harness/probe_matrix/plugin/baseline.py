@@ -13,8 +13,8 @@ from probe_matrix.compare.accepted import read_accepted
 from probe_matrix.compare.baseline import updated
 from probe_matrix.compare.causes import cause_of, was_and_is
 from probe_matrix.compare.comparison import (
+    CellDifference,
     Comparison,
-    Difference,
     NothingInCommon,
     between,
     compare,
@@ -92,7 +92,7 @@ class Baseline:
         ]
         return "\n".join(lines) or None
 
-    def _describe(self, lost: Difference) -> list[str]:
+    def _describe(self, lost: CellDifference) -> list[str]:
         was, now = was_and_is(lost)
         check = f"check {lost.check} " if lost.check else ""
         line = (

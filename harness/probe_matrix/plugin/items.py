@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from probe_matrix.checks.caveats import caveats
+from probe_matrix.checks.caveats import caveats, remarks
 from probe_matrix.core.cell import Cell, CellId, Probed
 from probe_matrix.core.text import printable
 from probe_matrix.core.usage_error import InputError
@@ -90,8 +90,12 @@ def _junit_properties(cell: Cell) -> list[tuple[str, str]]:
     names = ("status", "evidence", "failed_op", "failed_key", "fallback")
     properties = [(name, values.get(name)) for name in names]
     properties.append(("caveats", "; ".join(caveats(cell.checks))))
+    properties.append(("remarks", "; ".join(remarks(cell.checks))))
+    properties.append(("works_with", "; ".join(cell.works_with)))
     for result in cell.checks:
         properties.append((f"check.{result.check}", result.outcome.value))
-        if result.failed:
+        if result.independent:
+            properties.append((f"check.{result.check}.independent", "true"))
+        if result.failed or result.excuse:
             properties.append((f"check.{result.check}.message", result.message))
     return [(name, printable(value)) for name, value in properties if value]

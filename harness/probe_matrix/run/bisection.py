@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from probe_matrix.checks.registry import Check
@@ -45,6 +45,8 @@ class BisectStep:
     recorded: bool = False
     problem: str | None = None  # Why there is no cell.
     check: Check | None = None  # The check that is followed, instead of the status.
+    # That of the fault which is followed, once it is known. See Note [Editions of the checks].
+    edition: int | None = None
 
     @property
     def result(self) -> CheckResult | None:
@@ -52,13 +54,27 @@ class BisectStep:
 
     @property
     def outcome(self) -> Outcome | None:
-        """What the check found. None if it was skipped or not made."""
+        """What the check found. None if it was not made, or says nothing about this fault."""
         result = self.result
-        return result.outcome if result and result.outcome is not Outcome.SKIPPED else None
+        if result is None or result.outcome is Outcome.SKIPPED or self.has_older_checks:
+            return None
+        # A later edition's fault is another one, and the earlier fault would have come first.
+        is_other_fault = result.failed and self.edition and result.edition > self.edition
+        return None if is_other_fault else result.outcome
+
+    @property
+    def has_older_checks(self) -> bool:
+        """Whether the check passed without looking for the fault that is followed."""
+        result = self.result
+        if result is None or self.edition is None:
+            return False
+        return result.outcome is Outcome.PASSED and result.edition < self.edition
 
     def __str__(self) -> str:
         if self.cell is None:
             return printable(self.problem or verdict(None))
+        if self.has_older_checks:
+            return f"ok, check {self.check} passed, but did not yet look for this fault"
         if result := self.result:
             said = "" if result.outcome is Outcome.PASSED else first_line(result.message)
             return one_line(f"ok, check {result.check} {result.outcome}" + (said and f": {said}"))
@@ -193,6 +209,7 @@ class CellFinder:
     provisions: bool = True
     keep: bool = False
     check: Check | None = None
+    edition: int | None = None  # As in `BisectStep`.
 
     def recorded(self, version: str) -> BisectStep | None:
         release = self.record.find(version)
@@ -201,9 +218,9 @@ class CellFinder:
         cell = self._pick(self.record.lookup([self.op], [release], [self.key.name], [self.dtype]))
         if cell is None:
             return None
-        step = BisectStep(release, cell, recorded=True, check=self.check)
+        step = BisectStep(release, cell, recorded=True, check=self.check, edition=self.edition)
         lacks_check = self.check and cell.status is Status.OK and step.result is None
-        return None if lacks_check else step
+        return None if lacks_check or (step.has_older_checks and self.provisions) else step
 
     def probe(self, version: str) -> BisectStep:
         """If the release cannot be probed, the step has a `problem` and no cell."""
@@ -212,10 +229,20 @@ class CellFinder:
         try:
             plan = self._plan(version)
             version = plan.release
-            return self._probe(plan)
+            return replace(self._probe(plan), edition=self.edition)
         except InputError as error:
             problem = f"could not be probed: {error}"
             return BisectStep(version, None, problem=problem, check=self.check)
+
+    def ends(self, good: str, bad: str) -> tuple[CellFinder, BisectStep, BisectStep]:
+        """A finder that follows the fault of these two releases, and what it finds in them."""
+        steps = [self.recorded(version) or self.probe(version) for version in (good, bad)]
+        editions = [it.result.edition for it in steps if it.result and it.result.failed]
+        finder = replace(self, edition=max(editions, default=None))
+        steps = [replace(step, edition=finder.edition) for step in steps]
+        if self.provisions:
+            steps = [finder.probe(it.release) if it.has_older_checks else it for it in steps]
+        return finder, steps[0], steps[1]
 
     def release_of(self, version: str) -> str:
         """The full release number. The index knows the newest, as the record may be behind."""

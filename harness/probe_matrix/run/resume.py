@@ -34,7 +34,7 @@ from probe_matrix.store.files import read_results
 
 _CODE = {
     "torch": "torch has been rebuilt or edited",
-    "packages": "NumPy, torchao or the package of a tensor subclass has changed",
+    "packages": "NumPy, SciPy, torchao or the package of a tensor subclass has changed",
     "imports": "an imported module, or a file that it loads, has changed",
 }
 _LIMITS = {"timeout": "a longer timeout", "memory": "more memory"}

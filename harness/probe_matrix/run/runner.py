@@ -129,6 +129,7 @@ class Runner:
             must_spawn=greeting["must_spawn"],
             free_device_bytes={device["type"]: device["free_bytes"] for device in measured},
             sources=greeting["sources"],
+            samples=greeting["samples"],
         )
 
     def ask(self, cell_ids: Sequence[CellId]) -> None:

@@ -8,15 +8,16 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple
 from functools import lru_cache
 from typing import Any
 
 from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import split_op
-from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
+from probe_matrix.core.outcomes import CheckReason, CheckResult, Difference, Outcome
 from probe_matrix.store.decoding import ENUMS
-from probe_matrix.store.migrations import migrated_cell, migrated_check
+from probe_matrix.store.migrations import migrated_cell, migrated_check, migrated_for_call
 
 # Environment, key, device, dtype and engine.
 StoredColumn = tuple[str, str, str, str, str | None]
@@ -31,11 +32,15 @@ _USUAL = (
 STORED_FIELDS = tuple(dict.fromkeys([*_USUAL.split(), *FIELDS]))
 _STORED_PLACES = [FIELDS.index(name) for name in STORED_FIELDS]
 _NO_CELL, _ZERO = ".", ord("0")  # A row is a text with a character for each target.
-_IN_TABLE = frozenset({"kernel_keys", "stderr", "warnings", "reaches"})
+_IN_TABLE = frozenset({"kernel_keys", "stderr", "warnings", "reaches", "works_with"})
 _SAME_AS_CELL = True  # For `failed_op` and `failed_key`.
-_FAILED_OP, _FAILED_KEY, _MESSAGE, _RECIPE = map(
-    FIELDS.index, ("failed_op", "failed_key", "message", "recipe")
+_FAILED_OP, _FAILED_KEY, _MESSAGE, _RECIPE, _RESULTS = map(
+    FIELDS.index, ("failed_op", "failed_key", "message", "recipe", "checks")
 )
+# A check's row has these fields. Those at its end are left out while they have their defaults.
+_CHECK_FIELDS = CheckResult._fields[: CheckResult._fields.index("edition") + 1]
+_CHECK_DEFAULTS: list[Any] = [CheckResult._field_defaults.get(name) for name in _CHECK_FIELDS]
+_SHORTEST_CHECK = _CHECK_FIELDS.index("variant") + 1
 _LIST = re.compile(r"(?<=\[)[A-Z][^\[\]]{30,}(?=\])")
 _DEFAULTS = [Cell._field_defaults.get(name) for name in FIELDS]
 _MEMBERS = {name: {word.value: word for word in enum} for name, enum in ENUMS.items()}
@@ -140,6 +145,17 @@ def _each(values: Sequence[Any], table: _Table) -> list[int]:
     return [table.number(_as_it_is, it) for it in values]
 
 
+def _each_check(results: Sequence[CheckResult], table: _Table) -> list[int]:
+    return [table.number(_check_row, it) for it in results]
+
+
+def _check_row(result: CheckResult, table: _Table) -> list[Any]:
+    row: list[Any] = list(result[: len(_CHECK_FIELDS)])
+    while len(row) > _SHORTEST_CHECK and row[-1] == _CHECK_DEFAULTS[len(row) - 1]:
+        row.pop()
+    return [astuple(it) if isinstance(it, Difference) else it for it in row]
+
+
 def _stored_outcome(outcome: Sequence[Any], table: _Table) -> list[Any]:
     values = list(outcome)
     for index, name in enumerate(FIELDS):
@@ -148,7 +164,7 @@ def _stored_outcome(outcome: Sequence[Any], table: _Table) -> list[Any]:
         elif name in _IN_TABLE:
             values[index] = table.number(_as_it_is, values[index])
         elif name == "checks":
-            values[index] = table.number(_each, values[index])
+            values[index] = table.number(_each_check, values[index])
         elif name == "message":
             values[index] = _each(values[index], table)
     values = [values[it] for it in _STORED_PLACES]
@@ -217,6 +233,8 @@ class Unpacker:
             if token not in tails:
                 values = self._at(outcomes[ord(token[0]) - _ZERO], self._values).copy()
                 values[_RECIPE] = recipes[ord(token[1]) - _ZERO]
+                if values[_RESULTS]:
+                    values[_RESULTS] = migrated_for_call(values[_RESULTS], op, key)
                 tails[token] = self._tail(values, op, key)
                 if self._lacks_reasons and values[_MESSAGE] is not None:
                     first = tuple.__new__(Cell, call + tails[token])
@@ -292,9 +310,20 @@ class Format1Unpacker(Unpacker):
 
 
 def _check_result(row: Sequence[Any]) -> CheckResult:
-    check, outcome, message, variant, *named = row
-    reason, trial, reference, *_ = (*named, None, None, None)
-    reason = reason and CheckReason(reason)
-    return migrated_check(
-        CheckResult(_CHECKS[check], _OUTCOMES[outcome], message, variant, reason, trial, reference)
+    whole = (*row[: len(_CHECK_FIELDS)], *_CHECK_DEFAULTS[len(row) :])
+    check, outcome, message, variant, reason, trial, reference = whole[:7]
+    independent, difference, arguments, edition = whole[7:]
+    result = CheckResult(
+        _CHECKS[check],
+        _OUTCOMES[outcome],
+        message,
+        variant,
+        reason and CheckReason(reason),
+        trial,
+        reference,
+        independent,
+        difference and Difference(*difference),
+        tuple(arguments),
+        edition,
     )
+    return migrated_check(result)

@@ -72,6 +72,8 @@ def _corrected(stored: Cell, later: Cell) -> tuple[Cell, list[Correction]]:
         if new is None:
             # The script of a check follows from the recipe, so it cannot outlive that.
             checks += [old] if is_same_call else []
+        elif old.failed and not new.could_have_found(old) and not new.failed:
+            checks.append(old)  # See Note [Editions of the checks].
         elif old.failed and is_worse(old.outcome, new.outcome):
             corrections.append(Correction(later, old.check, old.outcome, new.outcome))
         elif old.outcome is not new.outcome:

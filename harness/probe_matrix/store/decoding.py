@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.dtypes import normalise_dtype
 from probe_matrix.core.keys import key_named, normalise_key
-from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
+from probe_matrix.core.outcomes import FIRST_EDITION, CheckReason, CheckResult, Difference, Outcome
 from probe_matrix.core.own_version import VERSION
 from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.results import FORMAT, Device, Environment, Results
@@ -163,7 +164,7 @@ class CellDecoder:
                 results.append(self._shared[(name, *entry.items())])
             except (KeyError, TypeError, AttributeError):
                 results.append(_check(name, entry))
-                with suppress(TypeError):  # A field that we do not know may hold a list.
+                with suppress(TypeError):  # A field may hold a list or an object.
                     self._shared[(name, *entry.items())] = results[-1]
         return tuple(sorted(results, key=lambda it: ALL_CHECKS.index(it.check)))
 
@@ -227,17 +228,62 @@ def _check(name: str, entry: object) -> CheckResult:
     check = _word("check", name, Check)
     try:
         data = _object(entry, required=("outcome",))
-        outcome = _word("outcome", data["outcome"], Outcome)
-        variant = _count("variant", data.get("variant", 0))
-        reason = _word("reason", data["reason"], CheckReason) if "reason" in data else None
-        message, trial, reference = (
-            _text(field, data[field]) if field in data else None
-            for field in ("message", "trial", "reference")
-        )
+        given = (field for field in _CHECK_READERS if field in data)
+        result = CheckResult(check, **{it: _CHECK_READERS[it](it, data[it]) for it in given})
+        if result.independent and result.outcome is not Outcome.PASSED:
+            raise InputError(f'only a pass can be "independent", not the outcome {result.outcome}')
     except InputError as error:
         raise InputError(f"the check {check}: {error}") from None
-    return migrated_check(CheckResult(check, outcome, message, variant, reason, trial, reference))
+    return migrated_check(result)
 
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f'"{name}" must be true or false, not {value!r:.40}')
+    return value
+
+
+def _at_least(least: int, name: str, value: object) -> int:
+    number = _count(name, value)
+    if number < least:
+        raise InputError(f'"{name}" must be at least {least}, not {number!r:.40}')
+    return number
+
+
+def _element(name: str, value: object) -> float | str:
+    if isinstance(value, float) and str(value) in ("nan", "inf", "-inf"):
+        return str(value)  # Python's own `json` writes NaN and Infinity, which JSON does not have.
+    if not isinstance(value, (int, float, str)):
+        raise InputError(f'"{name}" must be a number or a string, not {value!r:.40}')
+    return value
+
+
+def _difference(name: str, value: object) -> Difference:
+    try:
+        data = _object(value, required=("count", "of", "got", "expected"))
+        return Difference(
+            count=_at_least(0, "count", data["count"]),
+            of=_at_least(0, "of", data["of"]),
+            largest=_element("largest", data["largest"]) if "largest" in data else None,
+            got=_element("got", data["got"]),
+            expected=_element("expected", data["expected"]),
+        )
+    except InputError as error:
+        raise InputError(f'in "{name}", {error}') from None
+
+
+_CHECK_READERS: dict[str, Callable[[str, Any], Any]] = {
+    "outcome": partial(_word, enum=Outcome),
+    "message": _text,
+    "variant": _count,
+    "reason": partial(_word, enum=CheckReason),
+    "trial": _text,
+    "reference": _text,
+    "independent": _flag,
+    "difference": _difference,
+    "arguments": _texts,
+    "edition": partial(_at_least, FIRST_EDITION),
+}
 
 _READERS: dict[str, Callable[[str, Any], Any]] = {
     **{

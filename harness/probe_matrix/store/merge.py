@@ -11,7 +11,7 @@ from probe_matrix.checks.summaries.stored import with_earlier
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.keys import NEED_NO_HARDWARE
 from probe_matrix.core.knowledge import knowledge
-from probe_matrix.core.outcomes import CheckResult, Outcome
+from probe_matrix.core.outcomes import SKIPPED_TODAY, CheckResult, Outcome
 from probe_matrix.core.results import Environment, Results, capability_rank, probed_by
 from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status
 from probe_matrix.core.usage_error import InputError
@@ -265,15 +265,28 @@ def _settle_checks(
     kept = kept._replace(checks=worst, summaries=_joined_summaries(kept, rivals))
     conflicts = []
     for result in worst:
-        decided = tuple(it for it in made[result.check] if it[1].outcome is not Outcome.SKIPPED)
+        decided = tuple(it for it in made[result.check] if _has_a_say(it[1], result))
         if len({it.outcome for _, it in decided}) > 1:
             conflicts.append(CheckConflict(kept, result, decided))
     return kept, conflicts
 
 
+def _has_a_say(result: CheckResult, kept: CheckResult) -> bool:
+    """See Note [Editions of the checks]. A failure that has an excuse is as good as skipped."""
+    if result.outcome is Outcome.SKIPPED or result.excuse in SKIPPED_TODAY:
+        return False
+    return result.failed or result.could_have_found(kept)
+
+
 def _gravity(result: CheckResult) -> tuple[object, ...]:
-    """A result that names its trial outlasts an older one that only numbers it."""
-    return _OUTCOMES.index(result.outcome), result.trial is not None, repr(result)
+    """Of two results with one outcome, the one that says more is kept."""
+    rank: float = _OUTCOMES.index(result.outcome)
+    if result.excuse in SKIPPED_TODAY:  # The call did fail, which a pass elsewhere would hide.
+        rank = _OUTCOMES.index(Outcome.PASSED) + 0.5
+    # A failure has the earliest edition that finds it, and any other result the one that made it.
+    edition = -result.edition if result.is_fault else result.edition
+    details = result.independent, result.trial is not None, result.difference is not None
+    return rank, edition, *details, result.late_excuse is None, repr(result)
 
 
 def _joined_summaries(kept: Cell, rivals: Sequence[tuple[int, Cell]]) -> str | None:
@@ -296,4 +309,5 @@ def _strength(cell: Cell) -> tuple[object, ...]:
     # Prefer a cell with checks, as their scripts follow from its recipe and variant. The last term
     # only makes the choice independent of the order of the inputs.
     rank = knowledge(cell), _PRECEDENCE.index(cell.status), bool(cell.fallback)
-    return *rank, kernel, bool(cell.failed_checks), bool(cell.checks), repr(cell)
+    details = bool(cell.failed_checks), bool(cell.checks), bool(cell.works_with)
+    return *rank, kernel, *details, repr(cell)

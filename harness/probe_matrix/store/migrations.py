@@ -1,17 +1,20 @@
-"""Gives the cells of older files their reason codes, as they are read.
+"""Gives the cells of older files the fields that they lack, as they are read.
 
-Those files say why only in a sentence. This is the one place that reads our own sentences, so each
-is spelled here as it was then, and must not follow a later rewording. What has a code keeps it.
+Those files say only in a sentence why something happened, and what a result was compared with. This
+is the one place that reads our own sentences, so each is spelled here as it was then, and must not
+follow a later rewording. A value that was stored is never changed.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TypeVar
 
 from probe_matrix.core.cell import Cell
-from probe_matrix.core.opnames import base_name
-from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
+from probe_matrix.core.keys import TensorKind, key_named
+from probe_matrix.core.opnames import base_name, is_of_pytorch, split_op
+from probe_matrix.core.outcomes import FAILED, FIRST_EDITION, CheckReason, CheckResult, Outcome
 from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Status
 
@@ -71,9 +74,34 @@ _SKIPPED = (
     ("the elements of a resized tensor are uninitialised", CheckReason.UNSPECIFIED),
 )
 
+_DECOMPOSITION = "PyTorch's decomposition"
+_OTHER_OPERATOR = re.compile(r"agrees with \S+ on (dense|dequantized) inputs")
+# These were compared with another operator, but with one that may run the same kernel.
+_SHARE_A_KERNEL = frozenset(
+    {
+        "aten::binary_cross_entropy.out",
+        "aten::mkldnn_convolution",
+        "aten::mkldnn_convolution.out",
+        "torch.mkldnn_convolution",
+    }
+)
+# A piece of PyTorch's error, and a word in the names of the operators that are documented to raise
+# it. Another operator raises it because of a call inside, and that is its own fault.
+_DOCUMENTED = (
+    ("view size is not compatible", "view"),
+    ("must have a last dimension with stride 1", "view_as_complex"),
+    ("Cannot get indices on an uncoalesced tensor", "indices"),
+    ("Cannot get values on an uncoalesced tensor", "values"),
+)
+_FOR_INFERENCE = ("quantized::", "_quantized::")
+
 
 def migrated_cell(cell: Cell) -> Cell:
-    """The cell with its own reason. Its checks get theirs from `migrated_check`."""
+    """For a cell whose checks have been through `migrated_check`."""
+    if cell.checks:
+        checks = migrated_for_call(cell.checks, cell.op, cell.key)
+        if checks is not cell.checks:
+            cell = cell._replace(checks=checks)
     if cell.reason or not cell.message:
         return cell
     reason = _reason_of_cell(cell, cell.message)
@@ -81,9 +109,74 @@ def migrated_cell(cell: Cell) -> Cell:
 
 
 def migrated_check(result: CheckResult) -> CheckResult:
-    if result.reason or not result.message or result.outcome is Outcome.PASSED:
+    """What the result alone tells, so that many cells can share it."""
+    if result.reason or not result.message:
         return result
-    return result._replace(reason=_reason_of_check(result.outcome, result.message))
+    if result.outcome is not Outcome.PASSED:
+        return result._replace(reason=_reason_of_check(result.outcome, result.message))
+    if result.edition == FIRST_EDITION and _names_independent_reference(result.message):
+        return result._replace(independent=True)
+    return result
+
+
+def migrated_for_call(
+    results: tuple[CheckResult, ...], op: str, key: str
+) -> tuple[CheckResult, ...]:
+    """What depends on the operator and the key too. Most cells get their very tuple back."""
+    if op not in _SHARE_A_KERNEL and FAILED.isdisjoint([it.outcome for it in results]):
+        return results
+    migrated = tuple(_for_call(it, op, key) for it in results)
+    return results if migrated == results else migrated
+
+
+def _for_call(result: CheckResult, op: str, key: str) -> CheckResult:
+    if result.edition != FIRST_EDITION:
+        return result
+    if op in _SHARE_A_KERNEL and _OTHER_OPERATOR.fullmatch(result.message or ""):
+        return result._replace(independent=False)
+    excuse = _excuse(result, op, key) if result.is_fault else None
+    return result._replace(late_excuse=excuse) if excuse else result
+
+
+def _names_independent_reference(message: str) -> bool:
+    """Every other reference was the same operator, on other tensors."""
+    return message == f"agrees with {_DECOMPOSITION}" or bool(_OTHER_OPERATOR.fullmatch(message))
+
+
+def _excuse(result: CheckResult, op: str, key: str) -> CheckReason | None:
+    message = result.message or ""
+    if result.check == "extremes" and result.reason is CheckReason.OTHER_VALUES:
+        is_at_limits = result.trial == "limits" or _numbers_second_trial(result, key)
+        return CheckReason.AT_LIMITS if is_at_limits else None
+    if result.outcome is not Outcome.FAILS:
+        return None
+    if result.check == "backward":
+        has_none = result.reason is CheckReason.NO_GRADIENT or "derivative for " in message
+        is_quantized = has_none and op.startswith(_FOR_INFERENCE)
+        if is_quantized or "no autograd formula was registered" in message:
+            return CheckReason.FOR_INFERENCE
+        return None
+    for error, word in _DOCUMENTED:
+        if error in message and word in split_op(op)[1] and is_of_pytorch(op):
+            return CheckReason.DOCUMENTED
+    return None
+
+
+def _numbers_second_trial(result: CheckResult, key_name: str) -> bool:
+    """Whether `variant` is past the last place that its reference can have in the first trial.
+
+    It counts through the references of each trial in turn, as checks/numbered_steps.py lists them.
+    """
+    key, message = key_named(key_name), result.message or ""
+    is_on_device, is_dense = key.device != "cpu", key.kind is TensorKind.DENSE
+    if message.startswith("compared with the CPU,"):
+        return result.variant > 0
+    if re.match(r"compared with [^,]+ inputs,", message):
+        return result.variant > is_on_device
+    if re.match(r"compared with the \w+ call,", message):  # Two references have this name.
+        return result.variant > is_on_device + (not is_dense) + 1
+    is_decomposed = message.startswith(f"compared with {_DECOMPOSITION},")
+    return is_decomposed and not is_on_device and result.variant > 2
 
 
 def _reason_of_cell(cell: Cell, message: str) -> CellReason | None:

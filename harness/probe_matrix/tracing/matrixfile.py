@@ -27,6 +27,8 @@ _BUILT_IN = ("aten", "quantized", "_quantized")
 _IMPORTABLE = ("torchvision", "torchaudio")  # Namespaces that have the name of their package.
 # A cell without a verdict says nothing about the model, so it must not fail the run.
 _ACCEPTED = [Status.OK, Status.INCONCLUSIVE, Status.NOT_APPLICABLE]
+# A wrong result on ordinary values concerns every model. The other checks have inputs of their own.
+_OUTCOMES = {"all": "passed, skipped, failed", "values": "passed, skipped, fails, crash"}
 _WITHOUT_DEVICE = [Status.REGISTERED, Status.NOT_BUILT]
 
 
@@ -110,7 +112,8 @@ def _matrix(report: Findings, needs: Sequence[Used]) -> dict[str, object]:
         elif unused:
             exclude.append({**cells, "operators": unused})
         if sure:
-            expect.append({**cells, "status": _accepted_on(key), "operators": sure})
+            status, checks = _accepted_on(key), dict(_OUTCOMES)
+            expect.append({**cells, "status": status, "checks": checks, "operators": sure})
 
     matrix = {
         "format": FORMAT,

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from probe_matrix.calls.schema import SchemaIndex
+from probe_matrix.checks.caveats import PLAIN_BACKWARD
 from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import base_name
-from probe_matrix.core.outcomes import CheckResult
+from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.core.status import FAILURES, Evidence, Kernel, Status
 from probe_matrix.store.record import Record
 from probe_matrix.tracing.answers import Verdict
@@ -39,16 +40,31 @@ class CellReading:
     def result_of(self, check: Check) -> CheckResult | None:
         if self.cell is None:
             return None
-        return self.cell.check(check)
+        result = self.cell.check(check)
+        if result and result.reason is CheckReason.DOCUMENTED:
+            # That is no fault of PyTorch's, but it stops the script all the same.
+            return result._replace(outcome=Outcome.FAILS)
+        return result
 
     def failed_checks(self, need: Used) -> list[CheckResult]:
-        """Those that are about the kind of input that the script gave."""
-        if self.cell is None:
-            return []
-        return [result for result in self.cell.failed_checks if result.check in need.inputs]
+        """Those that are about the kind of input that the script gave, whatever its arguments."""
+        return [result for result in self._failed_on(need) if not _is_narrow(result)]
+
+    def narrow_failures(self, need: Used) -> list[CheckResult]:
+        """Those that fail on such input only in a case that may not be the script's."""
+        return [result for result in self._failed_on(need) if _is_narrow(result)]
+
+    def _failed_on(self, need: Used) -> list[CheckResult]:
+        results = (self.result_of(check) for check in Check if check in need.inputs)
+        return [result for result in results if result and result.failed]
 
     def doubted(self, reason: str) -> CellReading:
         return replace(self, verdict=Verdict.UNKNOWN, reason=reason)
+
+
+def _is_narrow(result: CheckResult) -> bool:
+    is_special_backward = result.check is Check.BACKWARD and result.trial not in PLAIN_BACKWARD
+    return bool(result.arguments) or is_special_backward
 
 
 class RecordedRelease:

@@ -126,15 +126,30 @@ def _on_scripts_inputs(reading: CellReading, need: Used, at_home: CellReading) -
     if by_check:
         failing = [each for each in by_check if each.verdict is Verdict.FAILS]
         return (failing or by_check)[0]
-    untried = []
+    limits = _limits_of_checks(reading, need, at_home)
+    if limits and reading.verdict is Verdict.RUNS:
+        return replace(reading, reason=f"{reading.reason}, but {'; '.join(limits)}")
+    return reading
+
+
+def _limits_of_checks(reading: CellReading, need: Used, at_home: CellReading) -> list[str]:
+    """What keeps a call that runs from being shown to run on the script's kind of input."""
+    untried, limits = [], []
     for check in dict.fromkeys(need.inputs):
         result = reading.result_of(check)
         if not result or result.outcome is Outcome.SKIPPED:
             untried.append(check)
-    if untried and reading.verdict is Verdict.RUNS:
-        reason = f"{reading.reason}, but these checks were not made: {', '.join(untried)}"
-        return replace(reading, reason=reason)
-    return reading
+    if untried:
+        limits.append(f"these checks were not made: {', '.join(untried)}")
+    for result in reading.narrow_failures(need):
+        case = "" if result.arguments else f" in the trial {result.trial}"
+        limits.append(f"our test call {what_happens(result)}{case}")
+    for failure in at_home.failed_checks(need):
+        result = reading.result_of(failure.check)
+        if result and result.outcome is Outcome.PASSED and not result.could_have_found(failure):
+            happens = what_happens(failure)
+            limits.append(f"our test call {happens} here, which was not looked for there")
+    return limits
 
 
 def _read_check(
@@ -153,6 +168,9 @@ def _read_check(
     elif outcome_at_home is Outcome.WRONG and result.outcome is Outcome.WRONG:
         verdict = Verdict.UNKNOWN
         reason = with_message(f"{test}, also on your release and device, so verify yours", result)
+    elif own and need.ran and not own.failed and not own.could_have_found(result):
+        verdict = Verdict.UNKNOWN
+        reason = with_message(f"{test}, which your release was not checked for", result)
     else:
         verdict = Verdict.FAILS
         reason = with_message(f"it {what_happens(result)}", result)
@@ -186,5 +204,8 @@ def _unless_unlike_the_script(
 def _is_fixed_there(reading: CellReading, need: Used, at_home: CellReading) -> bool:
     """Whether checks fail at home as the script's call did, and all of them pass there."""
     raised = [each for each in at_home.failed_checks(need) if each.outcome is not Outcome.WRONG]
-    there = [reading.result_of(result.check) for result in raised]
-    return bool(raised) and all(result and result.outcome is Outcome.PASSED for result in there)
+    for failure in raised:
+        there = reading.result_of(failure.check)
+        if not there or there.outcome is not Outcome.PASSED or not there.could_have_found(failure):
+            return False
+    return bool(raised)
