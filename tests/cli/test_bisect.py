@@ -11,7 +11,7 @@ from probe_matrix.core.status import Evidence, Status
 from probe_matrix.envs.provision import provision
 from probe_matrix.run.bisection import CellFinder
 from probe_matrix.store.record import Record
-from support.results import checks
+from support.results import checks, result
 from support.wheels import Index, built, isolate, versions_in
 
 HISTORY = {
@@ -176,3 +176,34 @@ def test_real_releases_are_probed(tmp_path, monkeypatch, capsys, op, key, good, 
     code, (last_good, *gaps, first_bad) = bisect(capsys, good, bad, op=op, key=key)
     assert (last_good, first_bad) == (good, bad)
     assert (code, gaps) == ((0, []) if good == "1.8.1" else (1, ["1.5", "1.6", "1.7"]))
+
+
+@pytest.fixture
+def editions(probed, monkeypatch):
+    """A fault that only today's checks find began in 2.0. Only 2.1 is recorded with them."""
+
+    def ran(release, edition=2):
+        is_found = edition == 2 and release.startswith("2.")
+        made = result("values", "wrong" if is_found else "passed", edition=edition)
+        return cell_of(release)._replace(status=Status.OK, checks=(made,))
+
+    def run(self, python):
+        probed.extend(versions_in(python, "torch"))
+        return ran(probed[-1])
+
+    monkeypatch.setattr(CellFinder, "_run", run)
+    for release in ("1.12.1", "1.13.1", "2.0.1", "2.1.2", "2.2.2"):
+        environment = Environment(release, release, "3.9.18", "linux")
+        Record().store(Results([environment], [ran(release, 2 if release == "2.1.2" else 1)]))
+
+
+def test_a_release_that_older_checks_passed_is_probed_again(editions, probed, capsys):
+    assert bisect(capsys, "1.12", "2.1", "--check=values") == (0, ["1.13.1", "2.0.1"])
+    assert probed == ["1.12.1", "1.13.1", "2.0.1"]
+
+
+@pytest.mark.parametrize(("good", "bad"), [("2.0", "2.1"), ("2.1", "2.2")])
+def test_the_record_alone_shows_no_change_where_only_the_checks_differ(editions, capsys, good, bad):
+    arguments = ["bisect", "mm", "--key=CPU", "--check=values", "--record-only"]
+    assert main([*arguments, f"--good={good}", f"--bad={bad}"]) == 2
+    assert "did not yet look for this fault" in capsys.readouterr().err

@@ -12,7 +12,7 @@ from support.results import cell, checks, command, results
 FLIP = {
     "2.1.2": (),
     "2.2.2": (),
-    "2.3.1": checks(values="passed"),
+    "2.3.1": checks(values="passed: agrees with PyTorch's decomposition"),
     "2.4.1": checks(values="passed", per_channel="fails: old words"),
     "2.5.1": checks(values="passed", empty="passed", per_channel="fails: no \x1b[0m strides"),
 }

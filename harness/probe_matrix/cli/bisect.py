@@ -50,7 +50,8 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(f"--good and --bad each take one release, not {version!r}")
     ends = finder.release_of(args.good), finder.release_of(args.bad)
     _require_order(*ends)
-    search = Bisection(*(finder.recorded(end) or finder.probe(end) for end in ends))
+    finder, good, bad = finder.ends(*ends)
+    search = Bisection(good, bad)
     search.narrow(_minors_between(search, finder.record), finder.recorded, finder.probe)
     if args.patches or (finder.provisions and within_one_minor(search)):
         search.narrow(_patches_between(search), finder.recorded, finder.probe)

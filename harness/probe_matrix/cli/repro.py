@@ -47,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--key", required=True, help="dispatch key, such as QuantizedCPU")
     add("--dtype", help="default: float32, and quint8 on quantized keys")
     add("--engine", help="quantized engine (default: the build's)")
-    add("--check", metavar="NAME", help="print this check's script, which shows both results")
+    add("--check", metavar="NAME", help="print a script that fails as this check does")
     add("--trial", metavar="NAME", help="with --check: print the result of this one of its calls")
     source = parser.add_mutually_exclusive_group().add_argument
     source("--python", metavar="PATH", help="probe this interpreter (default: the current one)")
@@ -118,7 +118,7 @@ def _result(cell: Cell, check: Check, trial: str | None) -> CheckResult:
         raise InputError(f"the check {check} does not apply to {cell.id.target}")
     if result is None:
         raise InputError(f"these results have no check {check} for {where}")
-    if result.outcome is Outcome.SKIPPED and not trial:
+    if result.outcome is Outcome.SKIPPED and not (trial or result.excuse):
         raise InputError(f"the check {check} of {where} is skipped: {result.message}")
     return result
 
@@ -181,6 +181,7 @@ def _probed(args: argparse.Namespace, recipe_index: RecipeIndex, check: Check | 
     options = ProbeOptions(checks=[check] if check else ALL_CHECKS)
     with closing(Runner(python, imports, options, borrowed=bool(args.python))) as runner:
         build = runner.start(recipe_index.json)
+        recipe_index.samples.update(build.samples)
         cell_id = _cell_id(
             args, build.environment, build.schemas, [build.vendor] if build.vendor else []
         )

@@ -9,7 +9,7 @@ from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_named, key_order
 from probe_matrix.core.opnames import base_name, split_op
-from probe_matrix.core.outcomes import FAILED, Outcome
+from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.core.status import FAILURES, Evidence
 from probe_matrix.core.versions import major_minor
 from probe_matrix.diagnose.facts import DTYPE_FAMILIES, Symptom, kernel_stem, public_name
@@ -30,6 +30,7 @@ from probe_matrix.lookup.availability import (
     promising_dtypes,
     where_it_runs,
 )
+from probe_matrix.lookup.checked import Doubts, doubts_from, is_too_old
 from probe_matrix.lookup.method import Method
 from probe_matrix.lookup.names import prominence
 from probe_matrix.store.record import Record
@@ -56,6 +57,8 @@ class RecordedFacts(NamedTuple):
     runs_from: str | None = None  # Set if an upgrade would fix the failure.
     fix: Availability | None = None  # How the operator fares from `runs_from` on.
     equivalent: tuple[str, str] | None = None  # A call of a `quantized::` operator, and since when.
+    # The last release in which the failing call is known to run with other arguments, and those.
+    works_with: tuple[str, tuple[str, ...]] | None = None
 
     def is_removed_later(self, symptom: Symptom) -> bool:
         """Whether the error's release is too old to lack the operator because of its removal."""
@@ -111,7 +114,27 @@ def look_up(symptom: Symptom, record: Record) -> RecordedFacts | None:
         fix.first if fix else None,
         fix.state if fix else None,
         _equivalent(symptom, record),
+        _works_with(here, symptom, record),
     )
+
+
+def _works_with(
+    here: _ByRelease, symptom: Symptom, record: Record
+) -> tuple[str, tuple[str, ...]] | None:
+    """Goes by the user's own release if that can tell, and otherwise by the newest that can."""
+    if symptom.check or symptom.kind == ErrorKind.NO_OPERATOR:
+        return None
+    usual = key_named(symptom.key).default_dtype if symptom.key else None
+    found = {}
+    for release, cells in here.items():
+        for cell in cells:
+            if cell.works_with and cell.dtype == (symptom.dtype or usual):
+                found[release] = cell.works_with
+    if not found:
+        return None
+    own = _own_release(symptom, record)
+    release = own if own and own in found else list(found)[-1]
+    return release, found[release]
 
 
 def _promising(
@@ -201,28 +224,37 @@ def _spans(
     states: dict[str, Availability], here: _ByRelease, everywhere: _ByRelease, symptom: Symptom
 ) -> tuple[AvailabilityRange, ...]:
     """`states` are those of the cells `here`, on the failing key and dtype."""
-    return availability_ranges(
-        {name: _verdict(it, here[name], everywhere[name], symptom) for name, it in states.items()}
-    )
+    cells = [cell for own in here.values() for cell in own]
+    doubts = doubts_from(_results_of(symptom.check, cells)) if symptom.check else {}
+    verdicts = {
+        name: _verdict(state, here[name], everywhere[name], symptom, doubts)
+        for name, state in states.items()
+    }
+    return availability_ranges(verdicts)
 
 
 def _verdict(
-    state: Availability, here: list[Cell], everywhere: list[Cell], symptom: Symptom
+    state: Availability, here: list[Cell], everywhere: list[Cell], symptom: Symptom, doubts: Doubts
 ) -> Availability:
     if is_absent(everywhere):
         return Availability.ABSENT
     if symptom.check:
-        return _outcome_of(symptom.check, here)
+        return _outcome_of(_results_of(symptom.check, here), doubts)
     # `registered` says nothing about dtypes, and an absent key does not mean an absent operator.
     blind = state is Availability.REGISTERED and symptom.kind not in KERNEL_KINDS
     return Availability.UNKNOWN if blind or state is Availability.ABSENT else state
 
 
-def _outcome_of(check: Check, cells: list[Cell]) -> Availability:
-    outcomes = {result.outcome for cell in cells if (result := cell.check(check))}
-    if Outcome.PASSED in outcomes:
+def _results_of(check: Check, cells: list[Cell]) -> list[CheckResult]:
+    return [result for cell in cells if (result := cell.check(check))]
+
+
+def _outcome_of(results: list[CheckResult], doubts: Doubts) -> Availability:
+    """A pass that did not look for another release's fault must not promise a fix."""
+    if any(it.outcome is Outcome.PASSED and not is_too_old(it, doubts) for it in results):
         return Availability.RUNS
-    return Availability.FAILS if outcomes & FAILED else Availability.UNKNOWN
+    fails = any(it.failed or it.excuse is CheckReason.DOCUMENTED for it in results)
+    return Availability.FAILS if fails else Availability.UNKNOWN
 
 
 def _fails_in(cell: Cell, op: str) -> bool:

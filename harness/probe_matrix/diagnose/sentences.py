@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 
+from probe_matrix.checks.caveats import either
 from probe_matrix.checks.registry import INPUTS
 from probe_matrix.core.dtypes import DTYPES
 from probe_matrix.core.keys import DEVICES, key_named
@@ -51,6 +52,16 @@ def history_text(symptom: Symptom, recorded: RecordedFacts) -> str | None:
 
 
 def runs_on_text(symptom: Symptom, recorded: RecordedFacts) -> str | None:
+    """Says with which other arguments it runs, if any are known, and where else it does."""
+    elsewhere = _elsewhere_text(symptom, recorded)
+    if recorded.works_with is None:
+        return elsewhere
+    release, arguments = recorded.works_with
+    way = f"On {release} our test call does run on {recorded.key} with {either(arguments)}."
+    return " ".join(filter(None, (way, elsewhere)))
+
+
+def _elsewhere_text(symptom: Symptom, recorded: RecordedFacts) -> str | None:
     """Lists the dtypes that run if the dtype was at fault, and otherwise the keys that do."""
     if symptom.check:
         return None

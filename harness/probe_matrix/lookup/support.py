@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from probe_matrix.checks.caveats import caveats
+from probe_matrix.checks.caveats import agreement, caveats, remarks, ways_to_run
 from probe_matrix.checks.registry import Check, parse_check
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import dtype_order, parse_dtype
@@ -20,7 +20,7 @@ from probe_matrix.core.results import Results, default_engines
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import minor_of, pick_releases, short_release, timeline
-from probe_matrix.lookup.checked import answered, checks_note
+from probe_matrix.lookup.checked import answered, checks_note, doubts_from
 from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.lookup.names import answer_order, resolve
 from probe_matrix.store.record import Record
@@ -56,7 +56,7 @@ class _Releases:
 
 @dataclass(frozen=True)
 class CheckSpan(_Releases):
-    """Consecutive releases in which the call ran, and each check had the same outcome."""
+    """Consecutive releases in which the call ran, and each check found the same."""
 
     results: tuple[CheckResult, ...]  # Those of the last release. Empty if no check was made.
 
@@ -69,10 +69,22 @@ class CheckSpan(_Releases):
     def caveats(self) -> list[str]:
         return caveats(self.results)
 
+    @property
+    def remarks(self) -> list[str]:
+        """Where the call fails although that is no fault, such as `for inference only`."""
+        return remarks(self.results)
+
     def check(self, name: Check | str) -> CheckResult | None:
         """The result of one check, or None if it was not made."""
         check = _check_named(name)
         return next((it for it in self.results if it.check is check), None)
+
+
+@dataclass(frozen=True)
+class ArgumentSpan(_Releases):
+    """Consecutive releases in which a failing call is known to run with other arguments."""
+
+    arguments: tuple[str, ...]  # Each is enough, such as `dim=-1`.
 
 
 @dataclass(frozen=True)
@@ -81,6 +93,8 @@ class Span(_Releases):
 
     cell: Cell | None  # The cell of the last release.
     checks: tuple[CheckSpan, ...] = ()  # If the call ran: these releases, divided by their checks.
+    # If it failed. Not every release was tried with other arguments, so they divide no span.
+    works_with: tuple[ArgumentSpan, ...] = ()
 
     @property
     def status(self) -> Status | None:
@@ -137,13 +151,22 @@ def check_results(history: History) -> list[CheckResult]:
 def ranges_in_words(history: History, with_checks: bool) -> list[tuple[str, str]]:
     """Each range of releases and its verdict, such as `2.6-2.8` and `ok, but no backward`."""
     if not with_checks:
-        return [(span.label, span.verdict) for span in history.spans]
-    doubtful = {it.check for it in check_results(history) if it.failed}
+        return [(span.label, _with_ways(span)) for span in history.spans]
+    doubts = doubts_from(check_results(history))
     ranges = []
     for span in history.spans:
-        notes = [(it, span.verdict + checks_note(it.results, doubtful)) for it in span.checks]
-        ranges += joined_ranges(notes) or [(span.label, span.verdict)]
+        notes = [(it, span.verdict + checks_note(it.results, doubts)) for it in span.checks]
+        ranges += joined_ranges(notes) or [(span.label, _with_ways(span))]
     return ranges
+
+
+def _with_ways(span: Span) -> str:
+    """Such as `refused, but runs with dim=-1 in 2.14`."""
+    if not span.works_with:
+        return span.verdict
+    newest = span.works_with[-1]
+    where = "" if newest.releases == span.releases else f" in {newest.label}"
+    return span.verdict + ways_to_run(newest.arguments) + where
 
 
 def joined_ranges(parts: Iterable[tuple[CheckSpan, str]]) -> list[tuple[str, str]]:
@@ -216,18 +239,37 @@ def _row_order(row: tuple[str, str, str, str]) -> tuple[Any, ...]:
 def spans(cells: Mapping[str, Cell], line: Sequence[str]) -> tuple[Span, ...]:
     """Groups consecutive releases of `line` with the same verdict. `cells` is keyed by release."""
     runs = (tuple(run) for _, run in groupby(line, lambda release: Gist.of(cells.get(release))))
-    return tuple(Span(run, cells.get(run[-1]), _check_spans(cells, run)) for run in runs)
+    return tuple(
+        Span(run, cells.get(run[-1]), _check_spans(cells, run), _argument_spans(cells, run))
+        for run in runs
+    )
+
+
+def _argument_spans(
+    cells: Mapping[str, Cell], releases: tuple[str, ...]
+) -> tuple[ArgumentSpan, ...]:
+    if releases[0] not in cells:
+        return ()
+    runs = groupby(releases, lambda release: cells[release].works_with)
+    return tuple(ArgumentSpan(tuple(run), arguments) for arguments, run in runs if arguments)
 
 
 def _check_spans(cells: Mapping[str, Cell], releases: tuple[str, ...]) -> tuple[CheckSpan, ...]:
     if releases[0] not in cells or cells[releases[0]].status is not Status.OK:
         return ()
 
-    def outcomes(release: str) -> list[tuple[Check, Outcome]]:
-        return [(it.check, it.outcome) for it in cells[release].checks]
-
-    runs = (tuple(run) for _, run in groupby(releases, outcomes))
+    runs = (tuple(run) for _, run in groupby(releases, lambda it: _findings(cells[it].checks)))
     return tuple(CheckSpan(run, cells[run[-1]].checks) for run in runs)
+
+
+@lru_cache(maxsize=1024)
+def _findings(results: tuple[CheckResult, ...]) -> tuple[object, ...]:
+    """All that a table says of these checks. An error's words, and any numbers, may differ."""
+    found: list[object] = []
+    for it in results:
+        compared = agreement(it) if it.outcome is Outcome.PASSED else None
+        found += it.check, it.outcome, it.edition, it.independent, it.excuse, it.arguments, compared
+    return tuple(found)
 
 
 class Gist(NamedTuple):

@@ -88,6 +88,8 @@ def junit(comparison: Comparison) -> str:
     case = ElementTree.SubElement(suite, "testcase", classname="probe_matrix", name="compared")
     remarks = map(one_line, [*comparison.gaps, *comparison.notes])
     summary = [headline(comparison, len(failed)), *remarks]
+    for alert in group_by_cause(comparison.newly_found):
+        summary.append(one_line(f"newly found: {alert.cause} ({extent(alert)})"))
     ElementTree.SubElement(case, "system-out").text = "\n".join(summary)
     ElementTree.indent(root)
     body = ElementTree.tostring(root, "us-ascii").decode()

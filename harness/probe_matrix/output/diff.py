@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
+from probe_matrix.checks.caveats import in_detail
 from probe_matrix.checks.summaries.drift import Drift, DriftKind
 from probe_matrix.compare.causes import Alert, Row, cause_of, group_by_cause
-from probe_matrix.compare.comparison import Comparison, Difference
+from probe_matrix.compare.comparison import CellDifference, Comparison
 from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.opnames import base_name
 from probe_matrix.core.outcomes import Outcome
@@ -23,6 +25,7 @@ _REMOVALS_IN_FULL = 5
 _NAMES_WIDTH = 270
 
 DIFF_FORMAT = 1
+NEWLY_FOUND = "Newly found faults, which may have been there before"
 
 
 def headline(comparison: Comparison, causes: int) -> str:
@@ -33,7 +36,11 @@ def headline(comparison: Comparison, causes: int) -> str:
     ]
     if comparison.accepted:
         parts.append(f"{len(comparison.accepted):,} accepted")
-    parts += [count(len(comparison.gains), "gain"), count(len(comparison.changes), "change")]
+    found = len(comparison.newly_found)
+    if found:
+        parts.append(f"{found:,} newly found")
+    changes = len(comparison.changes) - found
+    parts += [count(len(comparison.gains), "gain"), count(changes, "change")]
     scope = f"{count(comparison.compared, 'cell')} compared"
     if comparison.uncompared:
         scope += f", {comparison.uncompared:,} not"
@@ -44,12 +51,13 @@ def extent(alert: Alert) -> str:
     return f"{count(len(alert.ops), 'overload')}, {count(alert.cells, 'cell')}"
 
 
-def sections(comparison: Comparison) -> list[tuple[str, Sequence[Difference]]]:
+def sections(comparison: Comparison) -> list[tuple[str, Sequence[CellDifference]]]:
     named = {
         "Regressions": comparison.regressions,
         "Accepted regressions": comparison.accepted,
+        NEWLY_FOUND: comparison.newly_found,
         "Gains": comparison.gains,
-        "Changes": comparison.changes,
+        "Changes": [each for each in comparison.changes if not each.is_newly_found],
     }
     return [(title, differences) for title, differences in named.items() if differences]
 
@@ -61,7 +69,7 @@ def row_text(row: Row) -> str:
     return one_line(f"{row.op} [{row.where}] {check}{moved}{remark}")
 
 
-def repro_command(difference: Difference) -> str | None:
+def repro_command(difference: CellDifference) -> str | None:
     """The command that prints the script of the check that differs."""
     if not difference.check:
         return None
@@ -86,15 +94,18 @@ def details(alert: Alert) -> list[tuple[str, str]]:
     return check_details(first)
 
 
-def check_details(difference: Difference) -> list[tuple[str, str]]:
-    """Labelled lines about a check that regressed. There are none for any other difference."""
+def check_details(difference: CellDifference) -> list[tuple[str, str]]:
+    """Labelled lines about a check that regressed, or whose fault is newly found."""
     result, command = difference.new_result, repro_command(difference)
-    if result is None or command is None or difference.kind is not Impact.REGRESSION:
+    if result is None or command is None:
         return []
+    if difference.kind is not Impact.REGRESSION and not difference.is_newly_found:
+        return []
+    has_failed = difference.has_stopped_passing or difference.is_newly_found
     lines, drift = [], difference.drift
     # The cause already quotes the error of a call that raised.
-    if difference.has_stopped_passing and result.outcome is not Outcome.FAILS and result.message:
-        lines.append((result.outcome.value, first_line(result.message)))
+    if has_failed and result.outcome is not Outcome.FAILS and result.message:
+        lines.append((result.outcome.value, in_detail(result)))
     if drift and drift.kind is not DriftKind.RAISES:
         lines.append(("changed", one_line(drift.detail)))
     if drift and drift.trial is None and result.outcome is Outcome.SKIPPED:
@@ -153,7 +164,7 @@ def _removed(alert: Alert) -> list[str]:
     )
 
 
-def _removal_remark(difference: Difference) -> str:
+def _removal_remark(difference: CellDifference) -> str:
     successor = difference.successor and f"successor: {difference.successor}"
     return "; ".join(filter(None, [successor, difference.note]))
 
@@ -205,7 +216,7 @@ def json_text(comparison: Comparison) -> str:
     return "{\n" + ",\n".join(fields) + "\n}\n"
 
 
-def _entry(difference: Difference) -> dict[str, Any]:
+def _entry(difference: CellDifference) -> dict[str, Any]:
     old, new, cell = difference.old, difference.new, difference.cell
     before, after = difference.old_result, difference.new_result
     return {
@@ -230,6 +241,9 @@ def _entry(difference: Difference) -> dict[str, Any]:
         "old_outcome": before.outcome if before else None,
         "outcome": after.outcome if after else None,
         "check_message": after.message if after else None,
+        "arguments": list(after.arguments) if after else [],
+        "difference": asdict(after.difference) if after and after.difference else None,
+        "newly_found": difference.is_newly_found,
         "drift": _drift(difference.drift) if difference.drift else None,
         "repro": repro_command(difference),
     }
@@ -239,7 +253,7 @@ def _drift(drift: Drift) -> dict[str, Any]:
     return {"kind": drift.kind, "trial": drift.trial, "detail": drift.detail}
 
 
-def _loss(difference: Difference) -> dict[str, Any]:
+def _loss(difference: CellDifference) -> dict[str, Any]:
     cell = difference.cell
     message = (difference.new_result or cell).message
     if difference.drift and not difference.has_stopped_passing:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
+from probe_matrix.checks.caveats import either
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.status import Evidence
 from probe_matrix.core.text import first_line, one_line
@@ -18,6 +19,8 @@ def failure_text(cell: Cell, reasons: Sequence[str], release: str, advise: bool)
     error = ": ".join(filter(None, (cell.exception, cell.message)))
     how = ", in a dry run" if cell.evidence is Evidence.DRY_RUN else ""
     lines = [one_line(f"{cell.op} on {cell.id.target}, torch {release}{how}"), *reasons]
+    if cell.works_with:
+        lines.append(one_line(f"The call does run with {either(cell.works_with)}."))
     advice = _advice(error, release) if advise and cell.exception else []
     # An error that is explained needs only its first sentence, and not the list of every kernel.
     lines += [first_line(error).partition(". This could be")[0], *advice] if advice else [error]

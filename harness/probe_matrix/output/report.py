@@ -9,13 +9,15 @@ from functools import lru_cache
 
 from tabulate import tabulate
 
+from probe_matrix.checks.caveats import in_detail
+from probe_matrix.checks.registry import Check
 from probe_matrix.compare.comparison import Comparison
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import is_python_call
-from probe_matrix.core.outcomes import CheckResult, Outcome
+from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.core.results import Results
 from probe_matrix.core.status import Status
-from probe_matrix.core.text import count, first_line, one_line
+from probe_matrix.core.text import count, one_line
 from probe_matrix.output.ci import markdown
 from probe_matrix.output.escaping import escape, without_commands
 from probe_matrix.output.labels import (
@@ -38,19 +40,43 @@ _MAX_TEXT = 44  # Of one table cell, so that a row's name and any one column alw
 _HEADING = "\N{SECTION SIGN}"  # A placeholder for a row with only a name, which spans all columns.
 _INDENT = "\N{MIDDLE DOT}"  # A placeholder for a leading space, which tabulate would strip.
 
+_EXCUSES = {
+    CheckReason.DOCUMENTED: "rejected as documented",
+    CheckReason.AT_LIMITS: "different only at a dtype's limits",
+    CheckReason.FOR_INFERENCE: "for inference only",
+}
+
 _SUMMARY_FROM = 400  # With more cells than this, matrix.md starts with a summary table.
 
 
 def _check_detail(result: CheckResult) -> str:
-    parts = (f"{result.check} ({result.outcome})", first_line(result.message, 250))
+    parts = (f"{result.check} ({result.outcome})", in_detail(result))
     return ": ".join(filter(None, parts))
 
 
 def _check_totals(cells: Sequence[Cell]) -> str | None:
-    tally = Counter(it.outcome for cell in cells for it in cell.checks)
-    totals = ", ".join(f"{tally[it]:,} {it}" for it in Outcome if tally[it])
+    results = [it for cell in cells for it in cell.checks]
+    if not results:
+        return None
+    tally: Counter[str] = Counter(it.excuse or it.outcome for it in results)
+    words = [*((it, it.value) for it in Outcome), *_EXCUSES.items()]
+    totals = ", ".join(f"{tally[it]:,} {word}" for it, word in words if tally[it])
     ran = count(sum(cell.status is Status.OK for cell in cells), "call")
-    return f"Checks of the {ran} that ran: {totals}." if tally else None
+    return f"Checks of the {ran} that ran: {totals}.{_references_note(results)}"
+
+
+def _references_note(results: Sequence[CheckResult]) -> str:
+    """How much the passes on ordinary values are worth."""
+    passed = [it for it in results if it.check is Check.VALUES and it.outcome is Outcome.PASSED]
+    independent = sum(it.independent for it in passed)
+    note = ""
+    if independent:
+        calls = count(independent, "call")
+        note += f" On ordinary values, an independent reference confirms the result of {calls}."
+    if independent < len(passed):
+        calls = count(len(passed) - independent, "call")
+        note += f" For {calls}, the reference may share the kernel's faults, or gives only shapes."
+    return note
 
 
 def terminal_report(results: Results) -> list[str]:
@@ -140,7 +166,12 @@ def _failure(failure: FailureGroup) -> list[str]:
         rest = len(failure.ops) - _MAX_CALLERS
         text += f", which stops {', '.join(failure.ops[:_MAX_CALLERS])}"
         text += f" and {rest:,} more" if rest > 0 else ""
-    return _wrapped(text, "  ") + _wrapped(failure.detail[:280], "      ")
+    lines = _wrapped(text, "  ") + _wrapped(failure.detail[:280], "      ")
+    for way in failure.ways[:_MAX_CALLERS]:
+        lines += _wrapped(f"but {way}", "      ")
+    if rest := len(failure.ways[_MAX_CALLERS:]):
+        lines.append(f"      and {rest:,} more run with other arguments, listed in matrix.md")
+    return lines
 
 
 def _wrapped(text: str, indent: str = "") -> list[str]:
@@ -177,6 +208,7 @@ def _markdown_lines(results: Results, alert: Comparison | None) -> Iterator[str]
         yield f"- {escape(failure.headline + releases)}. {escape(failure.detail)}".rstrip()
         if failure.ops:
             yield f"  - Stops {', '.join(map(_markdown_text, failure.ops))}"
+        yield from (f"  - But {escape(way)}" for way in failure.ways)
     if totals := _check_totals(results.cells):
         yield from ("", "## Checks", "", totals)
         yield from _markdown_caveats(tables.caveats())

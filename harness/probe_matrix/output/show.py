@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 
+from probe_matrix.checks.caveats import agreement, either, in_detail, ways_to_run
 from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import dtype_order
@@ -18,7 +19,14 @@ from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status, Word
 from probe_matrix.core.text import count, first_line, one_line, wrapped
 from probe_matrix.core.versions import release_order
-from probe_matrix.lookup.checked import NOT_CHECKED, checks_note
+from probe_matrix.lookup.checked import (
+    LESS_CLOSELY,
+    NOT_CHECKED,
+    Doubts,
+    checks_note,
+    doubts_from,
+    is_too_old,
+)
 from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.lookup.names import Selection, answer_order, prominence
 from probe_matrix.lookup.support import (
@@ -51,6 +59,11 @@ _LEGEND: dict[Word | Gist | None, str] = {
 }
 
 _CHECKS = "ok: the call returned. What follows it comes from its checks, which --check all lists."
+_RIGHT = "A result is called right only if its reference shares no formula with the kernel."
+_OLDER_CHECKS = (
+    f"{LESS_CLOSELY}: by older checks, which did not look for the fault that another release "
+    "shows. It may be there too."
+)
 _UNEVEN = (
     "Only some of these releases were tried by dtype. One that is registered or unknown may behave "
     "as they do."
@@ -97,18 +110,32 @@ def _range_rows(histories: Iterable[History], rows_of: RowsOf) -> Rows:
 def _check_ranges(history: History, selection: Selection) -> Rows:
     """Every release of each selected check, so that it is plain where a fault begins, if known."""
     chosen = {it.check for it in check_results(history) if selection.holds_check(it)}
+    doubts = doubts_from(check_results(history))
     rows: Rows = []
     for check in filter(chosen.__contains__, Check):
         ranges = []
         for span in history.spans:
-            texts = [(part, _outcome(part.check(check))) for part in span.checks]
+            texts = [(part, _outcome(part.check(check), doubts)) for part in span.checks]
             ranges += joined_ranges(texts) or [(span.label, span.verdict)]
         rows += [("" if number else check.value, *row) for number, row in enumerate(ranges)]
     return rows
 
 
-def _outcome(result: CheckResult | None) -> str:
-    return result.outcome.value if result else NOT_CHECKED
+def _outcome(result: CheckResult | None, doubts: Doubts) -> str:
+    if result is None:
+        return NOT_CHECKED
+    if is_too_old(result, doubts):
+        return f"{result.outcome} ({LESS_CLOSELY})"
+    if result.outcome is Outcome.PASSED and result.message:
+        return f"{result.outcome}: {agreement(result)}"
+    return _qualified(result)
+
+
+def _qualified(result: CheckResult) -> str:
+    """Such as `fails with dim=0` or `skipped (documented)`."""
+    arguments = f" with {either(result.arguments)}" if result.arguments else ""
+    excuse = f" ({result.excuse})" if result.excuse else ""
+    return f"{result.outcome}{arguments}{excuse}"
 
 
 def _list_lines(
@@ -132,14 +159,18 @@ def _list_lines(
 
 def _status_row(cell: Cell, with_checks: bool) -> Rows:
     note = checks_note(cell.checks) if with_checks and cell.status is Status.OK else ""
-    return [(verdict(cell) + _reason(cell) + note,)]
+    return [(verdict(cell) + ways_to_run(cell.works_with) + _reason(cell) + note,)]
 
 
 def _check_rows(cell: Cell, selection: Selection) -> Rows:
-    return [
-        (it.check.value, ": ".join(filter(None, (it.outcome, first_line(it.message, 110)))))
-        for it in filter(selection.holds_check, cell.checks)
-    ]
+    rows: Rows = []
+    for result in filter(selection.holds_check, cell.checks):
+        if result.outcome is Outcome.WRONG:  # Its message has the arguments, and ends in numbers.
+            parts = _qualified(result._replace(arguments=())), in_detail(result)
+        else:
+            parts = _qualified(result), in_detail(result, 110)
+        rows.append((result.check.value, ": ".join(filter(None, parts))))
+    return rows
 
 
 def _reason(cell: Cell) -> str:
@@ -185,7 +216,7 @@ def _one_release(found: Results, selection: Selection) -> list[str]:
         return [*_list_lines(cells, ("check", "outcome"), rows_of, name_engines), _REPRO]
     checked = any(cell.checks for cell in cells)
     table = _list_lines(cells, ["status"], partial(_status_row, with_checks=checked), name_engines)
-    return table + _legend(cells) + ([_CHECKS] if checked else [])
+    return table + _legend(cells) + ([_CHECKS, _RIGHT] if checked else [])
 
 
 def _over_releases(found: Results, selection: Selection) -> list[str]:
@@ -206,11 +237,19 @@ def _over_releases(found: Results, selection: Selection) -> list[str]:
     else:
         checked = any(map(check_results, rows))
         table = _range_lines(rows, ("releases", "status"), lambda it: ranges_in_words(it, checked))
-        hints = [_CHECKS] if checked else []
+        hints = [_CHECKS, _RIGHT] if checked else []
     legend = _legend(span.cell for row in rows for span in row.spans)
     if any(map(_is_uneven, rows)):
         legend += wrapped(_UNEVEN)
+    if any(map(_has_older_checks, rows)):
+        hints += wrapped(_OLDER_CHECKS)
     return table + legend + hints
+
+
+def _has_older_checks(history: History) -> bool:
+    results = check_results(history)
+    doubts = doubts_from(results)
+    return bool(doubts) and any(is_too_old(it, doubts) for it in results)
 
 
 def _is_uneven(history: History) -> bool:

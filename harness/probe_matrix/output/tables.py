@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from probe_matrix.checks.caveats import caveats
+from probe_matrix.checks.caveats import caveats, either, remarks, ways_to_run
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import select_ops
-from probe_matrix.core.outcomes import CheckResult, Outcome
+from probe_matrix.core.outcomes import SKIPPED_TODAY, CheckResult, Outcome
 from probe_matrix.core.results import Results
 from probe_matrix.core.status import FAILURES, Status
 from probe_matrix.lookup.checked import Soundness
@@ -47,6 +47,7 @@ class FailureGroup:
     ops: list[str]
     releases: list[str]  # Empty when it is all of them.
     detail: str
+    ways: list[str]  # Such as `aten::split.Tensor runs with dim=-1`.
 
 
 @dataclass(frozen=True)
@@ -106,12 +107,12 @@ class Tables:
         """Wrong results first, then crashes, then errors."""
         groups: dict[tuple[object, ...], list[Cell]] = defaultdict(list)
         for cell in self._cells:
-            if failed := [(it.check, it.outcome) for it in cell.failed_checks]:
-                groups[(cell.op, cell.key, *failed)].append(cell)
+            if faults := [(it.check, it.outcome, it.arguments) for it in cell.faults]:
+                groups[(cell.op, cell.key, *faults)].append(cell)
         order = {op: index for index, op in enumerate(self.ops)}
 
         def rank(cells: list[Cell]) -> tuple[bool, int, int]:
-            worst = min(map(_severity, cells[0].failed_checks))
+            worst = min(map(_severity, cells[0].faults))
             return Soundness.of(cells[0]) is not Soundness.WRONG, worst, order[cells[0].op]
 
         return [self._caveat(cells) for cells in sorted(groups.values(), key=rank)]
@@ -129,7 +130,7 @@ class Tables:
             for name, releases in targets.items()
         ]
         headline = f"{last.op} on {last.key} {', '.join(names)} runs{_caveat_note(last)}"
-        return CaveatGroup(headline, sorted(last.failed_checks, key=_severity))
+        return CaveatGroup(headline, sorted(last.faults, key=_severity))
 
     def failures(self) -> list[FailureGroup]:
         """Crashes first, then whatever stops the most operators."""
@@ -155,9 +156,16 @@ class Tables:
         releases = [label for id_, label in self._labels.items() if id_ in where]
         newest = max(cells, key=lambda cell: list(self._labels).index(cell.environment))
         callers = sorted({cell.op for cell in cells if cell.failed_op not in (None, cell.op)})
-        return FailureGroup(
-            headline, callers, releases if len(where) < len(self._labels) else [], _detail(newest)
-        )
+        if len(where) == len(self._labels):
+            releases = []
+        ways = [self._way(cell) for cell in cells if cell.works_with]
+        return FailureGroup(headline, callers, releases, _detail(newest), sorted(set(ways)))
+
+    def _way(self, cell: Cell) -> str:
+        where = [*self._targets.name(cell)]
+        if len(self._labels) > 1:
+            where += "in", self._labels[cell.environment]
+        return f"{cell.op} on {' '.join(where)} runs with {either(cell.works_with)}"
 
     def _by_key(self, note: Callable[[Cell], str]) -> Table:
         texts = {(it.op, self._targets.name(it)): _text(it) + note(it) for it in self._cells}
@@ -185,10 +193,21 @@ class Tables:
 def _differ(cells: list[Cell | None]) -> bool:
     if any(_calls_differ(one, other) for one, other in combinations(cells, 2)):
         return True
-    # A check that one release skipped, or did not make, is no difference.
-    results = (it for cell in cells if cell for it in cell.checks)
-    answers = {(it.check, it.outcome) for it in results if it.outcome is not Outcome.SKIPPED}
-    return len(answers) > len({check for check, _ in answers})
+    answers: dict[str, list[CheckResult]] = defaultdict(list)
+    for result in (it for cell in cells if cell for it in cell.checks):
+        # A check that one release skipped, or would skip today, is no difference.
+        if result.outcome is not Outcome.SKIPPED and result.excuse not in SKIPPED_TODAY:
+            answers[result.check].append(result)
+    return any(_answers_differ(*pair) for own in answers.values() for pair in combinations(own, 2))
+
+
+def _answers_differ(one: CheckResult, other: CheckResult) -> bool:
+    if one.outcome is other.outcome:
+        return False
+    if one.failed and other.failed:
+        return True
+    failure, passed = (one, other) if one.failed else (other, one)
+    return passed.could_have_found(failure)
 
 
 def _calls_differ(one: Cell | None, other: Cell | None) -> bool:
@@ -204,7 +223,12 @@ def _flaw_note(cell: Cell) -> str:
 
 
 def _caveat_note(cell: Cell) -> str:
-    return f", but {'; '.join(caveats(cell.checks))}" if cell.failed_checks else ""
+    if not cell.checks:
+        return ways_to_run(cell.works_with)
+    faults, quiet = caveats(cell.checks), remarks(cell.checks)
+    if faults:
+        return f", but {'; '.join(faults + quiet)}"
+    return f", {'; '.join(quiet)}" if quiet else ""
 
 
 def _severity(result: CheckResult) -> int:

@@ -56,7 +56,7 @@ def index(slices, tmp_path_factory):
 @pytest.fixture(scope="session")
 def checked():
     """A release with every kind of outcome, which was the first to be checked."""
-    passed = "passed", "the same call in float64"
+    passed = "passed", "agrees with PyTorch's decomposition"
     mixed = checks(
         values=passed,
         backward=("fails", "derivative for 'mixed' is not implemented"),

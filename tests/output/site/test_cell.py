@@ -38,7 +38,7 @@ def test_a_cell_opens_to_its_error_evidence_remedy_and_script(visitor, index, sl
 def test_a_deep_link_opens_a_release_and_the_strip_leads_to_the_others(visitor, index):
     page = visitor.open(index, "op=aten::silu&on=CPU/float16&in=1.9")
     assert "not implemented for 'Half'" in visitor.text("#cell .output")
-    assert "2.6 ok, 7 checks passed" in visitor.texts("#ranges span")
+    assert "2.6 ok, agrees with the float32 call" in visitor.texts("#ranges span")
     assert 'pip install --upgrade "torch>=2.6.0"' in visitor.text("#cell .remedies")
     assert "torch.ops.aten.silu(self=x" in visitor.text("#script")
     page.locator(".strip a").last.click()

@@ -43,7 +43,7 @@ def test_a_label_has_the_words_of_the_command_line(visitor, checked_index, check
     assert said["a::mixed"] == f"ok, but {'; '.join(caveats(mixed.checks))}"
     assert said["a::partial"] == "ok, but no backward"
     assert said["a::on_cpu"] == "on CPU, a fallback, but wrong result"
-    assert said["a::right"] == "ok, 2 checks passed"
+    assert said["a::right"] == "ok, right result"
     assert said["a::random"] == "ok, 1 check passed, values not checked"
     assert said["a::unchecked"] == "ok, not checked"
 
@@ -81,7 +81,7 @@ def test_only_a_check_that_passed_before_shows_where_a_fault_began(visitor, tmp_
     )
     new = release("2.6.0", broke=fails, unasked=fails, skipped=fails)
     page = visitor.open(build_site(tmp_path, old, new), "by=release")
-    assert visitor.symbols() == {"a::broke": "✓✓ ◐", "a::unasked": "✓? ◐", "a::skipped": "✓? ◐"}
+    assert visitor.symbols() == {"a::broke": "✓= ◐", "a::unasked": "✓? ◐", "a::skipped": "✓? ◐"}
     page.get_by_label("Only what changed").check()
     assert visitor.rows() == ["a::broke"]
     visitor.choose("Columns", "")
@@ -145,9 +145,9 @@ def test_a_cell_lists_its_checks_with_the_worst_first(visitor, checked_index):
         "probe-matrix repro a::mixed --key CPU --dtype float32 --torch 2.6.0 --check backward",
     ]
     assert visitor.texts("#checks .note") == [
-        "the same call in float64",
+        "agrees with PyTorch's decomposition (an independent reference)",
         "the reference rejects this input too",
-        "Not checked: non-contiguous, channels-last.",
+        "Not checked: options, shapes, large, non-contiguous, channels-last, schema, fake.",
     ]
 
 
@@ -206,7 +206,7 @@ def test_the_downloads_carry_the_checks(visitor, checked_index, checked):
     assert rows["a::partial"] == (
         "values: passed; backward: fails",
         "no backward",
-        "values: the same call in float64",
+        "values: agrees with PyTorch's decomposition",
     )
     assert (rows["a::unchecked"], rows["a::refused"]) == (("not checked", "", ""), ("", "", ""))
 

@@ -5,11 +5,12 @@ import shlex
 
 import pytest
 
+from probe_matrix.core.outcomes import Difference
 from probe_matrix.core.results import Device, Results
 from probe_matrix.output.site.page import single_page
 from probe_matrix.store.record import Record
 from support.pages import build_site, checks
-from support.results import cell, command, results
+from support.results import cell, command, result, results, right
 
 pytestmark = pytest.mark.browser
 
@@ -43,11 +44,11 @@ def test_the_page_has_the_rows_that_the_command_prints(visitor, recorded, capsys
 
 def test_each_row_opens_the_cell_that_has_its_fault(visitor, recorded):
     visitor.open(findings_of(recorded))
-    links, said = visitor.values("tbody a", "href"), visitor.texts("td:last-child p")
+    links, said = visitor.values("tbody a", "href"), visitor.texts("td .what")
     assert len(links) > 5
     for link, words in zip(links, said, strict=True):
         visitor.open(recorded, link.partition("#")[2])
-        assert re.sub(r"^with .*?: ", "", words) in visitor.text("#cell"), link
+        assert re.sub(r"^(with|in) .*?: ", "", words) in visitor.text("#cell"), link
 
 
 def test_the_newest_checked_release_is_listed_with_what_that_leaves_out(visitor, tmp_path):
@@ -66,6 +67,18 @@ def test_the_newest_checked_release_is_listed_with_what_that_leaves_out(visitor,
     ]
 
 
+def test_a_row_has_its_size_and_the_sites_releases_that_have_it(visitor, tmp_path):
+    wrong = result("values", "wrong", "result has other values", "other-values")
+    wrong = wrong._replace(difference=Difference(2, 81, 0.5, 1.0, 1.5))
+    found = {"2.4.1": right(), "2.5.1": wrong, "2.6.0": wrong}
+    parts = [results(name, cell("a::f", checks=(it,))) for name, it in found.items()]
+    visitor.open(findings_of(build_site(tmp_path, *parts)))
+    assert visitor.texts(".size") == ["2 of 81 elements, by up to 0.5"]
+    assert visitor.texts(".releases") == [
+        "In 2.5.1 to 2.6.0. Not in 2.4.1. Not checked in newer releases."
+    ]
+
+
 def test_without_checks_it_does_not_pass_for_a_clean_result(visitor, tmp_path):
     visitor.open(findings_of(build_site(tmp_path, results("2.6.0", cell()))))
     assert visitor.texts(".notice") == ["No result was checked for 1 call that ran."]
@@ -76,7 +89,7 @@ def test_text_stays_text(visitor, tmp_path):
     wrong = cell(op, key=MARKUP, checks=checks(values=("wrong", MARKUP)))
     run = results(f"2.6.0{MARKUP}", wrong, devices=(Device("cuda", MARKUP),))
     page = visitor.open(findings_of(build_site(tmp_path, run)))
-    assert visitor.texts("tbody th, td p") == [op, MARKUP, MARKUP]
+    assert visitor.texts("tbody th a, td p") == [op, MARKUP, MARKUP]
     assert shlex.split(visitor.text("td code"))[2:5] == [op, "--key", MARKUP]
     assert MARKUP in visitor.text("h1")
     assert MARKUP in visitor.text("footer")

@@ -15,7 +15,6 @@ from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.output.script import check_script
 from probe_matrix.output.site.numbering import shard_of
 from probe_matrix.output.site.scripts import (
-    NO_CALL,
     NO_SCHEMA,
     OTHER_RECIPE,
     RESPELLINGS,
@@ -95,15 +94,15 @@ def test_reused_scripts_of_failed_checks_are_exact_in_every_release():
     assert compared > 30
 
 
-def test_a_rule_for_the_checks_of_older_releases_is_noticed():
-    op, book = "aten::pairwise_distance", ScriptBook(RECIPES)
-    schemas = {op: f"{op}(Tensor x1, Tensor x2) -> Tensor"}
-    failed = CheckResult(Check.VALUES, Outcome.WRONG, "it differs")
-    cells = [cell(op, dtype="uint8", checks=(failed,))]
+def test_a_rule_for_the_checks_of_older_releases_is_noticed(tmp_path):
+    (tmp_path / "mine.yaml").write_text('- {ops: "a::f", checks: {before: "2.1", tolerance: 0.5}}')
+    book = ScriptBook(load_recipes([tmp_path / "mine.yaml"]))
+    schemas = {"a::f": "a::f(Tensor self) -> Tensor"}
+    failed = CheckResult(Check.VALUES, Outcome.WRONG, "result has other values")
+    cells = [cell("a::f", checks=(failed,))]
     (before,) = written_for_checks(book, environment("2.0.1"), schemas, cells)
     (after,) = written_for_checks(book, environment("2.1.2"), schemas, cells)
-    assert before == NO_CALL
-    assert "def run_reference():" in after
+    assert ["rtol=0.5" in script for script in (before, after)] == [True, False]
 
 
 def test_a_change_in_another_overload_that_the_call_uses_is_noticed():

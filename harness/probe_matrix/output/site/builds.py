@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 from probe_matrix.compare.successors import Successors
@@ -17,7 +18,7 @@ from probe_matrix.diagnose.facts import kernel_stem
 from probe_matrix.errors.parser import kernel_in
 from probe_matrix.lookup.method import lacks_kernel
 from probe_matrix.output.labels import environment_labels
-from probe_matrix.output.site.checks import scorecard
+from probe_matrix.output.site.checks import Scorecard, scorecard
 from probe_matrix.output.site.numbering import SHARDS, Numbering, Store, inert_json, shard_of
 from probe_matrix.output.site.scripts import ScriptBook, Scriptwriter
 
@@ -39,8 +40,8 @@ _DRY_RUN = {Status.REFUSED: "z", Status.INCONCLUSIVE: "Q"}
 _OUTCOMES = FAILURES | {Status.OK}
 
 _FIRST_FIELD = Cell._fields.index("status")
-_SHOWN = slice(_FIRST_FIELD, Cell._fields.index("summaries"))
-FIELDS = Cell._fields[_SHOWN]
+FIELDS = tuple(name for name in Cell._fields[_FIRST_FIELD:] if name != "summaries")
+_shown = itemgetter(*map(Cell._fields.index, FIELDS))
 _MESSAGE, _CHECKS = FIELDS.index("message"), FIELDS.index("checks")
 
 # Key, device, dtype and engine.
@@ -88,7 +89,7 @@ class Shard:
     ) -> None:
         triples: list[_Scripts] = []
         for cell, target, script in zip(cells, targets, scripts, strict=True):
-            triples += target, self._outcomes[cell[_SHOWN]], script
+            triples += target, self._outcomes[_shown(cell)], script
         self._operators.append((op, schema, triples))
 
     def text(self) -> str:
@@ -111,6 +112,11 @@ def _numbered(outcome: Any, values: Numbering) -> list[Any]:
             values[it.reason],
             values[it.trial],
             values[it.reference],
+            int(it.independent),
+            it.edition,
+            values[it.excuse],
+            values[it.arguments],
+            values[it.difference and astuple(it.difference)],
         ]
         for it in outcome[_CHECKS]
     ]
@@ -134,7 +140,7 @@ class SiteBuild:
     listed: frozenset[str]  # The overloads that have a schema.
     targets: Sequence[SiteColumn]
     marks: dict[str, str]  # By overload, a letter for each target.
-    scorecards: dict[str, dict[int, str]]  # By overload and target, where there are checks.
+    scorecards: dict[str, dict[int, Scorecard]]  # By overload and target, where there are checks.
     kernels: frozenset[tuple[str, str, str]]  # Each is a C++ kernel, its overload and its key.
     shards: Sequence[str | None]
     scripts: Sequence[str | None] = ()
@@ -203,7 +209,7 @@ def _marks(cells: Sequence[Cell], places: Sequence[int], width: int) -> str:
     return "".join(row)
 
 
-def _scorecards(cells: Sequence[Cell], places: Sequence[int]) -> dict[int, str]:
+def _scorecards(cells: Sequence[Cell], places: Sequence[int]) -> dict[int, Scorecard]:
     return {at: scorecard(it.checks) for it, at in zip(cells, places, strict=True) if it.checks}
 
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 from probe_matrix.output.site.builds import NOT_PROBED, SiteBuild, SiteColumn
-from probe_matrix.output.site.checks import UNCHECKED, with_caveats
+from probe_matrix.output.site.checks import UNCHECKED, Scorecard
 from probe_matrix.output.site.numbering import Numbering
 
 
@@ -27,7 +27,8 @@ class MarkTable:
         self._ops, self._targets = ops, targets
         self._marks, self._scorecard_rows = Numbering(), Numbering({(): 0})
         self._scorecards = Numbering({UNCHECKED: 0})
-        self._written = 0, 0, 0
+        self._words = Numbering()
+        self._written = 0, 0, 0, 0
         self._probed = dict.fromkeys(ops, 0)  # A bit for each target.
         newest_first = list(zip(builds, absences, strict=True))[::-1]
         numbers = [self._numbers(*it) for it in newest_first[:1]]
@@ -61,18 +62,31 @@ class MarkTable:
             numbers.append(self._scorecard_rows[tuple(card_row)])
         return numbers
 
+    def _numbered(self, card: Scorecard) -> list[Any]:
+        words = self._words
+        caveats, remarks = ([words[it] for it in own] for own in (card.caveats, card.remarks))
+        flag = int(card.is_independent)
+        return [card.letters, card.editions, flag, words[card.agreement], caveats, remarks]
+
     def _part(self, numbers: Sequence[list[int]]) -> dict[str, Any]:
         """The rows that are new since the last part, and each build after the first of `numbers`.
 
         A build has -1 wherever it is as the one before it.
         """
-        tables = self._marks, self._scorecard_rows, self._scorecards
-        marks, rows, cards = (list(it)[at:] for it, at in zip(tables, self._written, strict=True))
-        self._written = len(self._marks), len(self._scorecard_rows), len(self._scorecards)
+        marks, rows, cards, words = self._written
+        all_cards = cast("list[Scorecard]", list(self._scorecards))
+        new_cards = [self._numbered(it) for it in all_cards[cards:]]
+        self._written = (
+            len(self._marks),
+            len(self._scorecard_rows),
+            len(all_cards),
+            len(self._words),
+        )
         return {
-            "marks": marks,
-            "scorecard_rows": rows,
-            "scorecards": [with_caveats(str(it)) for it in cards],
+            "marks": list(self._marks)[marks:],
+            "scorecard_rows": list(self._scorecard_rows)[rows:],
+            "scorecards": new_cards,
+            "words": list(self._words)[words:],
             "builds": [
                 [-1 if a == b else b for a, b in zip(later, own, strict=True)] if later else own
                 for later, own in pairwise(numbers)

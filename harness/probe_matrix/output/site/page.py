@@ -36,8 +36,9 @@ _STYLES = ("theme", "layout", "marks", "matrix", "cell", "reports")
 # The scripts share one scope, and each is listed after those that it needs while loading.
 _SCRIPTS = (
     *("dom", "marks", "method", "catalog", "checks", "shards", "earlier", "route", "search"),
-    *("machines", "differences", "downloads", "controls", "selection", "grid", "matrix", "advice"),
-    *("pasted", "strip", "checklist", "cell", "compare", "chart", "overview", "main"),
+    *("machines", "rules", "check-rules", "causes", "differences", "downloads", "controls"),
+    *("selection", "grid", "matrix", "advice", "pasted", "strip", "checklist", "cell", "compare"),
+    *("chart", "overview", "main"),
 )
 
 # Written near the top of index.html and feed.xml, so that a later build may overwrite them.

@@ -129,7 +129,7 @@ def publish(
         return name
 
     if builds:
-        write_atomically(path / FINDINGS, findings_page(findings, builds, releases))
+        write_atomically(path / FINDINGS, findings_page(findings, builds, releases, recipe_index))
     else:
         (path / FINDINGS).unlink(missing_ok=True)
     write_atomically(path / INDEX, page(builds, {}, FEED, store=store))

@@ -41,13 +41,17 @@ function comparableHistory(letters) {
 /** How the call fares in each build, as an `Availability`. */
 function statesOf(error, op, column, letters = historyFor(error, op, column)) {
   const check = checkOfError(error);
+  const doubts = check ? doubtsOf(op, column) : NO_DOUBTS;
   return BUILDS.map((build) => {
     const place = placeOf(column, build);
     const letter = letters[build.index];
     if (letter === "a") return "absent";
     if (check) {
-      const outcome = scorecardAt(op, place).outcomes.get(check);
-      return outcome === "passed" ? "runs" : FAILED.includes(outcome) ? "fails" : "unknown";
+      const scorecard = scorecardAt(op, place);
+      const result = scorecard.results.get(check);
+      if (!result || isTooOld(scorecard, check, doubts)) return "unknown";
+      if (result.outcome === "passed") return "runs";
+      return hasFailed(result) || result.excuse === "documented" ? "fails" : "unknown";
     }
     if (hasRun(letter)) return "runs";
     const tried = [...TRIED.keys()].find((state) => TRIED.get(state).letters.includes(letter));

@@ -95,7 +95,7 @@ function placeOf(column, build) {
   return { column, build, ...known.get(name) };
 }
 
-const ROWS = { marks: [], scorecard_rows: [], scorecards: [] };
+const ROWS = { marks: [], scorecard_rows: [], scorecards: [], words: [] };
 
 /** Takes in what marks.py wrote for the builds from `first` back. */
 function addMarks(part, first) {

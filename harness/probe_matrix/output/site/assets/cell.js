@@ -116,6 +116,11 @@ async function cellAdvice(op, place, cell) {
   return error && adviceOn(error, await recordedFacts(error, op, place, place.build));
 }
 
+function worksWith({ works_with: labels }) {
+  const ways = labels.flatMap((label, i) => [i > 0 && ", or with ", el("code", {}, label)]);
+  return el("p", { id: "works-with" }, "The call does run with ", ways, ".");
+}
+
 async function cellDetails(op, place) {
   const loaded = await loadOperators(place.build, [op]);
   const cell = cellAt(op, place, loaded) ?? impliedCell(op, place);
@@ -124,6 +129,7 @@ async function cellDetails(op, place) {
   const text = [cell.exception, cell.message].filter((part) => part).join(": ");
   return [
     output(cell.exception ? "Error" : "Finding", text),
+    cell.works_with.length > 0 && worksWith(cell),
     advice,
     checksSection(op, place, cell),
     el("h3", {}, "Details"),
@@ -135,10 +141,13 @@ async function cellDetails(op, place) {
 }
 
 function verdict(op, place) {
-  const { letter, grade } = appearanceAt(op, place);
-  const { caveats } = scorecardAt(op, place);
-  const summary =
-    grade && caveats.length > 0 && el("strong", {}, `Runs, but ${caveats.join("; ")}.`);
+  // A result is not called right if the checks of another release find it wrong in a new way.
+  const scorecard = scorecardAt(op, place);
+  const all = doubtsOf(op, place.column);
+  const doubts = isTooOld(scorecard, "values", all) ? all : NO_DOUBTS;
+  const { letter, grade } = appearanceAt(op, place, doubts);
+  const hasWords = hasRun(letter) && (grade || scorecard.remarks.length > 0);
+  const summary = hasWords && el("strong", {}, `Runs, ${scorecardWords(scorecard, doubts)}.`);
   const meaning = el("p", {}, summary, gradedMark(letter, grade).meaning);
   return el("div", { class: "verdict" }, fullChip(letter, grade), meaning);
 }

@@ -62,10 +62,10 @@ function checksLine(column, build) {
   const place = placeOf(column, build);
   const scorecards = OVERLOADS.map((op) => scorecardAt(op, place));
   if (scorecards.every((it) => it === UNCHECKED)) return note(`Not checked in ${build.label}`);
-  const failing = scorecards.filter((it) => it.failed.length).length;
+  const failing = scorecards.filter((it) => it.faults.length).length;
   const state = { release: build.label, ...column, engine: column.engine || "default" };
   const text = `${figure(failing)} failed a check in ${build.label}`;
-  return note(failing ? el("a", { href: href({ ...state, outcome: "failed" }) }, text) : text);
+  return note(failing ? el("a", { href: href({ ...state, outcome: "fault" }) }, text) : text);
 }
 
 function chartCard(column, steps) {

@@ -1,17 +1,22 @@
 // The checks of one cell, in its panel.
 
-// By outcome, its symbol and its look.
+// By outcome, or by the excuse of a failure that is no fault: its symbol, its look and its word.
 const OUTCOMES = new Map([
   ["wrong", ["≠", "wrong solid"]],
   ["crash", ["!", "fatal solid"]],
   ["fails", ["✕", "bad solid"]],
+  ["for-inference", ["–", "unchecked solid", "inference"]],
+  ["documented", ["–", "unchecked solid"]],
+  ["at-limits", ["–", "unchecked solid", "at limits"]],
   ["passed", ["✓", "good solid"]],
   ["skipped", ["–", "neutral dashed"]],
 ]);
 
-function outcomeChip(outcome) {
-  const [symbol, look] = OUTCOMES.get(outcome);
-  const parts = [el("b", { "aria-hidden": "true" }, symbol), el("span", {}, outcome)];
+const shownOutcome = (result) => result.excuse ?? result.outcome;
+
+function outcomeChip(result) {
+  const [symbol, look, word = shownOutcome(result)] = OUTCOMES.get(shownOutcome(result));
+  const parts = [el("b", { "aria-hidden": "true" }, symbol), el("span", {}, word)];
   return el("span", { class: `mark ${look}` }, parts);
 }
 
@@ -43,10 +48,30 @@ async function checkScript(op, build, cell, { check, script }) {
   return codeBlock(code, `the script of ${check}`);
 }
 
+const EXCUSES = new Map([
+  ["for-inference", "For inference only: the operator has no backward pass."],
+  ["documented", "PyTorch documents that the call does not take such an input."],
+  ["at-limits", "The result differs only for the largest values of the dtype."],
+]);
+
+function differenceNote(difference) {
+  if (!difference || difference.largest === null) return undefined;
+  const { count: differing, of: all, largest } = difference;
+  return note(`Largest difference: ${largest}. Elements that differ: ${figure(differing)} of ${figure(all)}.`);
+}
+
+function plainNote({ message, independent }) {
+  if (!message) return undefined;
+  return note(independent ? `${message} (an independent reference)` : message);
+}
+
 function checkItem(op, build, cell, result) {
-  const { check, outcome, message } = result;
+  const { check, message, excuse } = result;
   const failure = () => [
+    excuse && note(EXCUSES.get(excuse)),
+    result.arguments.length > 0 && note(`With ${result.arguments.join(", or with ")}:`),
     message && el("pre", { class: "message", tabindex: "0" }, message),
+    differenceNote(result.difference),
     codeBlock(reproCommand(cell, build, check), `the command for ${check}`),
     lazyDetails(["Script", el("span", { class: "unseen" }, ` of ${check}`)], () =>
       fillLater(el("div"), checkScript(op, build, cell, result)),
@@ -55,9 +80,9 @@ function checkItem(op, build, cell, result) {
   return el(
     "li",
     { "data-check": check },
-    outcomeChip(outcome),
+    outcomeChip(result),
     el("p", { class: "question" }, el("strong", {}, check), " ", QUESTIONS.get(check)),
-    el("div", {}, FAILED.includes(outcome) ? failure() : message && note(message)),
+    el("div", {}, hasFailed(result) ? failure() : plainNote(result)),
   );
 }
 
@@ -71,7 +96,7 @@ function checksSection(op, place, cell) {
   }
   const order = [...OUTCOMES.keys()];
   const results = [...cell.checks].sort(
-    (a, b) => order.indexOf(a.outcome) - order.indexOf(b.outcome),
+    (a, b) => order.indexOf(shownOutcome(a)) - order.indexOf(shownOutcome(b)),
   );
   const notMade = checksNotMade(op, place);
   return el(

@@ -20,6 +20,13 @@ const KINDS = [
     "Neither better nor worse, as far as the results can tell.",
   ],
 ];
+// These are among the changes, and have a section of their own.
+const NEWLY_FOUND = [
+  "new-fault",
+  "Newly found faults",
+  "neutral",
+  "Only the newer checks look for these, so they may have been there before.",
+];
 const DIFFERENCE_FIELDS = [
   "kind",
   "cause",
@@ -37,6 +44,7 @@ const DIFFERENCE_FIELDS = [
   "outcome",
   "check_message",
   "old_evidence",
+  "newly_found",
 ];
 
 /** A cell counts once, however many of its checks differ. */
@@ -44,7 +52,7 @@ const cellsIn = (differences) => distinct(differences.map((it) => it.now)).lengt
 
 /** The chip of one side of a difference: the outcome of its check, or else the cell's mark. */
 function sideChip(cell, check, build) {
-  if (check) return outcomeChip(resultOf(cell, check).outcome);
+  if (check) return outcomeChip(resultOf(cell, check));
   return chip(markOf(cell), scorecardOf(cell, build).grade);
 }
 
@@ -97,7 +105,7 @@ function differenceRows(members, from, to) {
       ),
     );
   const side = (cell, check, build) =>
-    check ? resultOf(cell, check).outcome : markOf(cell) + scorecardOf(cell, build).grade;
+    check ? shownOutcome(resultOf(cell, check)) : markOf(cell) + scorecardOf(cell, build).grade;
   const rows = groupBy(members, ({ op, check, old, now }) =>
     [op.name, check, side(old, check, from), side(now, check, to)].join(" "),
   );
@@ -128,7 +136,7 @@ function kindSection([kind, title, , meaning], differences, from, to) {
 
 /** Uses the field names of `probe-matrix diff --json`. */
 function collectDifferences(from, to, compared, differences) {
-  const rows = differences.map(({ kind, cause, why, check, old, now }) => {
+  const rows = differences.map(({ kind, cause, why, check, old, now, newlyFound }) => {
     const { op, key, dtype, engine, evidence, failed_op = null } = now;
     return {
       kind,
@@ -147,6 +155,7 @@ function collectDifferences(from, to, compared, differences) {
       old_outcome: check && resultOf(old, check).outcome,
       outcome: check && resultOf(now, check).outcome,
       check_message: check && resultOf(now, check).message,
+      newly_found: newlyFound,
     };
   });
   const lists = KINDS.map(([kind]) => [`${kind}s`, rows.filter((row) => row.kind === kind)]);
@@ -183,14 +192,22 @@ function unevenNotice(cells, tried, derived) {
   );
 }
 
+function olderChecksNotice(cells, build, consequence) {
+  const said = `Checked less closely in torch ${build.release}, so a fault that only the newer checks find`;
+  return cells > 0 && notice(`${said} ${consequence}: ${count(cells, "cell")}.`);
+}
+
 async function comparison(from, to, key) {
-  const { compared, differences: all, uneven } = await compareBuilds(from, to);
+  const { compared, differences: all, uneven, lessClosely } = await compareBuilds(from, to);
   if (!compared)
     return notice(
       `torch ${from.label} and ${to.label} have no cell in common, so nothing was compared.`,
     );
   const differences = all.filter((it) => !key || it.now.key === key);
-  const ofKind = (kind) => differences.filter((it) => it.kind === kind);
+  const ofKind = (kind) =>
+    differences.filter((it) => (it.newlyFound ? NEWLY_FOUND[0] : it.kind) === kind);
+  const [regressions, ...others] = KINDS;
+  const kinds = ofKind(NEWLY_FOUND[0]).length ? [regressions, NEWLY_FOUND, ...others] : KINDS;
   const total = ([kind, title, tone]) => {
     const own = ofKind(kind);
     const overloads = count(distinct(own.map((it) => it.op)).length, "overload");
@@ -208,7 +225,9 @@ async function comparison(from, to, key) {
     uncomparedChecks(from, to),
     unevenNotice(uneven.old, from, to),
     unevenNotice(uneven.now, to, from),
-    el("ul", { class: "totals" }, KINDS.map(total)),
+    olderChecksNotice(lessClosely.old, from, "is listed as newly found, and is no regression"),
+    olderChecksNotice(lessClosely.now, to, "cannot show there"),
+    el("ul", { class: "totals" }, kinds.map(total)),
     el(
       "div",
       { class: "toolbar" },
@@ -222,7 +241,7 @@ async function comparison(from, to, key) {
       ),
       downloadButtons(async () => collectDifferences(from, to, compared, differences)),
     ),
-    KINDS.map((kind) => kindSection(kind, ofKind(kind[0]), from, to)),
+    kinds.map((kind) => kindSection(kind, ofKind(kind[0]), from, to)),
   ];
 }
 

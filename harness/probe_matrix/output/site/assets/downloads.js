@@ -61,16 +61,27 @@ function downloadButtons(collect) {
 }
 
 const CELL_FIELDS = ["op", "key", "device", "dtype", "engine", ...CATALOG.fields];
+// A new column goes to the end, where it moves no other.
+const CSV_FIELDS = [
+  "torch",
+  ...CELL_FIELDS.filter((field) => field !== "works_with"),
+  ...["caveats", "check_messages", "values", "remarks", "works_with"],
+];
 
 /** As Cell.to_json writes it: the fields after `message` only where they hold something. */
 function storedCell(cell, build) {
   const always = CELL_FIELDS.indexOf("message");
   const holds = (value) => (Array.isArray(value) ? value.length : value);
   const fields = CELL_FIELDS.filter((field, i) => i <= always || holds(cell[field]));
-  // `script` is the page's own number for a failed check's script, and no field of the format.
-  const stored = ({ check, outcome, message, script, ...others }) => [
+  // `script` and `excuse` are the page's own, and no fields of the format.
+  const stored = ({ check, outcome, message, script, excuse, edition, ...others }) => [
     check,
-    { outcome, message, ...Object.fromEntries(Object.entries(others).filter(([, it]) => it)) },
+    {
+      outcome,
+      message,
+      ...Object.fromEntries(Object.entries(others).filter(([, it]) => holds(it))),
+      ...(edition > 1 && { edition }),
+    },
   ];
   return {
     environment: build.environment.id,
@@ -82,12 +93,15 @@ function storedCell(cell, build) {
 function csvRow(cell, build) {
   const outcomes = cell.checks.map((it) => `${it.check}: ${it.outcome}`);
   const messages = cell.checks.filter((it) => it.message).map((it) => `${it.check}: ${it.message}`);
+  const scorecard = scorecardOf(cell, build);
   return {
     torch: build.environment.torch,
     ...cell,
     checks: cell.status === "ok" && !outcomes.length ? "not checked" : outcomes,
-    caveats: scorecardOf(cell, build).caveats,
+    caveats: scorecard.caveats,
     check_messages: messages.join("\n"),
+    values: valuesWords(scorecard),
+    remarks: scorecard.remarks,
   };
 }
 
@@ -133,7 +147,7 @@ async function collectCells({ filters, ops, places }) {
   return {
     name: downloadName(builds, filters),
     json: { format: CATALOG.format, partial: builds.some((it) => it.partial), environments, cells },
-    fields: ["torch", ...CELL_FIELDS, "caveats", "check_messages"],
+    fields: CSV_FIELDS,
     rows,
   };
 }

@@ -32,8 +32,8 @@ function describePlace(op, { column, build }, spoken) {
   return `${spoken}: ${op.name} on ${columnName(column)}, torch ${build.label}`;
 }
 
-function cellLink(op, place, route, faults) {
-  const { letter, grade, spoken } = appearanceAt(op, place, faults);
+function cellLink(op, place, route, doubts) {
+  const { letter, grade, spoken } = appearanceAt(op, place, doubts);
   const link = chip(letter, grade, "a");
   link.setAttribute("href", cellHref(op, place, route));
   const other = isFailure(letter) && equivalentOf(op, place);
@@ -47,10 +47,10 @@ function gapMark() {
   return dress(chip(NOT_PROBED), { role: "img", "aria-label": MARKS.get(NOT_PROBED).spoken }, []);
 }
 
-function gridRow(op, slots, route, faults) {
+function gridRow(op, slots, route, doubts) {
   const cells = slots.map(({ place }) => {
     if (!place) return el("td", {}, gapMark());
-    const link = cellLink(op, place, route, faults);
+    const link = cellLink(op, place, route, doubts);
     link.tabIndex = -1;
     return el("td", {}, link);
   });
@@ -142,10 +142,10 @@ function fillGrid(frame, selection, route, caption) {
   const first = ops.length < 1.5 * FIRST_ROWS ? ops.length : FIRST_ROWS;
   const body = $("tbody", frame);
   const kept = keepRows(body, ops.slice(0, first));
-  const faults = (op) => (filters.byRelease ? faultsOf(op, columns[0]) : []);
+  const doubts = (op) => (filters.byRelease ? doubtsOf(op, columns[0]) : NO_DOUBTS);
   function draw(op) {
     const standing = kept.get(op);
-    const row = standing ? relink(standing, slots, route) : gridRow(op, slots, route, faults(op));
+    const row = standing ? relink(standing, slots, route) : gridRow(op, slots, route, doubts(op));
     row.classList.toggle("divided", hasCore && op === lastOfCore);
     return row;
   }

@@ -203,13 +203,26 @@ const isFailure = (letter) => "krctKIDRCTxXzE".includes(letter);
 // What its checks make of a call that ran. Its letter and its status stay as they are.
 const GRADES = new Map(
   [
-    ["passed", "✓✓", "passed", "good", "The result matches the reference, and no check failed."],
+    [
+      "right",
+      "✓✓",
+      "right",
+      "good",
+      "The result matches a reference that shares no formula with the kernel, and no check found a fault.",
+    ],
+    [
+      "agrees",
+      "✓=",
+      "agrees",
+      "good",
+      "No check found a fault, but the reference may share one: it is mostly the same operator in a wider dtype, on dense tensors or on the CPU. On Meta, only shapes and dtypes are compared.",
+    ],
     [
       "fails",
       "◐",
       "partial",
       "partial",
-      "The call ran, but it raises on some inputs, or in the backward pass.",
+      "The call ran, but it raises on some inputs or in the backward pass, or its schema or fake kernel is wrong.",
     ],
     [
       "crash",
@@ -242,7 +255,7 @@ function gradedMark(letter, grade) {
   const [mark, graded] = [MARKS.get(letter), GRADES.get(grade)];
   if (letter !== "f" || !graded) return graded ?? mark;
   // A fallback stays in sight, and passing its checks does not make it a kernel.
-  if (grade === "passed" || grade === "unknown")
+  if (["right", "agrees", "unknown"].includes(grade))
     return { ...mark, symbol: mark.symbol + graded.symbol.at(-1) };
   const meaning = `${graded.meaning} The backend ran it, or part of it, on the CPU.`;
   return { ...graded, symbol: mark.symbol + graded.symbol, meaning };
@@ -304,7 +317,7 @@ function legend(letters, grades, hasWorkaround) {
       shown.filter((mark) => mark.letter !== "o").map(markLine),
       letters.has("f") &&
         grades.length > 0 &&
-        line(chip("f", "passed"), "It ran on the CPU, and the second symbol tells of its checks."),
+        line(chip("f", "right"), "It ran on the CPU, and the second symbol tells of its checks."),
       hasWorkaround &&
         line(
           workaround,

@@ -7,6 +7,7 @@ const STATUSES = distinct(
   [...MARKS.values()].filter((it) => LETTERS.has(it.letter)).map((it) => it.status),
 );
 const OUTCOME_FILTERS = new Map([
+  ["fault", "Any fault"],
   ["failed", "Any failure"],
   ...[...FAILED, "passed", "skipped"].map((outcome) => [outcome, outcome]),
   ["not-checked", "not checked"],
@@ -98,10 +99,10 @@ function changeTest(filters, places) {
 /** The test of a cell for the filters by check and by outcome. Only a call that ran has checks. */
 function checkTest({ check, outcome }) {
   if (!check && !outcome) return () => true;
-  const isWanted = (it) =>
-    !outcome || (outcome === "failed" ? FAILED.includes(it) : it === outcome);
-  const matches = remembering(({ outcomes }) =>
-    [...outcomes].some(([name, it]) => (!check || name === check) && isWanted(it)),
+  const tests = { fault: isFault, failed: hasFailed };
+  const isWanted = tests[outcome] ?? ((it) => !outcome || it.outcome === outcome);
+  const matches = remembering(({ results }) =>
+    [...results].some(([name, it]) => (!check || name === check) && isWanted(it)),
   );
   if (outcome !== "not-checked") return (op, place) => matches(scorecardAt(op, place));
   return (op, place) =>

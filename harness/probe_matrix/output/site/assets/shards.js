@@ -28,15 +28,25 @@ function loadShard(name) {
 function outcomeOf(shard, number) {
   const { values } = shard;
   const text = (pieces) => (pieces.length ? pieces.map((it) => values[it]).join("'") : null);
-  const result = ([check, outcome, message, variant, reason, trial, reference]) => ({
-    check: values[check],
-    outcome: values[outcome],
-    message: text(message),
-    variant,
-    reason: values[reason],
-    trial: values[trial],
-    reference: values[reference],
-  });
+  const named = ([count, of, largest, got, expected]) => ({ count, of, largest, got, expected });
+  function result(numbers) {
+    const [check, outcome, message, variant, reason, trial, reference, ...more] = numbers;
+    const [independent, edition, excuse, labels, difference] = more;
+    return {
+      check: values[check],
+      outcome: values[outcome],
+      message: text(message),
+      variant,
+      reason: values[reason],
+      trial: values[trial],
+      reference: values[reference],
+      independent: Boolean(independent),
+      difference: values[difference] && named(values[difference]),
+      arguments: values[labels],
+      edition,
+      excuse: values[excuse],
+    };
+  }
   const read = (value, field) => {
     if (field === "checks") return value.map((it) => result(values[it]));
     return field === "message" ? text(value) : values[value];
@@ -51,7 +61,7 @@ function withScripts(cell, scripts) {
   if (!Array.isArray(scripts)) return Object.assign(cell, { script: scripts });
   const [script, ...others] = scripts;
   const checks = cell.checks.map((it) =>
-    FAILED.includes(it.outcome) ? { ...it, script: others.shift() } : it,
+    hasFailed(it) ? { ...it, script: others.shift() } : it,
   );
   return { ...cell, script, checks };
 }
@@ -103,6 +113,7 @@ function absentCell(op, { key, device, dtype, engine }, build) {
     reason: "no-operator",
     warnings: [],
     checks: [],
+    works_with: [],
   };
 }
 

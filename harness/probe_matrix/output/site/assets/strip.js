@@ -1,10 +1,10 @@
 // A cell's history: a strip of releases, and the same as ranges in words.
 
-function ranges(op, column, faults) {
+function ranges(op, column, doubts) {
   const runs = [];
   for (const { build, gap } of TIMELINE) {
     const { spoken } = build
-      ? appearanceAt(op, placeOf(column, build), faults)
+      ? appearanceAt(op, placeOf(column, build), doubts)
       : MARKS.get(NOT_PROBED);
     const names = build ? [build.label] : gap.split("–");
     if (runs.at(-1)?.spoken === spoken) runs.at(-1).names.push(...names);
@@ -30,15 +30,15 @@ function unevenNote(op, column) {
 
 function strip(op, { column, build: shown }) {
   const route = currentRoute();
-  const faults = faultsOf(op, column);
+  const doubts = doubtsOf(op, column);
   const steps = TIMELINE.map(({ build, gap }) => {
-    const mark = build ? cellLink(op, placeOf(column, build), route, faults) : gapMark();
+    const mark = build ? cellLink(op, placeOf(column, build), route, doubts) : gapMark();
     if (build === shown) mark.setAttribute("aria-current", "true");
     return el("li", {}, mark, el("small", { "aria-hidden": build && "true" }, build?.label ?? gap));
   });
   return [
     el("ol", { class: "strip" }, steps),
-    el("p", { class: "note", id: "ranges" }, ranges(op, column, faults)),
+    el("p", { class: "note", id: "ranges" }, ranges(op, column, doubts)),
     unevenNote(op, column),
     steps.some((step) => $("[data-grade=unknown]", step)) &&
       note(
