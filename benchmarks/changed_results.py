@@ -15,14 +15,14 @@ import shlex
 import subprocess
 import sys
 
-from probe_matrix.compare.comparison import Difference, compare
+from probe_matrix.compare.comparison import CellDifference, compare
 from probe_matrix.output.diff import repro_command
 from probe_matrix.store.files import read_results
 
 SHOWN_LINES = 6
 
 
-def output_of(alert: Difference, results: str, python: str) -> list[str]:
+def output_of(alert: CellDifference, results: str, python: str) -> list[str]:
     command = shlex.split(repro_command(alert) or "")[1:]
     repro = [sys.executable, "-m", "probe_matrix", *command, f"--results={results}"]
     script = subprocess.run(repro, capture_output=True, text=True, check=True).stdout

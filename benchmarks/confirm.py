@@ -1,11 +1,12 @@
 """Checks verdicts by running their standalone scripts, each in its own interpreter.
 
 sample: executed cells drawn at random from a fresh run of the record matrix on the current torch.
-checks: from the record, every wrong result of `values`, and a draw of the other failed checks.
 calls: the same for Python calls and subclasses, and then the calls of benchmarks/documented.py.
 Their scripts run in forks of a process that has only imported torch.
 regressions: the record's regressions except removals, on both of their releases. If two
 neighbouring releases have more than 100, that many are drawn.
+
+findings.py runs the scripts of the failed checks.
 """
 
 import argparse
@@ -20,21 +21,20 @@ import tempfile
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from importlib.metadata import version
 from itertools import islice, pairwise
 from pathlib import Path
 
 from documented import DOCUMENTED, HEADER, MAKERS
+from findings import ends_as_the_check, run_scripts
 from tabulate import tabulate
 
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.repro import repro_script
 from probe_matrix.calls.schema import SchemaIndex
-from probe_matrix.checks.registry import Check
 from probe_matrix.compare.comparison import compare
 from probe_matrix.core.cell import Target
 from probe_matrix.core.opnames import is_python_call
-from probe_matrix.core.outcomes import Outcome
+from probe_matrix.core.outcomes import CheckReason
 from probe_matrix.core.results import Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.versions import pick_releases
@@ -58,19 +58,6 @@ def run_script(script, python):
         if python is None:
             return run_forked(folder)
         return subprocess.run([python, "repro.py"], cwd=folder, capture_output=True, text=True)
-
-
-def check_agrees(result, run):
-    """Whether the script has the check's outcome, for the reason that the check gives."""
-    if result.outcome is Outcome.PASSED:
-        return run.returncode == 0
-    if result.outcome is Outcome.CRASH:
-        return run.returncode < 0 and "in run_reference" not in run.stderr
-    said = re.sub(r"^compared with .*?, |^the result cannot be read: ", "", result.message)
-    if said.startswith("no gradient reaches"):
-        said = "is missing"
-    in_reference = "in run_reference" in run.stderr
-    return run.returncode == 1 and said[:40] in " ".join(run.stderr.split()) and not in_reference
 
 
 def run_forked(folder):
@@ -102,7 +89,8 @@ def agrees(cell, results, python, check=None):
     planner = CallPlanner(RECIPES, SchemaIndex(results.schemas[environment.id]), environment.torch)
     if check:
         result = cell.check(check)
-        return check_agrees(result, run_script(check_script(planner, cell, result), python))
+        (ending,) = run_scripts([check_script(planner, cell, result)], python)
+        return ends_as_the_check(result, ending, hangs=result.reason is CheckReason.HANG)
     script = repro_script(planner, cell.op, Target(cell.key, cell.dtype, cell.engine), cell.variant)
     run = run_script(script, python)
     if cell.status is Status.OK:
@@ -129,23 +117,6 @@ def disagreeing(jobs):
     for cell, _, _, *check in found:
         print("not confirmed:", cell.op, cell.id.target, *filter(None, check), cell.environment)
     return [job[0] for job in found]
-
-
-def checks(args):
-    results = Record().load(args.release or version("torch").partition("+")[0])
-    python = python_of(args.release) if args.release else sys.executable
-    values, others = [], []
-    for cell in results.cells:
-        for result in cell.failed_checks:
-            is_value = result.check is Check.VALUES and result.outcome is Outcome.WRONG
-            (values if is_value else others).append((cell, results, python, result.check))
-    drawn = random.Random(args.seed).sample(others, args.count or 100)
-    unconfirmed = 0
-    for name, jobs in ("wrong values", values), (f"drawn from {len(others):,} others", drawn):
-        wrong = len(disagreeing(jobs))
-        print(f"{len(jobs) - wrong} of {len(jobs)} {name} are confirmed", flush=True)
-        unconfirmed += wrong
-    return bool(unconfirmed)
 
 
 def sample(args):
@@ -254,13 +225,12 @@ def regressions(args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["sample", "calls", "checks", "regressions"])
+    parser.add_argument("what", choices=["sample", "calls", "regressions"])
     parser.add_argument("--count", type=int, help="how many to draw")
-    parser.add_argument("--release", help="for checks (default: the installed torch)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--releases", default=">=2.6")
     args = parser.parse_args()
-    commands = {"sample": sample, "calls": calls, "checks": checks, "regressions": regressions}
+    commands = {"sample": sample, "calls": calls, "regressions": regressions}
     sys.exit(commands[args.what](args))
 
 
