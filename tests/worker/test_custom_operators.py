@@ -12,6 +12,18 @@ RECIPES = """
   samples: shipped.lookup_samples
   checks: {reference: {function: "shipped:lookup_reference"}}
 """
+# Faults that only a reference shows, each with the check that finds it.
+AGAINST_A_REFERENCE = {
+    "clamps_infinities": "extremes",
+    "flushes": "extremes",
+    "wrong_at_rank_5": "shapes",
+    "wrong_for_one_tensor": "values",
+}
+WITH_ANOTHER_FORMULA = "adds", "is_stable", "interpolates"
+RECIPES += "".join(
+    f"- {{ops: shipped::{name}, checks: {{reference: {{function: shipped.{name}}}}}}}\n"
+    for name in (*AGAINST_A_REFERENCE, *WITH_ANOTHER_FORMULA)
+)
 # What PyTorch's own two tools find, on an input with negatives that is not square or contiguous.
 PEERS = """
 import json, sys, torch, shipped
@@ -93,6 +105,21 @@ def test_a_python_function_is_an_independent_reference(run):
     scale = checks_of(run, "scale")
     assert scale["values"]["independent"]
     assert (scale["options"]["outcome"], scale["options"]["arguments"]) == ("wrong", ["flip=True"])
+
+
+@pytest.mark.parametrize(("name", "check"), AGAINST_A_REFERENCE.items())
+def test_a_fault_at_a_rare_input_is_found_and_its_script_shows_it(shared_project, run, name, check):
+    found = checks_of(run, name)[check]
+    assert (found["outcome"], found["reference"]) == ("wrong", "function")
+    options = "--key=CPU", f"--check={check}", "--import=shipped", "--recipes=r.yaml"
+    script = shared_project.command("repro", f"shipped::{name}", *options)
+    assert "AssertionError" in shared_project.python("-c", script.stdout).stderr, script.stderr
+
+
+@pytest.mark.parametrize("name", WITH_ANOTHER_FORMULA)
+def test_another_formula_than_that_of_the_reference_is_no_fault(run, name):
+    checks = checks_of(run, name)
+    assert [checks[it]["outcome"] for it in ("values", "shapes", "extremes")] == ["passed"] * 3
 
 
 def test_a_reference_that_raises_is_not_passed_over_in_silence(run):

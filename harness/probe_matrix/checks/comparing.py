@@ -46,6 +46,7 @@ class ExperimentCode(NamedTuple):
     compares_values: bool = True
     avoid: str | None = None  # The operator that the reference must not call.
     finite_only: bool = False  # Compare only where the reference is finite.
+    keeps_infinities: bool = False  # But where it is infinite, the result is that or NaN.
     nudged: SideCode | None = None  # Shows how far rounding alone can move the reference.
     may_overflow: bool = False  # A step on the way may, where the result is nearly too large.
     only_integers: bool = False  # Results that are floats are not compared.
@@ -188,11 +189,20 @@ def _slack(
         else:
             distance = torch.zeros(x.shape, dtype=torch.float64)
         if experiment.finite_only:
-            distance[~(x.abs() <= largest_like(actual.get(name)))] = float("nan")
+            distance[_left_open(experiment, actual.get(name), x)] = float("nan")
         if experiment.may_overflow and experiment.nudged and name in actual:
             distance[_overflowed_early(actual[name], x)] = float("nan")
         slack[name] = distance
     return slack
+
+
+def _left_open(experiment: ExperimentCode, actual: Any, expected: Any) -> Any:
+    """Where the reference is NaN, infinite or too large for the result's dtype."""
+    is_open = ~(expected.abs() <= largest_like(actual))
+    if not experiment.keeps_infinities or actual is None or expected.is_complex():
+        return is_open
+    got = _in_full_precision(actual)
+    return is_open & ((expected.abs() != float("inf")) | (got != got))
 
 
 def _overflowed_early(actual: Any, expected: Any) -> Any:

@@ -212,7 +212,14 @@ class CellCall:
         )
         if trial.strides and not is_reference:
             planned = self._with_strides(planned, trial.strides)
-        return planned
+        return self._with_shared_operand(planned) if trial.shares_operand else planned
+
+    def _with_shared_operand(self, planned: PlannedCall) -> PlannedCall:
+        names = self.of_cells_dtype(planned.trial) | {out.name for out in self.schema.outs}
+        operands = [variable for name, variable in planned.tensors.items() if name in names]
+        if len(operands) < 2:
+            raise NoCall("the call has no such operand")
+        return planned.after(operands[-1].name, operands[0])
 
     def _with_strides(self, planned: PlannedCall, strides: Strides) -> PlannedCall:
         names = self.tensor_names(strides.of, planned.trial)

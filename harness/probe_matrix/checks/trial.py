@@ -124,9 +124,8 @@ class Trial(NamedTuple):
     tries_laws: bool = False  # See `Authority.LAW`.
     may_overflow: bool = False
     is_tiny: bool = False  # Its results need only be as exact as those of ordinary values.
-    # These two are for summaries/variations.py.
     shares_operand: bool = False  # The last operand, or `out`, is the very tensor of the first.
-    generator: str | None = None  # The argument that gets a generator of its own.
+    generator: str | None = None  # The argument that gets a generator of its own, in a summary.
 
     def __hash__(self) -> int:
         return hash(self.name)  # Hashing its arguments would take longer than most calls do.
@@ -153,6 +152,11 @@ class Trial(NamedTuple):
 
 def variations(*trials: Trial) -> list[Trial]:
     return [trial._replace(is_variation=True) for trial in trials]
+
+
+SAME_TENSOR = Trial(
+    shape=(3, 3), shares_operand=True, label="the same tensor twice", name="same-tensor"
+)
 
 
 class Compared(Enum):

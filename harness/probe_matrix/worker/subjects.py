@@ -99,6 +99,9 @@ class Subjects:
             experiment.compares_values,
             avoid=self._overload if basis in IN_PYTHON else None,
             finite_only=(is_unbounded and is_open) or is_at_a_pole or basis in ESTIMATES,
+            # Nothing overflows in these trials, so an infinity is what the author means.
+            keeps_infinities=basis is Basis.FUNCTION
+            and trial.special in (Special.INFINITIES, Special.MASKED_ROW),
             nudged=nudged,
             may_overflow=trial.may_overflow,
             only_integers=trial.special is Special.MAGNITUDES

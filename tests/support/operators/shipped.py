@@ -100,3 +100,32 @@ def lookup_samples():
 
 def too_few_arguments():
     return [(torch.randn(4, 3),)]
+
+
+def referenced(name, kernel, reference):
+    """An operator of two tensors, whose reference is this module's attribute of the same name."""
+
+    def forward(a: Tensor, b: Tensor) -> Tensor:
+        return kernel(a, b).contiguous()
+
+    custom_op(f"shipped::{name}", forward, mutates_args=())
+    return reference
+
+
+def cosine(a, b, eps=1e-20):
+    return a * b / (a.abs() * b.abs() + eps)
+
+
+clamps_infinities = referenced(
+    "clamps_infinities", lambda a, b: (a + b).nan_to_num(torch.nan), torch.add
+)
+wrong_at_rank_5 = referenced("wrong_at_rank_5", lambda a, b: a + b + (a.dim() == 5), torch.add)
+wrong_for_one_tensor = referenced(
+    "wrong_for_one_tensor", lambda a, b: a + b + (a.data_ptr() == b.data_ptr()), torch.add
+)
+flushes = referenced("flushes", lambda a, b: cosine(a * (a.abs() > 1e-6), b), cosine)
+adds = referenced("adds", lambda a, b: b + a, torch.add)
+# The reference overflows where the kernel does not.
+is_stable = referenced("is_stable", torch.logaddexp, lambda a, b: (a.exp() + b.exp()).log())
+# At an infinity, the kernel has NaN and the reference has not.
+interpolates = referenced("interpolates", lambda a, b: a + (b - a) / 2, lambda a, b: (a + b) / 2)

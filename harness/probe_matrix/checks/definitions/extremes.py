@@ -29,6 +29,8 @@ _FOR_A_LIBRARY = (
     Trial((0.0, 0.0), (3, 3), name="all-zeros"),
     Trial(shape=(3, 3), special=Special.MASKED_ROW, name="masked-row"),
 )
+# It shows another `eps` than the reference's. A wider call is no judge: it may have its own.
+_MINUTE = Trial((-1e-7, 1e-7), (3, 3), is_tiny=True, name="minute")
 
 
 class Extremes(CheckDefinition):
@@ -65,6 +67,8 @@ def _of_floats(call: CellCall) -> Iterator[Trial]:
         yield infinities._replace(name="later-infinities")
     if call.is_of_library:
         yield from _FOR_A_LIBRARY
+    if call.rules.function and call.target.dtype != "float16":
+        yield _MINUTE
     if call.ingredients.has_fixed_results:
         return
     yield _MAGNITUDES

@@ -14,7 +14,13 @@ if TYPE_CHECKING:
     from probe_matrix.checks.sides import CellCall
 
 _OF_ALL = {"3x5": (3, 5), "vector": (7,), "3x1x5": (3, 1, 5), "0-dim": ()}
-_FOR_A_LIBRARY = {"1x1": (1, 1), "3x2x5": (3, 2, 5), "2x3x4x5": (2, 3, 4, 5)}
+_FOR_A_LIBRARY = {
+    "1x1": (1, 1),
+    "3x2x5": (3, 2, 5),
+    "2x3x4x5": (2, 3, 4, 5),
+    "2x3x2x4x5": (2, 3, 2, 4, 5),
+    "2x2x3x2x2x3": (2, 2, 3, 2, 2, 3),
+}
 # The shape of the first tensor, and that of the others.
 _OF_TWO = {
     "row": ((3, 5), (5,)),

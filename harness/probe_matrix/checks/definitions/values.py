@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Sequence
 
 from probe_matrix.checks.definition import CheckDefinition
-from probe_matrix.checks.trial import LARGE, Compared, Special, Trial
+from probe_matrix.checks.trial import LARGE, SAME_TENSOR, Compared, Special, Trial
 from probe_matrix.core import dtypes
 
 if TYPE_CHECKING:
@@ -22,13 +22,19 @@ class OrdinaryValues(CheckDefinition):
     def more_trials(self, call: CellCall) -> Sequence[Trial]:
         """The cell's own scalars are mostly 1, which a kernel could ignore unnoticed."""
         scalars = () if call.rules.private else call.catalogue.scalars_that_tell()
-        given = call.catalogue.given_samples()
+        given = [*call.catalogue.given_samples(), *_with_one_tensor(call)]
         if not scalars:
             return given
         # Some elements are below each scalar, some above it, and some equal to it.
         has_ties = call.ingredients.first and call.target.dtype in dtypes.FLOATING
         special = Special.TIES if has_ties else None
         return [Trial((0.2, 2.4), LARGE, special, arguments=scalars, name="scalars"), *given]
+
+
+def _with_one_tensor(call: CellCall) -> list[Trial]:
+    """As in self-attention. A call that writes to a tensor need not allow for an overlap."""
+    is_fair = call.ingredients.any_shape and call.has_later_operands and not call.mutated
+    return [SAME_TENSOR] if call.rules.function and is_fair else []
 
 
 CHECK = OrdinaryValues()

@@ -11,7 +11,7 @@ from probe_matrix.calls.recipe import digest
 from probe_matrix.checks.experiments import experiment_behind, references_of
 from probe_matrix.checks.references import reference_side
 from probe_matrix.checks.registry import Check, definition_of
-from probe_matrix.checks.sides import TOLERANCES, CellCall, PlannedCall, Side, SideCode
+from probe_matrix.checks.sides import TOLERANCES, CellCall, Side, SideCode
 from probe_matrix.checks.summaries.variations import unreferenced_trials
 from probe_matrix.checks.trial import ESTIMATES, Basis, Compared, Trial
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
@@ -84,8 +84,6 @@ def disputed_references(call: CellCall, results: Iterable[CheckResult]) -> Itera
 def lone_side(call: CellCall, check: Check, trial: Trial) -> Side:
     definition = definition_of(check)
     planned = call.planned(definition.compared, trial, Basis.EARLIER_RUN).with_room()
-    if trial.shares_operand:
-        planned = _with_shared_operand(planned)
     if trial.generator:
         generator = invoke(TORCH, "Generator", Const(call.target.key.device))
         seeded = invoke(generator, "manual_seed", Const(5))
@@ -115,12 +113,3 @@ def lone_call(call: CellCall, check: Check, trial: Trial) -> LoneCall:
         returns_view=call.schema.returns_view,
         repeats=repeats,
     )
-
-
-def _with_shared_operand(planned: PlannedCall) -> PlannedCall:
-    call = planned.cell_call
-    names = call.of_cells_dtype(planned.trial) | {out.name for out in call.schema.outs}
-    operands = [variable for name, variable in planned.tensors.items() if name in names]
-    if len(operands) < 2:
-        raise NoCall("the call has no such operand")
-    return planned.after(operands[-1].name, operands[0])

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from probe_matrix.calls.schema import Schema
 from probe_matrix.checks.registry import Check
-from probe_matrix.checks.trial import Gradients, Trial, variations
+from probe_matrix.checks.trial import SAME_TENSOR, Gradients, Trial, variations
 
 _SQUARE = (3, 3)
-_SAME_TENSOR = Trial(shape=_SQUARE, shares_operand=True, name="same-tensor")
 
 
 def unreferenced_trials(check: Check, schema: Schema) -> list[Trial]:
@@ -21,4 +20,4 @@ def unreferenced_trials(check: Check, schema: Schema) -> list[Trial]:
     trials = [Trial(shape=_SQUARE, generator=it, name=f"{it}=seeded") for it in generators]
     if check is Check.BACKWARD:
         trials.append(Trial(differentiated=Gradients.TWICE, name="second-order"))
-    return variations(_SAME_TENSOR, *trials)
+    return variations(SAME_TENSOR, *trials)
