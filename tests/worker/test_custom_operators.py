@@ -15,6 +15,7 @@ RECIPES = """
 # Faults that only a reference shows, each with the check that finds it.
 AGAINST_A_REFERENCE = {
     "clamps_infinities": "extremes",
+    "clamps_masked": "extremes",
     "flushes": "extremes",
     "wrong_at_rank_5": "shapes",
     "wrong_for_one_tensor": "values",

@@ -37,8 +37,12 @@ class Special(Enum):
     NAN = "with_nan"
     TIES = "with_ties"
     MASKED_ROW = "with_masked_row"
+    MASKED_ELEMENTS = "with_masked_elements"
     MAGNITUDES = "with_magnitudes"
     ONES = "with_ones"
+
+
+INFINITE = (Special.INFINITIES, Special.MASKED_ROW, Special.MASKED_ELEMENTS)
 
 
 class Which(Enum):

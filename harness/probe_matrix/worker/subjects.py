@@ -19,7 +19,15 @@ from probe_matrix.checks.rig import is_installed
 from probe_matrix.checks.sides import CellCall
 from probe_matrix.checks.stand_ins import decomposed_overload, names_in_refs
 from probe_matrix.checks.toolkit.dense import in_refs
-from probe_matrix.checks.trial import ESTIMATES, IN_PYTHON, Basis, Compared, Special, Trial
+from probe_matrix.checks.trial import (
+    ESTIMATES,
+    IN_PYTHON,
+    INFINITE,
+    Basis,
+    Compared,
+    Special,
+    Trial,
+)
 from probe_matrix.core import dtypes
 from probe_matrix.core.keys import TensorKind
 from probe_matrix.core.opnames import is_python_call, split_op
@@ -100,8 +108,7 @@ class Subjects:
             avoid=self._overload if basis in IN_PYTHON else None,
             finite_only=(is_unbounded and is_open) or is_at_a_pole or basis in ESTIMATES,
             # Nothing overflows in these trials, so an infinity is what the author means.
-            keeps_infinities=basis is Basis.FUNCTION
-            and trial.special in (Special.INFINITIES, Special.MASKED_ROW),
+            keeps_infinities=basis is Basis.FUNCTION and trial.special in INFINITE,
             nudged=nudged,
             may_overflow=trial.may_overflow,
             only_integers=trial.special is Special.MAGNITUDES

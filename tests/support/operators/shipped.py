@@ -124,6 +124,11 @@ wrong_for_one_tensor = referenced(
     "wrong_for_one_tensor", lambda a, b: a + b + (a.data_ptr() == b.data_ptr()), torch.add
 )
 flushes = referenced("flushes", lambda a, b: cosine(a * (a.abs() > 1e-6), b), cosine)
+clamps_masked = referenced(
+    "clamps_masked",
+    lambda a, b: (a + b).log_softmax(-1).clamp(min=-1e4),
+    lambda a, b: (a + b).log_softmax(-1),
+)
 adds = referenced("adds", lambda a, b: b + a, torch.add)
 # The reference overflows where the kernel does not.
 is_stable = referenced("is_stable", torch.logaddexp, lambda a, b: (a.exp() + b.exp()).log())

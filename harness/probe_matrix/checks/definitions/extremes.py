@@ -28,6 +28,7 @@ _FOR_A_LIBRARY = (
     Trial((0.5, 0.5), (3, 3), name="equal"),
     Trial((0.0, 0.0), (3, 3), name="all-zeros"),
     Trial(shape=(3, 3), special=Special.MASKED_ROW, name="masked-row"),
+    Trial(shape=(3, 3), special=Special.MASKED_ELEMENTS, name="masked-elements"),
 )
 # It shows another `eps` than the reference's. A wider call is no judge: it may have its own.
 _MINUTE = Trial((-1e-7, 1e-7), (3, 3), is_tiny=True, name="minute")

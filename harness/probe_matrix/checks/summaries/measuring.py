@@ -17,7 +17,7 @@ import torch
 
 from probe_matrix.checks.summaries.elements import Elements
 from probe_matrix.checks.summaries.stored import SUMS, ResultPart
-from probe_matrix.checks.trial import Special, Trial
+from probe_matrix.checks.trial import INFINITE, Special, Trial
 
 _SLACK = 4
 _MANY = 16
@@ -78,7 +78,7 @@ def for_trial(part: ResultPart, elements: Elements, trial: Trial) -> ResultPart:
     Whether the largest float overflows on the way is its choice, and so is how far a NaN spreads.
     A finite result has to stay finite, and one that is infinite has to stay so, or become NaN.
     """
-    is_unbounded = trial.special in (Special.INFINITIES, Special.NAN, Special.MASKED_ROW)
+    is_unbounded = trial.special in (*INFINITE, Special.NAN)
     if trial.special is Special.TIES:
         return part._replace(slack=())  # These inputs are exact, and a tie is what they are for.
     if not (elements.tolerance and part.values):

@@ -92,6 +92,12 @@ def with_masked_row(x: Any) -> Any:
     return x
 
 
+def with_masked_elements(x: Any) -> Any:
+    """As an attention mask leaves a row: with finite values too, and no positive infinity."""
+    x.view(-1)[1::3] = float("-inf")
+    return x
+
+
 def with_strides(x: Any, change: Any) -> Any:
     """Applies `change` to each tensor of `x` that has strides and elements."""
     if isinstance(x, (list, tuple)):

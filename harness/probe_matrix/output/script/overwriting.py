@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from probe_matrix.checks.sides import JUNK_OF_CALL
-from probe_matrix.checks.trial import Special
+from probe_matrix.checks.trial import INFINITE, Special
 from probe_matrix.core import dtypes
 from probe_matrix.core.keys import TensorKind
 from probe_matrix.output.script.case import Case
 
-_IN_PLACE = (Special.ZEROS, Special.LIMITS, Special.INFINITIES, Special.NAN, Special.MASKED_ROW)
+_IN_PLACE = (Special.ZEROS, Special.LIMITS, Special.NAN, *INFINITE)
 # The toolkit's functions that `special_value_lines` stands for.
 OVERWRITING = frozenset({"with_values", *(it.value for it in _IN_PLACE)})
 _INF, _NAN = "float('inf')", "float('nan')"
@@ -26,6 +26,8 @@ def special_value_lines(
         return [f"{x}.view(-1)[{options[0] % 3 if options else 0}::3] = 0"]
     if function == Special.MASKED_ROW.value:
         return [f"{x}[0] = -{_INF}"]
+    if function == Special.MASKED_ELEMENTS.value:
+        return [f"{x}.view(-1)[1::3] = -{_INF}"]
     start = options[0] if options and function == Special.NAN.value else 0
     values = _values(function, options, dtype)[: max(count - start, 0)]
     if not values:
