@@ -94,6 +94,11 @@ def test_a_long_tensor_is_held_against_its_elements_alone(run):
     assert (found["outcome"], found["reference"]) == ("wrong", "elements-alone")
 
 
+@pytest.mark.parametrize("name", ["attends", "sums_channels"])
+def test_an_operator_that_mixes_a_middle_dimension_is_not_held_against_single_elements(run, name):
+    assert [checks_of(run, name)[it]["outcome"] for it in ("shapes", "large")] == ["passed"] * 2
+
+
 @pytest.mark.parametrize("name", ["for_inference", "silently_detaches"])
 def test_an_operator_without_a_backward_pass_is_for_inference(run, name):
     assert checks_of(run, name)["backward"]["reason"] == "for-inference"

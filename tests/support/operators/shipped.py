@@ -57,6 +57,8 @@ def tail_unwritten(x):
 square("wrong_when_long", forward=tail_unwritten)
 square("cubes", forward=lambda x: (x**3).contiguous(), backward=False)
 square("squares", backward=False)
+square("attends", forward=lambda x: (x @ x.mT).softmax(-1) @ x, backward=False)
+square("sums_channels", forward=lambda x: x.cumsum(1).contiguous(), backward=False)
 
 library.define("aliases(Tensor x) -> Tensor")
 library.impl("aliases", lambda x: x.view(x.shape), "CPU")

@@ -34,8 +34,14 @@ def by_elements(function: Any, *inputs: Any) -> Any:
     def by_rows(results: Any) -> list[Any]:
         return [y.reshape(-1) for _, y in parts([results])]
 
-    # Along the last dimension, and along the first.
-    for together in (some(0, 3), function(*(x[:3].clone() for x in rows))):
+    # Along the last dimension, the first, and any other that has several elements.
+    sides = spread[0].shape
+    dims = [dim for dim in range(len(sides) - 1) if dim == 0 or sides[dim] > 1]
+    along = (
+        function(*(x[:3].reshape(*[1] * dim, -1, *x.shape[dim + 1 :]).clone() for x in rows))
+        for dim in dims
+    )
+    for together in (some(0, 3), *along):
         require_law(by_rows(together), [by_rows(some(it, 1)) for it in range(3)])
     return with_parts_alone(whole, len(rows[0]), lambda place: some(place, 1))
 
