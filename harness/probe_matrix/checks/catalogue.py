@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence, Tuple
 
 from probe_matrix.calls.binding import NoCall, as_dense, offers, specs_in
@@ -38,8 +39,13 @@ class Catalogue:
             if isinstance(value, ValueSpec) and _is_free(value)
         }
 
+    @cached_property
     def other_values(self) -> list[settings.OtherValue]:
         return settings.other_values(self._call)
+
+    def first_other_values(self) -> list[settings.OtherValue]:
+        """One for each argument."""
+        return list({it.argument: it for it in reversed(self.other_values)}.values())[::-1]
 
     def scalars_that_tell(self) -> Changes:
         return settings.scalars_that_tell(self._call)

@@ -10,6 +10,7 @@ import torch
 from probe_matrix.checks.differences import (
     can_be_held,
     count_of,
+    dense_tensor,
     glimpse_of,
     in_doubt,
     is_nonzero,
@@ -21,7 +22,7 @@ from probe_matrix.checks.differences import (
 from probe_matrix.checks.endings import Ending, Stage
 from probe_matrix.checks.rig import Rig, arguments_of, filling_new_memory, prepare, with_threads
 from probe_matrix.checks.sides import SideCode
-from probe_matrix.checks.toolkit.closeness import as_tensor, compare_forms
+from probe_matrix.checks.toolkit.closeness import compare_forms
 from probe_matrix.checks.toolkit.dense import DENSE_FORMS, parts, plain, unnamed
 from probe_matrix.checks.trial import RETURNED, Dtypes
 from probe_matrix.core.opnames import split_op
@@ -234,7 +235,7 @@ def _read(result: Any) -> dict[str, Any]:
 
 
 def _in_full_precision(value: Any) -> Any:
-    x = plain(value).detach() if torch.is_tensor(value) else as_tensor(value)
+    x = dense_tensor(value)
     return unnamed(x).to(torch.complex128 if x.is_complex() else torch.float64)
 
 

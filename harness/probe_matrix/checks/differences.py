@@ -70,8 +70,11 @@ def other_form(actual: Parts, reference: Parts, message: str) -> Ending:
             if got != expected:
                 count = max(count_of(it.get(name)) for it in (actual, reference))
                 difference = Difference(count, count, None, got, expected)
-                return Ending(Stage.OTHER_FORM, message=message, difference=difference)._replace(
-                    has_other_dtype=place > 0
+                return Ending(
+                    Stage.OTHER_FORM,
+                    message=message,
+                    difference=difference,
+                    has_other_dtype=place > 0,
                 )
     return Ending(Stage.OTHER_FORM, message=message, has_other_dtype=True)
 
@@ -80,7 +83,7 @@ def can_be_held(x: Any, y: Any) -> bool:
     """A formula in floats says nothing of how an integer result is rounded."""
     if not is_whole(x) or is_whole(y):
         return True
-    y = _tensor(y)
+    y = dense_tensor(y)
     y = (y.real if y.is_complex() else y).double()
     return bool(((y == y.round()) & (y.abs() < 2.0**53)).all())
 
@@ -99,7 +102,7 @@ def largest_like(value: Any) -> float:
 
 def is_nonzero(value: Any) -> bool:
     """NaN stands for an estimate that was not made."""
-    return bool((_tensor(value).abs() > 0).any())
+    return bool((dense_tensor(value).abs() > 0).any())
 
 
 def count_of(value: Any) -> int:
@@ -107,7 +110,7 @@ def count_of(value: Any) -> int:
 
 
 def glimpse_of(value: Any) -> Glimpse:
-    x = _tensor(value)
+    x = dense_tensor(value)
     form = f"{x.shape} {x.dtype}"
     try:
         return Glimpse(form, x.reshape(-1)[:: x.numel() // _GLIMPSED + 1].tolist())
@@ -120,12 +123,12 @@ def _is_ordinary(x: Any) -> bool:
     return is_dense and x.dtype in (*_FLOATS, *_INTEGERS) and not getattr(x, "is_nested", False)
 
 
-def _tensor(value: Any) -> Any:
+def dense_tensor(value: Any) -> Any:
     return plain(value).detach() if torch.is_tensor(value) else as_tensor(value)
 
 
 def _form_of(value: Any) -> tuple[str, str, str]:
-    x = _tensor(value)
+    x = dense_tensor(value)
     device = value.device.type if torch.is_tensor(value) else "cpu"
     return f"the shape {list(x.shape)}", str(x.dtype), f"the device {device}"
 

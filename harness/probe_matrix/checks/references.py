@@ -37,7 +37,7 @@ _NAMES = {
 # Of finite differences. A kernel may compute in float32 whatever it is given, so it is not tiny.
 # In a dispute, the coarse one shows how far the estimate can be trusted.
 _STEP, _COARSE_STEP = 1e-3, 7e-3
-_KEEP_THE_LAYOUT = (Basis.CPU, Basis.WIDER_IN_LAYOUT)
+KEEP_THE_LAYOUT = (Basis.CPU, Basis.WIDER_IN_LAYOUT)
 
 # For each dtype of a cell, what its call's dtypes become. Real and complex ones change together,
 # because one call may take both.
@@ -200,7 +200,7 @@ def _with_tensors_converted(planned: PlannedCall, basis: Basis, nudge: float) ->
     is_plain = call.target.key.kind is TensorKind.DENSE and not planned.trial.form
     for name, variable in planned.tensors.items():
         value: Expression = variable
-        if not is_plain and basis not in _KEEP_THE_LAYOUT:
+        if not is_plain and basis not in KEEP_THE_LAYOUT:
             value = kit("plain", value)
         keeps_dtype = basis is Basis.WIDER_CARRIERS and any(
             spec.dtype for spec in specs_in(call.values(planned.trial).get(name))
@@ -232,7 +232,7 @@ def _with_options_converted(planned: PlannedCall, basis: Basis) -> PlannedCall:
     """Arguments such as `dtype=` and `layout=` follow the tensors."""
     target = planned.cell_call.target
     words = dict(_casts(planned.cell_call, basis))
-    if target.key.kind is not TensorKind.DENSE and basis not in _KEEP_THE_LAYOUT:
+    if target.key.kind is not TensorKind.DENSE and basis not in KEEP_THE_LAYOUT:
         words.update(dict.fromkeys(("sparse_coo", "sparse_csr", "_mkldnn"), "strided"))
         if target.dtype in dtypes.QUANTIZED:
             words[target.dtype] = "float32"

@@ -149,6 +149,10 @@ class Trial(NamedTuple):
         """The same, depending on no other trial."""
         return self._replace(control=None, after="", instead_of="", is_fallback=False)
 
+    def is_at_a_pole_of(self, basis: Basis) -> bool:
+        """Whether that reference may divide by zero, where the kernel need not."""
+        return basis in IN_PYTHON and self.special in (Special.TIES, Special.ZEROS)
+
     @property
     def has_layout(self) -> bool:
         return bool(self.form or self.strides)
@@ -169,7 +173,7 @@ class Compared(Enum):
     RESULTS = auto()
     RESULTS_AND_INPUTS = auto()  # This shows a call that changes an input.
     GRADIENTS = auto()
-    METADATA = auto()  # Both sides give statements, such as `{"result": "has the shape [2]"}`.
+    METADATA = auto()  # There is no reference: the reading lists what the call misstates.
 
 
 class Dtypes(Word):

@@ -15,6 +15,7 @@ from probe_matrix.checks.endings import Ending, Stage
 from probe_matrix.checks.summaries.lone_calls import LoneCall
 from probe_matrix.checks.summaries.stored import ResultPart
 from probe_matrix.checks.summaries.summarising import summarise
+from probe_matrix.checks.verdicts import RAISED
 from probe_matrix.core.verdict import Observation
 from probe_matrix.worker import devices
 from probe_matrix.worker.composites import dispatch_mode
@@ -42,7 +43,7 @@ class Comparing(NamedTuple):
             with _guarded_quietly(child, self.setting) as caught:
                 endings.append(compare(experiment, rig))
             if caught.exception:
-                was_called = rig.stage in (Stage.CALL, Stage.BACKWARD, Stage.READING)
+                was_called = rig.stage in RAISED
                 endings.append(Ending(rig.stage, caught.observation(called=was_called)))
             if child.is_spent:
                 break

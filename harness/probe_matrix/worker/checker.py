@@ -91,7 +91,7 @@ class Checker:
             self._isolator.finish_probe()
 
     def _working_arguments(self, call: CellCall) -> tuple[str, ...]:
-        others = call.catalogue.other_values()
+        others = call.catalogue.other_values
         if not others or (call.variant.has_out and not call.has_out_for_any_input):
             return ()
         subjects = Subjects(call)

@@ -118,13 +118,11 @@ class Experimenter:
                 for (inquiry, question, _), ending in zip(job, answer):
                     inquiry.replies.endings[question] = ending
                 continue
+            # After a hang, going on singly spares a timeout.
+            may_share = len(inquiries) > 1 and answer.fault is not Fault.HANG
             for inquiry in inquiries:
-                if inquiry.company is Company.ALL and len(inquiries) > 1:
-                    inquiry.company = Company.OWN_CHECK
-                    if answer.fault is Fault.HANG:  # That spares it one timeout.
-                        inquiry.company = Company.NONE
-                else:
-                    inquiry.company = Company.NONE
+                stays_together = may_share and inquiry.company is Company.ALL
+                inquiry.company = Company.OWN_CHECK if stays_together else Company.NONE
 
     def _answer_singly(self, inquiry: Inquiry, question: Question | CpuQuestion) -> None:
         replies = inquiry.replies

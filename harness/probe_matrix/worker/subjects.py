@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Sequence
 
 import torch
@@ -82,7 +82,7 @@ class Subjects:
             is_private=call.rules.private,
             is_of_library=call.is_of_library,
             has_backward=definition.compared is not Compared.GRADIENTS or _has_backward(schema.op),
-            has_kernel_apart=self._has_kernel_apart(),
+            has_kernel_apart=self._has_kernel_apart,
             lacking=self._lacking if is_of_results else None,
         )
 
@@ -97,7 +97,6 @@ class Subjects:
         # Where infinities meet or a value overflows, another formula may end elsewhere.
         is_open = basis in IN_PYTHON or not subject.is_exact_at_extremes
         is_unbounded = trial.is_extreme and trial.special is not Special.NAN
-        is_at_a_pole = basis in IN_PYTHON and trial.special in (Special.TIES, Special.ZEROS)
         return ExperimentCode(
             experiment.actual.compiled(call.imports),
             experiment.reference.compiled(call.imports) if experiment.reference else None,
@@ -106,7 +105,9 @@ class Subjects:
             experiment.tolerance,
             experiment.compares_values,
             avoid=self._overload if basis in IN_PYTHON else None,
-            finite_only=(is_unbounded and is_open) or is_at_a_pole or basis in ESTIMATES,
+            finite_only=(is_unbounded and is_open)
+            or trial.is_at_a_pole_of(basis)
+            or basis in ESTIMATES,
             # Nothing overflows in these trials, so an infinity is what the author means.
             keeps_infinities=basis is Basis.FUNCTION and trial.special in INFINITE,
             nudged=nudged,
@@ -134,6 +135,7 @@ class Subjects:
         absent |= {Basis.DECOMPOSITION, Basis.WIDER_DECOMPOSITION}
         return absent if _is_in_refs(*names_in_refs(schema, functional)) else absent | {Basis.REFS}
 
+    @cached_property
     def _has_kernel_apart(self) -> bool:
         """A sparse or nested kernel often hands its values to the dense one."""
         key = self.call.target.key

@@ -97,8 +97,7 @@ class Backward(CheckDefinition):
 
 def _with_other_arguments(call: CellCall) -> list[Trial]:
     """The first other value of a few arguments, one by one and then together."""
-    others = [it for it in call.catalogue.other_values() if not it.is_tensor]
-    firsts = list({it.argument: it for it in reversed(others)}.values())[::-1]
+    firsts = [it for it in call.catalogue.first_other_values() if not it.is_tensor]
     groups = [[it] for it in firsts[:_ARGUMENTS]] + [firsts] * (len(firsts) > 1)
     trials = []
     for group in groups:

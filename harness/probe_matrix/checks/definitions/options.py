@@ -27,10 +27,9 @@ class Options(CheckDefinition):
     question = "Does it run with other values of its arguments, and match the reference?"
 
     def more_trials(self, call: CellCall) -> Sequence[Trial]:
-        others = call.catalogue.other_values()
-        trials = [trial for other in others for trial in _trials_of(other)]
+        trials = [trial for other in call.catalogue.other_values for trial in _trials_of(other)]
         samples = [it for it in call.catalogue.samples() if it.label]
-        firsts = list({it.argument: it for it in reversed(others)}.values())[::-1]
+        firsts = call.catalogue.first_other_values()
         lasts = {trial.arguments[0][0]: trial for trial in trials if trial.control}
         for argument, last in lasts.items():
             trials += _in_samples(argument, last, [*samples, *_in_pairs(argument, firsts)], call)

@@ -40,9 +40,9 @@ class Shapes(CheckDefinition):
     takes_any_out = False
 
     def more_trials(self, call: CellCall) -> Sequence[Trial]:
-        trials = [it for it in call.catalogue.samples() if not it.label]
         if call.rules.keep_shape:
             return []
+        trials = [it for it in call.catalogue.samples() if not it.label]
         if call.rules.private:
             return trials
         guessed = _of_any_shape(call) if call.ingredients.any_shape else _of_other_batches(call)

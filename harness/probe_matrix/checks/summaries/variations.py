@@ -1,7 +1,6 @@
 """More trials for a library's own operator, for which nothing says what it should return.
 
-No check rests on them. They are only summarised, and then held against the same call in an earlier
-run.
+Here they are only summarised, and then held against the same call in an earlier run.
 """
 
 from __future__ import annotations

@@ -41,8 +41,10 @@ def by_elements(function: Any, *inputs: Any) -> Any:
         function(*(x[:3].reshape(*[1] * dim, -1, *x.shape[dim + 1 :]).clone() for x in rows))
         for dim in dims
     )
-    for together in (some(0, 3), *along):
-        require_law(by_rows(together), [by_rows(some(it, 1)) for it in range(3)])
+    groups = some(0, 3), *along
+    alone = [by_rows(some(it, 1)) for it in range(3)]
+    for together in groups:
+        require_law(by_rows(together), alone)
     return with_parts_alone(whole, len(rows[0]), lambda place: some(place, 1))
 
 

@@ -14,7 +14,7 @@ from probe_matrix.calls.recipe import Counterpart
 from probe_matrix.checks.experiments import experiment_behind, plan_experiment, why_not_made
 from probe_matrix.checks.registry import definition_of
 from probe_matrix.checks.sides import CellCall, Side
-from probe_matrix.checks.trial import ESTIMATES, IN_PYTHON, Special
+from probe_matrix.checks.trial import ESTIMATES, Special
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.output.mismatch import mismatch_of
@@ -117,8 +117,7 @@ class Case:
         element that is not finite, and otherwise the finite ones are enough to show the fault.
         """
         special, difference = self.trial.special, self.result.difference
-        is_at_a_pole = self.basis in IN_PYTHON and special in (Special.TIES, Special.ZEROS)
-        if self.basis in ESTIMATES or is_at_a_pole:
+        if self.basis in ESTIMATES or self.trial.is_at_a_pole_of(self.basis):
             return True
         if not self.trial.is_extreme or special is Special.NAN:
             return False

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from probe_matrix.calls.expression import Call
 from probe_matrix.calls.repro import wait_lines
 from probe_matrix.calls.schema import Argument
-from probe_matrix.checks.references import describe
+from probe_matrix.checks.references import KEEP_THE_LAYOUT, describe
 from probe_matrix.checks.sides import Side
 from probe_matrix.checks.trial import ESTIMATES, RETURNED, Basis
 from probe_matrix.core.keys import TensorKind
@@ -25,7 +25,6 @@ from probe_matrix.output.script.source import called_name, names_in, operand, pa
 
 RESULT, ARGUMENT = "result", "the argument "
 _LAWS = {Basis.ELEMENTS: "element_by_element", Basis.SAMPLES: "sample_by_sample"}
-_KEEP_THE_LAYOUT = (Basis.CPU, Basis.WIDER_IN_LAYOUT)
 
 
 def write_call(case: Case, lines: Lines) -> None:
@@ -152,7 +151,7 @@ def prepare_call(case: Case, lines: Lines) -> None:
 def compare(case: Case, lines: Lines, is_single: bool) -> None:
     """`actual` with `expected`, or else each of `results` with its like in `references`."""
     reader = case.reader
-    kinds = reader.kinds if case.basis in _KEEP_THE_LAYOUT else reader.made_from_dense
+    kinds = reader.kinds if case.basis in KEEP_THE_LAYOUT else reader.made_from_dense
     is_array = case.basis is Basis.NUMPY
     assertions = assertion_lines(case, "it" if is_array else reader.of_any(kinds))
     if is_single:
