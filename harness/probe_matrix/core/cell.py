@@ -9,6 +9,7 @@ from probe_matrix.core.opnames import split_op
 from probe_matrix.core.outcomes import CheckName, CheckResult, checks_from_json, checks_to_json
 from probe_matrix.core.reasons import QUOTING, CellReason
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status, Word
+from probe_matrix.core.transforms import TransformResult, under_from_json, under_to_json
 
 _PACKED_NAMESPACES = ("quantized", "_quantized", "sparse", "torch.ao.nn.quantized")
 _PACKED_IN_ATEN = ("quantized_lstm", "quantized_gru")
@@ -93,10 +94,15 @@ class Cell(NamedTuple):
     # here by rounding. The record does not keep it.
     summaries: str | None = None
     works_with: tuple[str, ...] = ()  # The arguments with which a failing call runs: `dim=-1`.
+    under: tuple[TransformResult, ...] = ()  # How an `ok` call fares when compiled, exported, ...
 
     def check(self, name: str) -> CheckResult | None:
         """The result of one check, or None if it was not made."""
         return next((it for it in self.checks if it.check == name), None)
+
+    def result_under(self, transform: str) -> TransformResult | None:
+        """The result of one transform, or None if it was not tried."""
+        return next((it for it in self.under if it.transform == transform), None)
 
     @property
     def failed_checks(self) -> list[CheckResult]:
@@ -142,6 +148,8 @@ class Cell(NamedTuple):
                 continue
             if name == "checks":
                 data[name] = checks_to_json(self.checks)
+            elif name == "under":
+                data[name] = under_to_json(self.under)
             elif isinstance(value, tuple):
                 data[name] = list(value)
             else:
@@ -174,6 +182,7 @@ _CONVERTERS: dict[str, Any] = {
     "reaches": tuple,
     "works_with": tuple,
     "reason": CellReason,
+    "under": under_from_json,
 }
 
 

@@ -16,6 +16,7 @@ from probe_matrix.core.keys import NEED_NO_HARDWARE, key_named
 from probe_matrix.core.opnames import is_python_call, normalise_op, select_ops
 from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Status
+from probe_matrix.core.transforms import ONNX_PACKAGES
 from probe_matrix.core.versions import minor_of, release_order
 
 FORMAT = 1
@@ -48,6 +49,10 @@ class Environment:
     torchao: str | None = None  # Its version, if it is installed.
     # The version of this package that probed the cells, or several: see `probed_by`.
     probe_matrix: str | None = None
+    # The versions of the ONNX packages, in a run that tried the transform `onnx`.
+    onnx: str | None = None
+    onnxscript: str | None = None
+    onnxruntime: str | None = None
 
     @cached_property
     def release(self) -> str:
@@ -68,7 +73,7 @@ class Environment:
 
     def to_json(self) -> dict[str, Any]:
         values = asdict(self)
-        for name in ("cpu_capability", "torchao", "probe_matrix"):
+        for name in ("cpu_capability", "torchao", "probe_matrix", *ONNX_PACKAGES):
             if values[name] is None:
                 del values[name]
         return values

@@ -18,6 +18,7 @@ class ProbeOptions:
     slot: int = 0  # Which of several devices to use.
     derive: bool = False  # Execute only on the dense CPU key, and derive all other cells.
     checks: Sequence[str] = ALL_CHECKS  # What more is asked of each call that ran.
+    under: Sequence[str] = ()  # The transforms under which each such call is tried.
     keeps_summaries: bool = True  # Of the checks' results. The record has no room for them.
     required: str | None = None  # A device without which a worker refuses to start.
     python_calls: bool = True  # Whether to discover them, which takes a moment.
