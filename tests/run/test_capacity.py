@@ -10,7 +10,7 @@ from probe_matrix.core.results import Device, Environment
 from probe_matrix.run import capacity
 from probe_matrix.run.options import ProbeOptions
 from probe_matrix.spec.build import Build
-from probe_matrix.spec.matrix import load_matrix
+from probe_matrix.spec.matrix import Matrix, load_matrix
 from probe_matrix.spec.parsing import UserText
 
 GB = 1 << 30
@@ -76,3 +76,13 @@ def test_workers_start_at_once_for_a_whole_namespace_and_not_for_a_few_operators
     core = load_matrix("core")
     assert launched(core) == launched(replace(core, operators=(UserText("aten::add*"),))) == 1
     assert launched(load_matrix("record")) == 8
+
+
+@pytest.mark.parametrize(("under", "workers"), [(("vmap",), 1), (("export",), 3), (("onnx",), 3)])
+def test_even_a_few_cells_are_shared_if_each_captures_a_graph(limit, under, workers):
+    options = ProbeOptions(under=under)
+    matrix = Matrix(operators=(UserText("aten::relu"),), dtypes=("float16", "float32", "int64"))
+    assert capacity.workers_to_launch(matrix, options, None, 0.0005) == workers
+    build = Build(Environment("e", "2.6.0", "3.11.0", "linux-x86_64"), {}, None, {})
+    cell_ids = [CellId("e", "aten::relu", "CPU", "cpu", it, None) for it in matrix.dtypes]
+    assert capacity.workers_for_cells(cell_ids, build, options, 0.0005) == workers

@@ -12,7 +12,7 @@ from probe_matrix.output.summaries import disagreement_json, disagreement_text
 from probe_matrix.store.archive import require_no_archive
 from probe_matrix.store.files import locate, read_results, write_results
 from probe_matrix.store.locks import locked
-from probe_matrix.store.merge import merge
+from probe_matrix.store.merge import CheckConflict, merge
 from probe_matrix.store.shards import missing_shards
 from probe_matrix.store.storeroom import Storeroom
 
@@ -36,6 +36,9 @@ def run(args: argparse.Namespace) -> int:
         write_results(merged.results, target)
     results, sources = merged.results, [str(path) for path in paths]
     if args.json:
+        of_checks = [it for it in merged.conflicts if isinstance(it, CheckConflict)]
+        others = (it for it in merged.conflicts if not isinstance(it, CheckConflict))
+        under = [conflict_json(each, sources) for each in others]
         summary = {
             "out": str(out),
             "inputs": sources,
@@ -43,7 +46,8 @@ def run(args: argparse.Namespace) -> int:
             "cells": len(results.cells),
             "partial": results.partial,
             "disagreements": [disagreement_json(each, sources) for each in merged.disagreements],
-            "check_disagreements": [conflict_json(each, sources) for each in merged.conflicts],
+            "check_disagreements": [conflict_json(each, sources) for each in of_checks],
+            **({"under_disagreements": under} if under else {}),
         }
         print(json.dumps(summary, indent=2))
     else:

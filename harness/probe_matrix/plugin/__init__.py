@@ -18,6 +18,7 @@ LISTS = (
     ("engine", "ENGINE", "quantized engines, or all (default: the build's)"),
     ("device", "TYPE", "types of device: cpu, cuda, mps, xpu, lazy, or a vendor's"),
     ("checks", "NAME", "what more to ask of a call that ran: all (default), none, values, ..."),
+    ("under", "NAME", "transforms to try on a call that ran: none (default), all, onnx, ..."),
     ("torch", "VERSION", "releases to provision and probe: 1.8.1, 2.6, latest, '>=2.6'"),
     ("with", "PACKAGE", "extra packages for the provisioned releases"),
     ("python", "PATH", "existing interpreters to probe (default: this one)"),

@@ -12,14 +12,20 @@ from typing import Any, TypeVar
 
 import pytest
 
-from probe_matrix.checks.registry import Check
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.opnames import is_glob, is_python_call
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.requests import EnvRequest, split_versions
 from probe_matrix.run.options import ProbeOptions, parse_workers
 from probe_matrix.spec.matrix import Matrix, load_matrix, parse_isolation, parse_seconds
-from probe_matrix.spec.parsing import UserText, parse_checks, parse_engine, parse_module, parse_op
+from probe_matrix.spec.parsing import (
+    UserText,
+    parse_checks,
+    parse_engine,
+    parse_module,
+    parse_op,
+    parse_under,
+)
 
 T = TypeVar("T")
 
@@ -49,6 +55,7 @@ def read_settings(config: pytest.Config) -> Settings:
         memory=options.value("memory", _parse_megabytes) or ProbeOptions.memory,
         derive=bool(options.raw("derive")),
         checks=matrix.checks,
+        under=matrix.under,
         python_calls=matrix.may_name_python_calls(),
     )
     settings = Settings(
@@ -93,7 +100,8 @@ def _overridden(matrix: Matrix, options: _Options, pythons: tuple[str, ...]) -> 
         imports=tuple(dict.fromkeys(matrix.imports + options.words("import", parse_module))),
         recipes=matrix.recipes + options.paths("recipes"),
         require_devices=options.typed("require-device") or matrix.require_devices,
-        checks=_checks(options, matrix.checks),
+        checks=_selected(options.typed("checks"), parse_checks, matrix.checks),
+        under=_selected(options.typed("under"), parse_under, matrix.under),
     )
     matrix.require_expected_checks()
     if not matrix.operators:
@@ -101,11 +109,10 @@ def _overridden(matrix: Matrix, options: _Options, pythons: tuple[str, ...]) -> 
     return matrix
 
 
-def _checks(options: _Options, listed: tuple[Check, ...]) -> tuple[Check, ...]:
-    typed = options.typed("checks")
+def _selected(typed: tuple[UserText, ...], parser: Callable[[str], T], listed: T) -> T:
     if not typed:
         return listed
-    return UserText(",".join(it.text for it in typed), typed[0].where).parse(parse_checks)
+    return UserText(",".join(it.text for it in typed), typed[0].where).parse(parser)
 
 
 def _releases(options: _Options, listed: tuple[EnvRequest, ...]) -> tuple[EnvRequest, ...]:

@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from probe_matrix.core.cell import CellId
-from probe_matrix.core.opnames import select_ops
+from probe_matrix.core.opnames import is_glob, select_ops
+from probe_matrix.core.transforms import Transform
 from probe_matrix.run.options import ProbeOptions
 from probe_matrix.spec.build import Build
 from probe_matrix.spec.matrix import Matrix
@@ -31,9 +32,23 @@ _CELL_SECONDS = {
     ("process", False): 0.015,
     ("process", True): 0.03,
 }
+# What each transform adds to a cell that ran.
+_TRANSFORM_SECONDS: Mapping[str, float] = {
+    Transform.COMPILE: 1.0,
+    Transform.EXPORT: 0.1,
+    Transform.CORE_ATEN: 0.3,
+    Transform.ONNX: 1.0,
+    Transform.VMAP: 0.01,
+    Transform.FORWARD_AD: 0.01,
+    Transform.DOUBLE_BACKWARD: 0.01,
+}
+# From here on a cell captures a graph. A worker's first takes some ten seconds more, for imports
+# and the compiler's start. Workers do that side by side, so even a few cells are worth sharing.
+_SLOW_SECONDS = 0.1
 # A glob that takes in one of these pairs takes in most of a namespace, which is this many calls.
 _FAR_APART = (("aten::abs", "aten::zeros"), ("torch.abs", "torch.zeros"))
 _NAMESPACE_SIZE = 2000
+_GLOB_SIZE = 8  # Any other glob.
 
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
@@ -44,9 +59,9 @@ def workers_for_cells(
     """`handling_seconds` is what the controller spends on a cell, for which it needs a core too."""
     if _may_open_device(cell_ids, build, options):
         return 1
-    cell_seconds = _CELL_SECONDS[options.isolation, bool(options.checks)]
+    cell_seconds = _cell_seconds(options)
     if options.isolation == "process" and (build.must_spawn or sys.platform != "linux"):
-        cell_seconds = _START_SECONDS
+        cell_seconds = max(cell_seconds, _START_SECONDS)
     dry_runs = not options.derive and any(it.device == "cuda" for it in cell_ids)
     room = _room_in_memory(options, _WORKER_BYTES * (2 if dry_runs else 1))
     return max(1, min(room, _useful_workers(len(cell_ids), cell_seconds, handling_seconds)))
@@ -62,12 +77,26 @@ def workers_to_launch(
     if workers:
         return min(workers, usable_cores())
     patterns = [pattern.text for pattern in matrix.operators]
-    if not any(len(select_ops(it, pair)) == 2 for it in patterns for pair in _FAR_APART):
+    if any(len(select_ops(it, pair)) == 2 for it in patterns for pair in _FAR_APART):
+        operators = _NAMESPACE_SIZE
+    elif has_slow_cells(options):
+        operators = sum(_GLOB_SIZE if is_glob(it) else 1 for it in patterns)
+    else:
         return 1
-    cells = _NAMESPACE_SIZE * max(len(matrix.keys), 1) * max(len(matrix.dtypes), 1)
-    cell_seconds = _CELL_SECONDS[options.isolation, bool(options.checks)]
+    cells = operators * max(len(matrix.keys), 1) * max(len(matrix.dtypes), 1)
     room = _room_in_memory(options, 2 * _WORKER_BYTES)
-    return max(1, min(room, _useful_workers(cells, cell_seconds, handling_seconds)))
+    return max(1, min(room, _useful_workers(cells, _cell_seconds(options), handling_seconds)))
+
+
+def has_slow_cells(options: ProbeOptions) -> bool:
+    """Whether each cell takes so long that workers should share even one operator's cells."""
+    return sum(_TRANSFORM_SECONDS[it] for it in options.under) >= _SLOW_SECONDS
+
+
+def _cell_seconds(options: ProbeOptions) -> float:
+    seconds = _CELL_SECONDS[options.isolation, bool(options.checks)]
+    seconds += sum(_TRANSFORM_SECONDS[it] for it in options.under)
+    return max(seconds, _START_SECONDS) if has_slow_cells(options) else seconds
 
 
 def workers_on_device(free_device_bytes: int | None) -> int:

@@ -28,6 +28,7 @@ _MAX_SENT = 96  # Enough cells to keep a worker busy, and few enough to fit into
 _STARTUP_SECONDS = 600
 # A cell may take several calls, each with its controls and its confirmation.
 _CALLS_PER_CELL = 30
+_SECONDS_PER_TRANSFORM = 600  # More than the worker itself allows a compiler or an exporter.
 
 
 class WorkerKeepsDying(Exception):
@@ -138,6 +139,7 @@ class Conversation:
             patience: float = _STARTUP_SECONDS
         elif self._sent:
             patience = 60 + _CALLS_PER_CELL * self._options.timeout
+            patience += _SECONDS_PER_TRANSFORM * len(self._options.under)
         else:
             return
         if time.monotonic() > self._silent_since + patience:

@@ -17,6 +17,7 @@ from probe_matrix.run.options import ProbeOptions
 from probe_matrix.run.runner import Runner
 from probe_matrix.spec.build import Build
 from probe_matrix.spec.recipes import RecipeData
+from probe_matrix.store.transformed import onnx_text
 
 
 @dataclass(frozen=True)
@@ -141,4 +142,5 @@ def _traits(environment: Environment) -> dict[str, str]:
         "platform": environment.platform,
         "device": devices or "the CPU alone",
         "list of quantized engines": ", ".join(environment.engines),
+        "set of ONNX packages": onnx_text(environment),
     }

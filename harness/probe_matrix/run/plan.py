@@ -14,6 +14,7 @@ from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import CellId
 from probe_matrix.core.opnames import select_ops
 from probe_matrix.core.results import Environment, Results, gc_paused
+from probe_matrix.core.transforms import Transform
 from probe_matrix.envs.requests import EnvRequest
 from probe_matrix.run.fleet import Interpreter
 from probe_matrix.run.options import ProbeOptions
@@ -38,6 +39,7 @@ class RunPlan:
         pairs, cell_ids, recipes, options = json.loads(text)
         sources = {Environment.from_json(env): _interpreter(**source) for env, source in pairs}
         options["checks"] = tuple(map(Check, options["checks"]))
+        options["under"] = tuple(map(Transform, options["under"]))
         return cls(sources, [CellId(*it) for it in cell_ids], recipes, ProbeOptions(**options))
 
 

@@ -27,10 +27,11 @@ from probe_matrix.run.digests import digest_of, own_digest
 from probe_matrix.run.options import ProbeOptions
 from probe_matrix.run.plan import RunPlan
 from probe_matrix.spec.build import Build
-from probe_matrix.spec.parsing import checks_text
+from probe_matrix.spec.parsing import checks_text, under_text
 from probe_matrix.spec.recipes import device_notes
 from probe_matrix.store import layers
 from probe_matrix.store.files import read_results
+from probe_matrix.store.transformed import onnx_versions, was_prevented
 
 _CODE = {
     "torch": "torch has been rebuilt or edited",
@@ -43,10 +44,12 @@ _LIMITS = {"timeout": "a longer timeout", "memory": "more memory"}
 def fingerprint(plan: RunPlan, builds: Sequence[Build] = ()) -> dict[str, str]:
     """What a cell depends on, beside its environment. Order, workers and isolation play no part."""
     recipes = [it for entry in plan.recipes for it in _digests(entry)]
+    under = ",".join(plan.probe_options.under)
     return {
         "matrix": digest(json.dumps([plan.probe_options.derive, plan.cell_ids])),
         "recipes": digest(json.dumps([recipes, device_notes()])),
         "checks": ",".join(plan.probe_options.checks),
+        **({"under": under} if under else {}),
         **conditions(plan.probe_options, plan.recipes, builds),
     }
 
@@ -106,7 +109,7 @@ def finished_cells(
     for earlier in usable:
         cells = within_limits(earlier, run)
         if not has_same_rules(earlier, run):
-            cells = [cell for cell in cells if not cell.checks]
+            cells = [cell for cell in cells if not cell.checks and not cell.under]
         kept.update((cell.id, cell) for cell in cells)
     return [kept[it] for it in plan.cell_ids if it in kept and not machine_failed(kept[it])]
 
@@ -120,6 +123,8 @@ def why_outdated(earlier: Results, run: Results) -> str | None:
         return "it was made by another version of probe-matrix"
     if [it.torchao for it in earlier.environments] != [it.torchao for it in run.environments]:
         return "it was made with another version of torchao"
+    if list(map(onnx_versions, earlier.environments)) != list(map(onnx_versions, run.environments)):
+        return "it was made with other versions of the ONNX packages"
     for part, reason in _CODE.items():
         if then.get(part) != now[part]:
             return reason
@@ -150,6 +155,8 @@ def _limit(run: Results, name: str) -> float:
 
 def _may_have_met_a_limit(cell: Cell) -> bool:
     if cell.status in (Status.TIMEOUT, Status.INCONCLUSIVE):
+        return True
+    if any(it.outcome is Outcome.CRASH or was_prevented(it) for it in cell.under):
         return True
     has_crashed_check = any(it.outcome is Outcome.CRASH for it in cell.checks)
     return has_crashed_check or cell.fault in (Fault.HANG, Fault.MEMORY)
@@ -182,8 +189,16 @@ def _differences(earlier: Results, run: Results, uses_cpu: bool) -> Iterator[str
         was = checks_text(str(checks).split(","))
         wanted = checks_text(run.fingerprint["checks"].split(","))
         yield f"it was probed with --probe-checks={was}, and this run has --probe-checks={wanted}"
+    was, wanted = (_under_option(it) for it in (earlier, run))
+    if was != wanted:
+        yield f"it was probed with {was}, and this run has {wanted}"
     if earlier.schemas != run.schemas:
         yield "it is of another build, whose operators have other schemas"
+
+
+def _under_option(run: Results) -> str:
+    names = str(run.fingerprint.get("under", "")).split(",")
+    return f"--probe-under={under_text(names)}"
 
 
 def build_differences(earlier: Results, run: Results, uses_cpu: bool) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 The cells wait in one line. Whichever worker has the least to do gets the next operator, with all of
 its cells, because those share their controls. Each worker is kept some way ahead, so that it does
-not stand still while the caller handles an answer.
+not stand still while the caller handles an answer. Cells that are compiled or exported take far
+longer than their controls, so they are handed out a few at a time, whatever their operator.
 
 There is no thread. The pipes are served whenever the caller comes for a cell, so an interrupt
 reaches the caller wherever it is, and nothing goes on behind its back.
@@ -16,7 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from probe_matrix.core.cell import CellId, Probed
-from probe_matrix.run.capacity import workers_for_cells
+from probe_matrix.run.capacity import has_slow_cells, workers_for_cells
 from probe_matrix.run.conversation import WorkerFailure
 from probe_matrix.run.crew import Crew
 from probe_matrix.run.process import wait_for_output
@@ -26,6 +27,7 @@ MAX_IDLE_CREWS = 6  # Each idle worker keeps torch in memory. A closed one resta
 STORING_SECONDS = 0.0001  # What a caller spends on a cell that it only writes down.
 
 _MAX_BACKLOG = 128  # The cells that a worker is given in advance.
+_MAX_SLOW_BACKLOG = 8
 # How far each worker may get beyond a cell that hangs. A run that is stopped loses these answers.
 _MAX_UNTAKEN = 1024
 _TURN_SECONDS = 0.005  # While the caller is behind, the pipes are served this often.
@@ -160,6 +162,11 @@ class Sweep:
                 runner = self._free_runner(crew)
                 if runner is None:
                     break
+                portion = max(1, self._share(crew))
+                if has_slow_cells(crew.briefing.options) and len(cells) > portion:
+                    self._line[0] = cells[portion:]
+                    cells = cells[:portion]
+                    self._line.appendleft(cells)
                 runner.ask(cells)
             else:
                 self._abandoned.update(dict.fromkeys(cells, self.failures[-1]))
@@ -183,8 +190,10 @@ class Sweep:
             build = crew.first.build()
             size = workers_for_cells(expected, build, crew.briefing.options, self._handling_seconds)
         self._seats = size
-        operators = len({cell_id.op for cell_id in expected})
-        crew.staff(min(size, operators), any(it.device == "cuda" for it in expected))
+        portions = len({cell_id.op for cell_id in expected})
+        if has_slow_cells(crew.briefing.options):
+            portions = len(expected)
+        crew.staff(min(size, portions), any(it.device == "cuda" for it in expected))
 
     def _free_runner(self, crew: Crew) -> Runner | None:
         # Workers that were asked for by number all take part, even in a short run.
@@ -194,11 +203,15 @@ class Sweep:
         if not runner.backlog:
             busy = sum(bool(it.backlog) for it in self._runners())
             return runner if busy < self._seats else None
-        share = _MAX_BACKLOG
+        return runner if runner.backlog < self._share(crew) else None
+
+    def _share(self, crew: Crew) -> int:
+        """A runner with fewer cells than this is given more."""
+        share = _MAX_SLOW_BACKLOG if has_slow_cells(crew.briefing.options) else _MAX_BACKLOG
         if len(crew.runners) > 1:
             # The shares shrink towards the end, so that the workers finish together.
             share = min(share, self._cells_in_line // (2 * len(crew.runners)))
-        return runner if runner.backlog < share else None
+        return share
 
 
 def probe_all(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from probe_matrix.checks.registry import ALL_CHECKS, Check, applies
 from probe_matrix.core.cell import Cell
@@ -15,6 +16,7 @@ from probe_matrix.core.opnames import is_python_call
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status
+from probe_matrix.core.transforms import Transform
 from probe_matrix.core.usage_error import InputError, unknown
 from probe_matrix.envs.requests import EnvRequest, split_versions, with_torchao
 from probe_matrix.spec.parsing import (
@@ -25,6 +27,7 @@ from probe_matrix.spec.parsing import (
     parse_engine,
     parse_module,
     parse_op,
+    parse_under,
     parsed,
     parsed_words,
     typed_words,
@@ -41,10 +44,12 @@ from probe_matrix.spec.selectors import (
 )
 from probe_matrix.store.yamlfile import Node, read_document
 
+T = TypeVar("T")
+
 _MATRIX_FIELDS = (
     *("format", "name", "description", "operators", "keys", "dtypes", "engines", "devices"),
     *("releases", "imports", "recipes", "exclude", "expect", "require_devices", "isolation"),
-    *("timeout", "checks"),
+    *("timeout", "checks", "under"),
 )
 _ALIASES = {
     **RULE_ALIASES,
@@ -74,6 +79,7 @@ class Matrix:
     # Keys named on the command line are not moved to another device.
     keys_are_fixed: bool = False
     checks: tuple[Check, ...] = ALL_CHECKS
+    under: tuple[Transform, ...] = ()
     # The matrix as its file has it, before any option replaced a field.
     written: Matrix | None = field(default=None, compare=False, repr=False)
 
@@ -163,6 +169,7 @@ def load_matrix(name_or_path: str | Path) -> Matrix:
         isolation=parsed(fields.get("isolation"), parse_isolation),
         timeout=parsed(fields.get("timeout"), parse_seconds),
         checks=_checks(fields.get("checks")),
+        under=_under(fields.get("under")),
     )
     return replace(matrix, written=matrix)
 
@@ -172,8 +179,20 @@ def _checks(node: Node | None) -> tuple[Check, ...]:
         return ALL_CHECKS
     if isinstance(node.value, dict):
         raise node.error("`checks` lists the checks to make; put their outcomes under `expect`")
-    parsed_words(node, parse_checks)  # So that a misspelt name is reported on its own line.
-    return UserText(",".join(parsed_words(node, str)) or "none", node.where).parse(parse_checks)
+    return _selection(node, parse_checks)
+
+
+def _under(node: Node | None) -> tuple[Transform, ...]:
+    if node is None or node.is_null:
+        return ()
+    if isinstance(node.value, dict):
+        raise node.error("`under` lists the transforms to try; put their outcomes under `expect`")
+    return _selection(node, parse_under)
+
+
+def _selection(node: Node, parser: Callable[[str], T]) -> T:
+    parsed_words(node, parser)  # So that a misspelt name is reported on its own line.
+    return UserText(",".join(parsed_words(node, str)) or "none", node.where).parse(parser)
 
 
 def parse_isolation(text: str) -> str:

@@ -7,9 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from probe_matrix.checks.registry import ALL_CHECKS, Check, select_checks
+from probe_matrix.checks.registry import ALL_CHECKS, Check, parse_check, select_checks
 from probe_matrix.core.keys import DEVICES, PRIVATE_USE, Key, parse_key
 from probe_matrix.core.opnames import is_python_call, normalise_op
+from probe_matrix.core.transforms import (
+    ALL_TRANSFORMS,
+    Transform,
+    parse_transform,
+    select_transforms,
+)
 from probe_matrix.core.usage_error import InputError, unknown
 from probe_matrix.store.yamlfile import Node
 
@@ -66,10 +72,47 @@ def parse_module(text: str) -> str:
 
 def parse_checks(text: str) -> tuple[Check, ...]:
     """`all`, `none`, or names with commas between them."""
-    names = [name for part in text.split(",") if (name := part.strip().strip("'\"").lower())]
+    names = _names(text)
     if not names:
         raise InputError("expected all, none, or the names of checks, such as values,backward")
-    return select_checks(_SWITCHES.get(name, name) for name in names)
+    for name in names:
+        refuse_transform(name, "name it in --probe-under, or in a matrix's `under`")
+    return select_checks(names)
+
+
+def parse_under(text: str) -> tuple[Transform, ...]:
+    """`all`, `none`, or names with commas between them."""
+    names = _names(text)
+    if not names:
+        raise InputError("expected all, none, or the names of transforms, such as compile,onnx")
+    for name in names:
+        refuse_check(name, "name it in --probe-checks, or in a matrix's `checks`")
+    return select_transforms(names)
+
+
+def refuse_transform(name: str, advice: str) -> None:
+    """For a place that takes the name of a check."""
+    if _is_accepted(name, parse_transform):
+        raise InputError(f"{name!r} is a transform, not a check; {advice}")
+
+
+def refuse_check(name: str, advice: str) -> None:
+    """For a place that takes the name of a transform."""
+    if _is_accepted(name, parse_check):
+        raise InputError(f"{name!r} is a check, not a transform; {advice}")
+
+
+def _is_accepted(name: str, parser: Callable[[str], object]) -> bool:
+    try:
+        parser(name)
+    except InputError:
+        return False
+    return True
+
+
+def _names(text: str) -> list[str]:
+    names = (part.strip().strip("'\"").lower() for part in text.split(","))
+    return [_SWITCHES.get(name, name) for name in names if name]
 
 
 def parse_checks_option(texts: Sequence[str]) -> tuple[Check, ...]:
@@ -82,6 +125,13 @@ def checks_text(checks: Sequence[str]) -> str:
     if set(checks) == set(ALL_CHECKS):
         return "all"
     return ",".join(checks) or "none"
+
+
+def under_text(transforms: Sequence[str]) -> str:
+    """What a person would type for these transforms."""
+    if set(transforms) == set(ALL_TRANSFORMS):
+        return "all"
+    return ",".join(transforms) or "none"
 
 
 def check_format(node: Node | None) -> None:

@@ -40,7 +40,7 @@ from probe_matrix.spec.parsing import (
 from probe_matrix.store.yamlfile import Node
 
 _AXES = ("operators", "keys", "dtypes", "engines", "devices", "releases")
-RULE_ALIASES = {**SINGULARS, "check": "checks"}
+RULE_ALIASES = {**SINGULARS, "check": "checks", "transform": "under", "transforms": "under"}
 
 
 @dataclass(frozen=True)

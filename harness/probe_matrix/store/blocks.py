@@ -16,6 +16,7 @@ from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import split_op
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Difference, Outcome
+from probe_matrix.core.transforms import Transform, TransformReason, TransformResult, TransformStage
 from probe_matrix.store.decoding import ENUMS
 from probe_matrix.store.migrations import migrated_cell, migrated_check, migrated_for_call
 
@@ -41,6 +42,9 @@ _FAILED_OP, _FAILED_KEY, _MESSAGE, _RECIPE, _RESULTS = map(
 _CHECK_FIELDS = CheckResult._fields[: CheckResult._fields.index("edition") + 1]
 _CHECK_DEFAULTS: list[Any] = [CheckResult._field_defaults.get(name) for name in _CHECK_FIELDS]
 _SHORTEST_CHECK = _CHECK_FIELDS.index("variant") + 1
+# Likewise for a transform's row.
+_UNDER_DEFAULTS: list[Any] = list(map(TransformResult._field_defaults.get, TransformResult._fields))
+_SHORTEST_UNDER = TransformResult._fields.index("outcome") + 1
 _LIST = re.compile(r"(?<=\[)[A-Z][^\[\]]{30,}(?=\])")
 _DEFAULTS = [Cell._field_defaults.get(name) for name in FIELDS]
 _MEMBERS = {name: {word.value: word for word in enum} for name, enum in ENUMS.items()}
@@ -150,8 +154,20 @@ def _each_check(results: Sequence[CheckResult], table: _Table) -> list[int]:
 
 
 def _check_row(result: CheckResult, table: _Table) -> list[Any]:
-    row: list[Any] = list(result[: len(_CHECK_FIELDS)])
-    while len(row) > _SHORTEST_CHECK and row[-1] == _CHECK_DEFAULTS[len(row) - 1]:
+    return _row(result, _CHECK_DEFAULTS, _SHORTEST_CHECK)
+
+
+def _each_transform(results: Sequence[TransformResult], table: _Table) -> list[int]:
+    return [table.number(_transform_row, it) for it in results]
+
+
+def _transform_row(result: TransformResult, table: _Table) -> list[Any]:
+    return _row(result, _UNDER_DEFAULTS, _SHORTEST_UNDER)
+
+
+def _row(result: Sequence[Any], defaults: Sequence[Any], shortest: int) -> list[Any]:
+    row = list(result[: len(defaults)])
+    while len(row) > shortest and row[-1] == defaults[len(row) - 1]:
         row.pop()
     return [astuple(it) if isinstance(it, Difference) else it for it in row]
 
@@ -165,6 +181,8 @@ def _stored_outcome(outcome: Sequence[Any], table: _Table) -> list[Any]:
             values[index] = table.number(_as_it_is, values[index])
         elif name == "checks":
             values[index] = table.number(_each_check, values[index])
+        elif name == "under":
+            values[index] = table.number(_each_transform, values[index])
         elif name == "message":
             values[index] = _each(values[index], table)
     values = [values[it] for it in _STORED_PLACES]
@@ -258,6 +276,8 @@ class Unpacker:
                 value = _MEMBERS[name][value]
             elif name == "checks":
                 value = self._at(value, self._checks)
+            elif name == "under":
+                value = self._at(value, self._transforms)
             elif name == "message":
                 value = [self._table[it] for it in value]
             elif name in _IN_TABLE:
@@ -267,6 +287,9 @@ class Unpacker:
 
     def _checks(self, numbers: Sequence[int]) -> tuple[CheckResult, ...]:
         return tuple([self._at(it, _check_result) for it in numbers])
+
+    def _transforms(self, numbers: Sequence[int]) -> tuple[TransformResult, ...]:
+        return tuple([self._at(it, _transform_result) for it in numbers])
 
     def _tail(self, values: list[Any], op: str, key: str) -> tuple[Any, ...]:
         if values[_FAILED_OP] is _SAME_AS_CELL:
@@ -327,3 +350,16 @@ def _check_result(row: Sequence[Any]) -> CheckResult:
         edition,
     )
     return migrated_check(result)
+
+
+def _transform_result(row: Sequence[Any]) -> TransformResult:
+    stored = TransformResult(*row[: len(_UNDER_DEFAULTS)], *_UNDER_DEFAULTS[len(row) :])
+    difference: Any = stored.difference
+    return stored._replace(
+        transform=Transform(stored.transform),
+        outcome=_OUTCOMES[stored.outcome],
+        reason=stored.reason and TransformReason(stored.reason),
+        stage=stored.stage and TransformStage(stored.stage),
+        difference=difference and Difference(*difference),
+        arguments=tuple(stored.arguments),
+    )

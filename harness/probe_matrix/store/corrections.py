@@ -14,13 +14,15 @@ from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Device, Environment, Results
 from probe_matrix.core.status import Status
+from probe_matrix.core.transforms import Transform, TransformResult
 from probe_matrix.store.merge import accelerator_cells, is_executed_verdict, is_worse
+from probe_matrix.store.transformed import was_prevented
 
 
 @dataclass(frozen=True)
 class Correction:
     cell: Cell
-    check: Check | None  # None if the status itself was corrected.
+    check: Check | Transform | None  # None if the status itself was corrected.
     was: Status | Outcome
     now: Status | Outcome
 
@@ -78,4 +80,20 @@ def _corrected(stored: Cell, later: Cell) -> tuple[Cell, list[Correction]]:
             corrections.append(Correction(later, old.check, old.outcome, new.outcome))
         elif old.outcome is not new.outcome:
             checks.append(old)
-    return later._replace(checks=tuple(checks)), corrections
+    under, taken_back = _corrected_transforms(stored, later, is_same_call)
+    return later._replace(checks=tuple(checks), under=under), corrections + taken_back
+
+
+def _corrected_transforms(
+    stored: Cell, later: Cell, is_same_call: bool
+) -> tuple[tuple[TransformResult, ...], list[Correction]]:
+    kept, corrections = [], []
+    for old in stored.under:
+        new = later.result_under(old.transform)
+        if new is None or was_prevented(new):
+            kept += [old] if is_same_call else []
+        elif old.failed and is_worse(old.outcome, new.outcome):
+            corrections.append(Correction(later, old.transform, old.outcome, new.outcome))
+        elif old.outcome is not new.outcome:
+            kept.append(old)
+    return tuple(kept), corrections

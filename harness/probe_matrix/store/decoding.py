@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.core.cell import Cell, CellId
@@ -18,9 +18,19 @@ from probe_matrix.core.own_version import VERSION
 from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.results import FORMAT, Device, Environment, Results
 from probe_matrix.core.status import Evidence, Fallback, Fault, Kernel, Status
+from probe_matrix.core.transforms import (
+    ALL_TRANSFORMS,
+    ONNX_PACKAGES,
+    Transform,
+    TransformReason,
+    TransformResult,
+    TransformStage,
+)
 from probe_matrix.core.usage_error import InputError, unknown
 from probe_matrix.core.versions import version_of
 from probe_matrix.store.migrations import migrated_cell, migrated_check
+
+Result = TypeVar("Result", CheckResult, TransformResult)
 
 ENUMS: dict[str, type[Enum]] = {
     "status": Status,
@@ -102,6 +112,7 @@ def _environment(entry: object) -> Environment:
         "cpu_capability",
         "torchao",
         "probe_matrix",
+        *ONNX_PACKAGES,
     ):
         _text(name, data.get(name, ""))
     data["devices"] = [_device(device) for device in devices]
@@ -140,6 +151,8 @@ class CellDecoder:
         for name, value in data.items():
             if name == "checks":
                 values[name] = self._checks(value)
+            elif name == "under":
+                values[name] = self._under(value)
             elif name in _READERS:
                 token = name, tuple(value) if isinstance(value, list) else value
                 try:
@@ -158,15 +171,27 @@ class CellDecoder:
     def _checks(self, value: object) -> tuple[CheckResult, ...]:
         if not isinstance(value, dict):
             raise InputError(f'"checks" must map each check to its outcome, not {value!r:.40}')
-        results = []
-        for name, entry in value.items():
-            try:
-                results.append(self._shared[(name, *entry.items())])
-            except (KeyError, TypeError, AttributeError):
-                results.append(_check(name, entry))
-                with suppress(TypeError):  # A field may hold a list or an object.
-                    self._shared[(name, *entry.items())] = results[-1]
+        results = self._results(value, _check)
         return tuple(sorted(results, key=lambda it: ALL_CHECKS.index(it.check)))
+
+    def _under(self, value: object) -> tuple[TransformResult, ...]:
+        if not isinstance(value, dict):
+            raise InputError(f'"under" must map each transform to its outcome, not {value!r:.40}')
+        results = self._results(value, _transform)
+        return tuple(sorted(results, key=lambda it: ALL_TRANSFORMS.index(it.transform)))
+
+    def _results(
+        self, entries: dict[str, Any], read: Callable[[str, object], Result]
+    ) -> list[Result]:
+        results = []
+        for name, entry in entries.items():
+            try:
+                results.append(self._shared[(read, name, *entry.items())])
+            except (KeyError, TypeError, AttributeError):
+                results.append(read(name, entry))
+                with suppress(TypeError):  # A field may hold a list or an object.
+                    self._shared[(read, name, *entry.items())] = results[-1]
+        return results
 
 
 def distinct(cells: Iterable[Cell]) -> list[Cell]:
@@ -237,6 +262,17 @@ def _check(name: str, entry: object) -> CheckResult:
     return migrated_check(result)
 
 
+def _transform(name: str, entry: object) -> TransformResult:
+    transform = _word("transform", name, Transform)
+    try:
+        data = _object(entry, required=("outcome",))
+        given = (field for field in _TRANSFORM_READERS if field in data)
+        values = {it: _TRANSFORM_READERS[it](it, data[it]) for it in given}
+    except InputError as error:
+        raise InputError(f"under {transform}: {error}") from None
+    return TransformResult(transform, **values)
+
+
 def _flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise InputError(f'"{name}" must be true or false, not {value!r:.40}')
@@ -283,6 +319,17 @@ _CHECK_READERS: dict[str, Callable[[str, Any], Any]] = {
     "difference": _difference,
     "arguments": _texts,
     "edition": partial(_at_least, FIRST_EDITION),
+}
+
+_TRANSFORM_READERS: dict[str, Callable[[str, Any], Any]] = {
+    "outcome": partial(_word, enum=Outcome),
+    "message": _text,
+    "reason": partial(_word, enum=TransformReason),
+    "stage": partial(_word, enum=TransformStage),
+    "failed_op": _text,
+    "difference": _difference,
+    "trial": _text,
+    "arguments": _texts,
 }
 
 _READERS: dict[str, Callable[[str, Any], Any]] = {

@@ -19,6 +19,7 @@ from probe_matrix.core.knowledge import knowledge
 from probe_matrix.core.results import Environment, Results, lacking, probed_by
 from probe_matrix.core.status import Status
 from probe_matrix.store.journal import NAME as JOURNAL
+from probe_matrix.store.transformed import overlaid, with_onnx_of
 
 BASE, TOP = "results.json", "results.partial.json"
 # The layers between those two, and the unfinished runs that another matrix has displaced.
@@ -107,12 +108,14 @@ def _removed_operators(old: Results, new: Results) -> set[tuple[str, str]]:
 
 
 def _newer(old: Cell, new: Cell) -> Cell:
-    """A run that did not make a call, or one of its checks, has nothing newer to say about it."""
+    """A run that left out a call, a check or a transform has nothing newer to say about it."""
     was_not_called = new.status in (Status.REGISTERED, Status.NOT_BUILT)
     if was_not_called and knowledge(new) < knowledge(old):
         return old
     if new.status is not Status.OK:
         return new
+    if old.under:
+        new = new._replace(under=overlaid(old.under, new.under))
     made = {result.check for result in new.checks}
     if made.issuperset(result.check for result in old.checks):
         return new
@@ -124,7 +127,7 @@ def _newer(old: Cell, new: Cell) -> Cell:
 
 def _joined(old: Environment, new: Environment) -> Environment:
     return replace(
-        new,
+        with_onnx_of(new, [new, old]),
         devices=new.devices or old.devices,
         imports=tuple(dict.fromkeys((*old.imports, *new.imports))),
         probe_matrix=probed_by([old, new]),

@@ -14,10 +14,12 @@ from probe_matrix.core.knowledge import knowledge
 from probe_matrix.core.outcomes import SKIPPED_TODAY, CheckResult, Outcome
 from probe_matrix.core.results import Environment, Results, capability_rank, probed_by
 from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status
+from probe_matrix.core.transforms import ALL_TRANSFORMS, Transform, TransformReason, TransformResult
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.store.shards import with_shards_of
 from probe_matrix.store.shelf import Shelf
 from probe_matrix.store.storeroom import Storeroom
+from probe_matrix.store.transformed import was_prevented, with_onnx_of
 
 # Among cells of equal evidence the later one here is kept. `ok` comes before every failure, as
 # the merged cell may say `ok` only if no machine saw it fail.
@@ -33,7 +35,7 @@ _PRECEDENCE = (
     Status.TIMEOUT,
     Status.CRASH,
 )
-# Likewise for one check: it has passed only if no machine saw it fail.
+# Likewise for one check or transform: it has passed only if no machine saw it fail.
 _OUTCOMES = (Outcome.SKIPPED, Outcome.PASSED, Outcome.FAILS, Outcome.WRONG, Outcome.CRASH)
 
 
@@ -55,10 +57,22 @@ class CheckConflict:
 
 
 @dataclass(frozen=True)
+class TransformConflict:
+    """The same for one transform."""
+
+    cell: Cell
+    kept: TransformResult
+    outcomes: tuple[tuple[int, TransformResult], ...]
+
+
+Conflict = CheckConflict | TransformConflict
+
+
+@dataclass(frozen=True)
 class Merged:
     results: Results
     disagreements: tuple[Disagreement, ...]
-    conflicts: tuple[CheckConflict, ...] = ()
+    conflicts: tuple[Conflict, ...] = ()
 
     @property
     def agreed(self) -> bool:
@@ -97,7 +111,7 @@ def merge(inputs: Sequence[Results], storeroom: Storeroom | None = None) -> Merg
         sources += [_Source(position, shelf, *ids) for ids in _place(results, columns).items()]
     cells = Shelf(storeroom)
     disagreements: list[Disagreement] = []
-    conflicts: list[CheckConflict] = []
+    conflicts: list[Conflict] = []
     for op in sorted({op for it in sources for op in it.shelf.operators(it.environment)}):
         settled = _settle(_contests(op, sources), disagreements, conflicts)
         cells.put(_without_outdated_declarations(settled, columns))
@@ -159,7 +173,7 @@ def absorb(recorded: Results, other: Results) -> Merged:
             guest = replace(
                 home, devices=environment.devices, probe_matrix=environment.probe_matrix
             )
-            inputs.append(Results([guest], cells))
+            inputs.append(Results([with_onnx_of(guest, [environment])], cells))
     return merge(inputs)
 
 
@@ -218,7 +232,7 @@ def _open_column(wanted: str, columns: list[_MergedEnvironment]) -> _MergedEnvir
 def _joined(column: _MergedEnvironment) -> Environment:
     members = column.members
     return replace(
-        members[0],
+        with_onnx_of(members[0], members),
         id=column.id,
         devices=tuple(dict.fromkeys(device for each in members for device in each.devices)),
         engines=tuple(dict.fromkeys(engine for each in members for engine in each.engines)),
@@ -233,7 +247,7 @@ def _joined(column: _MergedEnvironment) -> Environment:
 def _settle(
     contests: Iterable[list[tuple[int, Cell]]],
     disagreements: list[Disagreement],
-    conflicts: list[CheckConflict],
+    conflicts: list[Conflict],
 ) -> list[Cell]:
     """The cell that each contest ends in. What the inputs differ in is added to the two lists."""
     cells = []
@@ -245,6 +259,9 @@ def _settle(
         if cells[-1].status is Status.OK and any(cell.checks for _, cell in rivals):
             cells[-1], found = _settle_checks(cells[-1], rivals)
             conflicts += found
+        if cells[-1].status is Status.OK and any(cell.under for _, cell in rivals):
+            cells[-1], differing = _settle_transforms(cells[-1], rivals)
+            conflicts += differing
         executed = tuple(rival for rival in rivals if is_executed_verdict(rival[1]))
         if len({cell.status for _, cell in executed}) > 1:
             disagreements.append(Disagreement(cells[-1], executed))
@@ -269,6 +286,35 @@ def _settle_checks(
         if len({it.outcome for _, it in decided}) > 1:
             conflicts.append(CheckConflict(kept, result, decided))
     return kept, conflicts
+
+
+def _settle_transforms(
+    kept: Cell, rivals: Sequence[tuple[int, Cell]]
+) -> tuple[Cell, list[TransformConflict]]:
+    """Gives `kept` the worst result of each transform that any input tried."""
+    tried: dict[Transform, list[tuple[int, TransformResult]]] = {it: [] for it in ALL_TRANSFORMS}
+    for position, cell in rivals:
+        for result in cell.under:
+            tried[result.transform].append((position, result))
+    worst = tuple(
+        max((it for _, it in results), key=_gravity_under) for results in tried.values() if results
+    )
+    kept = kept._replace(under=worst)
+    conflicts = []
+    for result in worst:
+        decided = tuple(
+            it for it in tried[result.transform] if it[1].outcome is not Outcome.SKIPPED
+        )
+        if len({it.outcome for _, it in decided}) > 1:
+            conflicts.append(TransformConflict(kept, result, decided))
+    return kept, conflicts
+
+
+def _gravity_under(result: TransformResult) -> tuple[object, ...]:
+    """Of two results with one outcome, the one that says more is kept."""
+    is_slow = result.reason is TransformReason.SLOW_FALLBACK
+    says_less = result.reason is TransformReason.VALUES_UNCHECKED or was_prevented(result)
+    return _OUTCOMES.index(result.outcome), is_slow, not says_less, repr(result)
 
 
 def _has_a_say(result: CheckResult, kept: CheckResult) -> bool:
@@ -309,5 +355,5 @@ def _strength(cell: Cell) -> tuple[object, ...]:
     # Prefer a cell with checks, as their scripts follow from its recipe and variant. The last term
     # only makes the choice independent of the order of the inputs.
     rank = knowledge(cell), _PRECEDENCE.index(cell.status), bool(cell.fallback)
-    details = bool(cell.failed_checks), bool(cell.checks), bool(cell.works_with)
+    details = bool(cell.failed_checks), bool(cell.checks), bool(cell.under), bool(cell.works_with)
     return *rank, kernel, *details, repr(cell)
