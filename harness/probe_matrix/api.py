@@ -10,12 +10,13 @@ from typing import Any
 from probe_matrix.checks.registry import Check
 from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.status import Status
+from probe_matrix.core.transforms import Transform, TransformResult
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.diagnose import explain as explaining
 from probe_matrix.diagnose.explain import Diagnosis
 from probe_matrix.diagnose.remedies import Cause, Remedy
 from probe_matrix.lookup import support as supporting
-from probe_matrix.lookup.support import CheckSpan, History, Span
+from probe_matrix.lookup.support import CheckSpan, History, Span, TransformSpan
 from probe_matrix.mending import MendReport, MendWarning, mend
 from probe_matrix.output.check import forecast_text, report_text
 from probe_matrix.tracing.answers import Answer, Forecast, Verdict
@@ -42,6 +43,9 @@ __all__ = [
     "Remedy",
     "Span",
     "Status",
+    "Transform",
+    "TransformResult",
+    "TransformSpan",
     "Verdict",
     "check_model",
     "explain",
@@ -109,7 +113,8 @@ def support(
 ) -> list[History]:
     """Looks up an operator in the record. Returns a history for each overload, key and dtype.
 
-    `op` is any name that `probe-matrix show` takes, and `dtype` a name or a `torch.dtype`.
+    `op` is any name that `probe-matrix show` takes, and `dtype` a name or a `torch.dtype`. The
+    history of a Python call also tells how it fares when it is compiled or exported.
     """
     _text("op", op)
     dtype_name = None if dtype is None else str(dtype)

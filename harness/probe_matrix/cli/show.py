@@ -10,11 +10,14 @@ from dataclasses import replace
 from probe_matrix.core.opnames import is_python_call
 from probe_matrix.core.results import Environment, Results, gc_paused
 from probe_matrix.core.status import Status
+from probe_matrix.core.transforms import select_transforms
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import pick_releases
-from probe_matrix.lookup.names import Selection, answer_order, is_pattern, resolve
+from probe_matrix.lookup.names import Selection, answer_order, is_pattern, resolve, words
 from probe_matrix.lookup.support import recorded_releases
+from probe_matrix.lookup.transform_search import TransformQuestion, search_record, search_results
 from probe_matrix.output.show import cell_lines, other_overloads, scope_line, why_nothing
+from probe_matrix.output.show_under import brief_lines, under_lines
 from probe_matrix.store.record import Record
 
 _OVERLOADS_SHOWN = 3
@@ -43,10 +46,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="show the outcome of this check, such as values or per-channel, or of all",
     )
     add(
+        "--under",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="show how calls fare under compile, export, core-aten, onnx, vmap, forward-ad, "
+        "double-backward or all",
+    )
+    add(
         "--outcome",
         action="append",
         default=[],
-        help="show the checks with this outcome: passed, wrong, fails, crash, skipped or failed",
+        help="show the checks, or with --under the transforms, with this outcome: passed, wrong, "
+        "fails, crash, skipped or failed",
     )
     add(
         "--torch",
@@ -65,12 +77,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 @gc_paused()
 def run(args: argparse.Namespace) -> int:
     names = [*args.ops, *(["-="] if args.minus else [])]
+    if args.under:
+        _show_transforms(args, names)
+        return 0
     found, selection, known = (_from_file if args.results else _from_record)(args, names)
     chosen = replace(found, cells=list(filter(selection.holds, found.cells)), patterns=())
     if args.json:
-        from probe_matrix.store.resultsfile import results_text
-
-        sys.stdout.writelines(results_text(_with_own_schemas(chosen)))
+        _print_json(chosen)
     elif not chosen.cells:
         print(why_nothing(found, selection))
     else:
@@ -79,10 +92,51 @@ def run(args: argparse.Namespace) -> int:
         if brief:
             most = sum(map(is_python_call, shown)) + _OVERLOADS_SHOWN
             shown = set(sorted(shown, key=answer_order)[:most])
-        lines = cell_lines(found, replace(selection, ops=frozenset(shown)))
+        selection = replace(selection, ops=frozenset(shown))
+        lines = cell_lines(found, selection)
+        if names and not any(map(is_pattern, names)):
+            lines += brief_lines(found, selection)
         footer = other_overloads(shown, known) if brief else []
         print("\n".join([*lines, *footer, scope_line(found, shown)]))
     return 0
+
+
+def _show_transforms(args: argparse.Namespace, names: Sequence[str]) -> None:
+    if args.check:
+        raise InputError("--check and --under give different tables; ask for one at a time")
+    transforms = frozenset(select_transforms(words(args.under)))
+    if not transforms:
+        raise InputError("--under: name a transform, such as onnx, or all")
+
+    def question_for(environments: Sequence[Environment]) -> TransformQuestion:
+        selection = replace(_selection(args, environments), transforms=transforms)
+        return TransformQuestion(names, selection, args.torch, args.all)
+
+    if args.results:
+        from probe_matrix.store.files import read_results
+
+        results = read_results(args.results)
+        question = question_for(results.environments)
+        answer = search_results(results, question)
+    else:
+        record = Record()
+        question = question_for(_environments(record, recorded_releases(record)))
+        answer = search_record(record, question)
+    if args.json:
+        cells = list(filter(question.selection.holds, answer.found.cells))
+        _print_json(replace(answer.found, cells=cells, patterns=()))
+    else:
+        print("\n".join(under_lines(answer, question)))
+
+
+def _print_json(results: Results) -> None:
+    from probe_matrix.store.resultsfile import results_text
+
+    sys.stdout.writelines(results_text(_with_own_schemas(results)))
+
+
+def _environments(record: Record, releases: Sequence[str]) -> list[Environment]:
+    return [each for release in releases for each in record.outline(release).environments]
 
 
 def _selection(args: argparse.Namespace, environments: Sequence[Environment]) -> Selection:
@@ -100,8 +154,7 @@ def _from_record(args: argparse.Namespace, names: Sequence[str]) -> Found:
     record = Record()
     recorded = recorded_releases(record)
     releases = pick_releases(args.torch or ([] if names else ["latest"]), recorded) or recorded
-    environments = [each for release in releases for each in record.outline(release).environments]
-    selection = _selection(args, environments)
+    selection = _selection(args, _environments(record, releases))
     keys, dtypes = selection.keys, selection.dtypes
     if names:
         ops = {op for name in names for op in resolve(name, record.operators())}

@@ -26,6 +26,7 @@ from probe_matrix.core.opnames import (
 from probe_matrix.core.outcomes import FAILED, CheckResult, Outcome
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status, parse_status
+from probe_matrix.core.transforms import Transform, TransformResult
 from probe_matrix.core.usage_error import InputError, nearest, unknown
 from probe_matrix.store.parsed import store_copy, stored_copy
 from probe_matrix.store.record import Record
@@ -268,6 +269,7 @@ class Selection:
     ops: frozenset[str] | None = None
     checks: frozenset[Check] | None = None
     outcomes: frozenset[Outcome] | None = None
+    transforms: frozenset[Transform] | None = None  # With any, `outcomes` are about these.
 
     @classmethod
     def typed(
@@ -293,11 +295,13 @@ class Selection:
 
     @cached_property
     def asks_for_checks(self) -> bool:
+        if self.transforms is not None:
+            return False
         return self.checks is not None or self.outcomes is not None
 
     def whatever_happened(self) -> Selection:
-        """The same calls, with any status and any checks."""
-        return replace(self, statuses=None, checks=None, outcomes=None)
+        """The same calls, with any status, any checks and any transforms."""
+        return replace(self, statuses=None, checks=None, outcomes=None, transforms=None)
 
     def named(self, names: Sequence[str], known: Collection[str]) -> Selection:
         ops = (op for name in words(names) for op in resolve(name, known))
@@ -310,6 +314,12 @@ class Selection:
             and (self.keys is None or cell.key in self.keys)
             and (self.dtypes is None or cell.dtype in self.dtypes)
             and (not self.asks_for_checks or any(map(self.holds_check, cell.checks)))
+            and (self.transforms is None or any(map(self.holds_transform, cell.under)))
+        )
+
+    def holds_transform(self, result: TransformResult) -> bool:
+        return (self.transforms is None or result.transform in self.transforms) and (
+            self.outcomes is None or result.outcome in self.outcomes
         )
 
     def holds_check(self, result: CheckResult) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from probe_matrix.checks.caveats import agreement, caveats, remarks, ways_to_run
 from probe_matrix.checks.registry import Check, parse_check
@@ -18,13 +18,16 @@ from probe_matrix.core.knowledge import knowledge
 from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Results, default_engines
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status
+from probe_matrix.core.transforms import Transform, TransformResult, parse_transform
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import minor_of, pick_releases, short_release, timeline
 from probe_matrix.lookup.checked import answered, checks_note, doubts_from
 from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.lookup.names import answer_order, resolve
+from probe_matrix.lookup.transformed import in_brief
 from probe_matrix.store.record import Record
 
+_Text = TypeVar("_Text")
 _KERNEL_WORDS: dict[Kernel | None, str] = {
     Kernel.COMPOSITE: "unknown (composite)",
     Kernel.RESOLVED: "registered (resolved)",
@@ -81,6 +84,18 @@ class CheckSpan(_Releases):
 
 
 @dataclass(frozen=True)
+class TransformSpan(_Releases):
+    """Consecutive releases in which the call ran, and fared the same under each transform."""
+
+    results: tuple[TransformResult, ...]  # Those of the last release. Empty if none was tried.
+
+    def result_under(self, transform: Transform | str) -> TransformResult | None:
+        """The result of one transform, or None if it was not tried."""
+        named = _transform_named(transform)
+        return next((it for it in self.results if it.transform is named), None)
+
+
+@dataclass(frozen=True)
 class ArgumentSpan(_Releases):
     """Consecutive releases in which a failing call is known to run with other arguments."""
 
@@ -95,6 +110,7 @@ class Span(_Releases):
     checks: tuple[CheckSpan, ...] = ()  # If the call ran: these releases, divided by their checks.
     # If it failed. Not every release was tried with other arguments, so they divide no span.
     works_with: tuple[ArgumentSpan, ...] = ()
+    under: tuple[TransformSpan, ...] = ()  # If it ran: these releases, divided by their transforms.
 
     @property
     def status(self) -> Status | None:
@@ -128,6 +144,22 @@ class History:
         part = self._checks_at(release)
         return part.caveats if part and part.checked else None
 
+    def result_under(self, transform: Transform | str, release: str) -> TransformResult | None:
+        """What became of the call under a transform in a release, or None if it was not tried."""
+        named = _transform_named(transform)
+        parts = (part for span in reversed(self.spans) for part in reversed(span.under))
+        part = next((part for part in parts if part.covers(release)), None)
+        return part.result_under(named) if part else None
+
+    def outcome_under(self, transform: Transform | str, release: str) -> Outcome | None:
+        result = self.result_under(transform, release)
+        return result.outcome if result else None
+
+    @property
+    def under(self) -> tuple[TransformSpan, ...]:
+        """The ranges of releases in which any transform was tried, oldest first."""
+        return tuple(part for span in self.spans for part in span.under if part.results)
+
     def _checks_at(self, release: str) -> CheckSpan | None:
         parts = (part for span in reversed(self.spans) for part in reversed(span.checks))
         return next((part for part in parts if part.covers(release)), None)
@@ -135,13 +167,20 @@ class History:
     def __str__(self) -> str:
         ranges = "; ".join(map(" ".join, ranges_in_words(self, any(check_results(self)))))
         what = " ".join(filter(None, [self.op, self.key, self.dtype, self.engine]))
-        return f"{what}: {ranges}"
+        tried = "".join(f". In {part.label}: {in_brief(part.results)}" for part in self.under)
+        return f"{what}: {ranges}{tried}"
 
 
 def _check_named(name: object) -> Check:
     if not isinstance(name, str):
         raise InputError(f"check must be a string, not {type(name).__name__}")
     return parse_check(name)
+
+
+def _transform_named(name: object) -> Transform:
+    if not isinstance(name, str):
+        raise InputError(f"transform must be a string, not {type(name).__name__}")
+    return parse_transform(name)
 
 
 def check_results(history: History) -> list[CheckResult]:
@@ -169,7 +208,7 @@ def _with_ways(span: Span) -> str:
     return span.verdict + ways_to_run(newest.arguments) + where
 
 
-def joined_ranges(parts: Iterable[tuple[CheckSpan, str]]) -> list[tuple[str, str]]:
+def joined_ranges(parts: Iterable[tuple[_Releases, _Text]]) -> list[tuple[str, _Text]]:
     """The label and the text of each run of consecutive parts that read the same."""
     return [
         (_Releases(tuple(name for part, _ in run for name in part.releases)).label, text)
@@ -240,7 +279,13 @@ def spans(cells: Mapping[str, Cell], line: Sequence[str]) -> tuple[Span, ...]:
     """Groups consecutive releases of `line` with the same verdict. `cells` is keyed by release."""
     runs = (tuple(run) for _, run in groupby(line, lambda release: Gist.of(cells.get(release))))
     return tuple(
-        Span(run, cells.get(run[-1]), _check_spans(cells, run), _argument_spans(cells, run))
+        Span(
+            run,
+            cells.get(run[-1]),
+            _check_spans(cells, run),
+            _argument_spans(cells, run),
+            _transform_spans(cells, run),
+        )
         for run in runs
     )
 
@@ -260,6 +305,21 @@ def _check_spans(cells: Mapping[str, Cell], releases: tuple[str, ...]) -> tuple[
 
     runs = (tuple(run) for _, run in groupby(releases, lambda it: _findings(cells[it].checks)))
     return tuple(CheckSpan(run, cells[run[-1]].checks) for run in runs)
+
+
+def _transform_spans(
+    cells: Mapping[str, Cell], releases: tuple[str, ...]
+) -> tuple[TransformSpan, ...]:
+    if releases[0] not in cells or cells[releases[0]].status is not Status.OK:
+        return ()
+
+    def fate(release: str) -> list[tuple[object, ...]]:
+        """An error's words, and any numbers, may differ within a span."""
+        results = cells[release].under
+        return [(it.transform, it.outcome, it.reason, it.stage, it.failed_op) for it in results]
+
+    runs = (tuple(run) for _, run in groupby(releases, fate))
+    return tuple(TransformSpan(run, cells[run[-1]].under) for run in runs)
 
 
 @lru_cache(maxsize=1024)

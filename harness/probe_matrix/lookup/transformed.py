@@ -6,6 +6,9 @@ than a reader would assume, so it never reads like a plain pass.
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import Transform, TransformReason, TransformResult
 
@@ -49,6 +52,14 @@ def words(result: TransformResult) -> str:
 def is_plain_pass(result: TransformResult) -> bool:
     """Whether the call ran, in the usual way, and its result was compared and agreed."""
     return result.outcome is Outcome.PASSED and result.reason is None
+
+
+def in_brief(results: Iterable[TransformResult]) -> str:
+    """Such as `passes under compile, export; fails under onnx`."""
+    transforms: dict[str, list[Transform]] = defaultdict(list)
+    for result in results:
+        transforms[words(result)].append(result.transform)
+    return "; ".join(f"{text} under {', '.join(names)}" for text, names in transforms.items())
 
 
 def sentence(result: TransformResult) -> str:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 from probe_matrix.checks.caveats import agreement, either, in_detail, ways_to_run
 from probe_matrix.checks.registry import Check
@@ -77,9 +77,7 @@ Rows = list[tuple[str, ...]]
 RowsOf = Callable[[History], Sequence[tuple[str, ...]]]
 
 
-def _range_lines(
-    histories: Sequence[History], headers: Sequence[str], rows_of: RowsOf
-) -> list[str]:
+def range_lines(histories: Sequence[History], headers: Sequence[str], rows_of: RowsOf) -> list[str]:
     """A table for each overload. Overloads, and dtypes, with the same history share one."""
     tables: dict[tuple[bool, tuple[tuple[str, ...], ...]], list[str]] = defaultdict(list)
     for op, own in groupby(histories, lambda history: history.op):
@@ -138,7 +136,7 @@ def _qualified(result: CheckResult) -> str:
     return f"{result.outcome}{arguments}{excuse}"
 
 
-def _list_lines(
+def list_lines(
     cells: Sequence[Cell],
     headers: Sequence[str],
     rows_of: Callable[[Cell], Rows],
@@ -196,9 +194,11 @@ def _legend(shown: Iterable[Cell | None]) -> list[str]:
 def _aligned(rows: Rows) -> Iterator[str]:
     """Avoids tabulate, whose import and layout would take most of a look-up's time."""
     # One very long name must not push every other line off the screen.
-    widths = [min(44, max(map(len, column))) for column in zip(*rows, strict=True)]
+    # A row's last text needs no padding, so that of a short row runs across the other columns.
+    columns = zip_longest(*(row[:-1] for row in rows), fillvalue="")
+    widths = [min(44, max(map(len, column))) for column in columns]
     for row in rows:
-        yield terminal_line("  ".join(map(str.ljust, row, widths)).rstrip())
+        yield terminal_line("  ".join(map(str.ljust, row, [*widths, 0])).rstrip())
 
 
 def cell_lines(found: Results, selection: Selection) -> list[str]:
@@ -213,9 +213,9 @@ def _one_release(found: Results, selection: Selection) -> list[str]:
     cells = list(filter(selection.holds, found.cells))
     if selection.asks_for_checks:
         rows_of = partial(_check_rows, selection=selection)
-        return [*_list_lines(cells, ("check", "outcome"), rows_of, name_engines), _REPRO]
+        return [*list_lines(cells, ("check", "outcome"), rows_of, name_engines), _REPRO]
     checked = any(cell.checks for cell in cells)
-    table = _list_lines(cells, ["status"], partial(_status_row, with_checks=checked), name_engines)
+    table = list_lines(cells, ["status"], partial(_status_row, with_checks=checked), name_engines)
     return table + _legend(cells) + ([_CHECKS, _RIGHT] if checked else [])
 
 
@@ -232,11 +232,11 @@ def _over_releases(found: Results, selection: Selection) -> list[str]:
     if selection.asks_for_checks:
         rows = [row for row in rows if any(map(selection.holds_check, check_results(row)))]
         headers = ("check", "releases", "outcome")
-        table = _range_lines(rows, headers, partial(_check_ranges, selection=selection))
+        table = range_lines(rows, headers, partial(_check_ranges, selection=selection))
         hints = [_MESSAGES]
     else:
         checked = any(map(check_results, rows))
-        table = _range_lines(rows, ("releases", "status"), lambda it: ranges_in_words(it, checked))
+        table = range_lines(rows, ("releases", "status"), lambda it: ranges_in_words(it, checked))
         hints = [_CHECKS, _RIGHT] if checked else []
     legend = _legend(span.cell for row in rows for span in row.spans)
     if any(map(_is_uneven, rows)):
@@ -274,10 +274,10 @@ def scope_line(found: Results, shown: Collection[str]) -> str:
     calls = sum(map(is_python_call, shown))
     counts = (calls, "Python call"), (len(shown) - calls, "overload")
     what = " and ".join(count(*it) for it in counts if it[0])
-    return f"{what} in {_releases(found.environments)}.{stopped}"
+    return f"{what} in {releases_text(found.environments)}.{stopped}"
 
 
-def _releases(environments: Iterable[Environment]) -> str:
+def releases_text(environments: Iterable[Environment]) -> str:
     releases = sorted({each.release for each in environments}, key=release_order)
     if len(releases) < 3:
         return one_line(f"torch {' and '.join(releases)}") if releases else "these results"
@@ -285,7 +285,7 @@ def _releases(environments: Iterable[Environment]) -> str:
 
 
 def why_nothing(found: Results, selection: Selection) -> str:
-    where = _releases(found.environments)
+    where = releases_text(found.environments)
     if selection.asks_for_checks:
         cells = list(filter(replace(selection, checks=None, outcomes=None).holds, found.cells))
         if cells:
@@ -304,7 +304,7 @@ def why_nothing(found: Results, selection: Selection) -> str:
 
 
 def _why_no_check(found: Results, selection: Selection) -> str:
-    where = _releases(found.environments)
+    where = releases_text(found.environments)
     if all(cell.status is not Status.OK for cell in found.cells):
         statuses = ", ".join(sorted({cell.status for cell in found.cells}))
         return f"Only a call that ran is checked, and in {where} these are: {statuses}."
@@ -316,7 +316,7 @@ def _why_no_check(found: Results, selection: Selection) -> str:
     outcomes = {it.outcome for _, it in made}
     wanted = " or ".join(it for it in Outcome if it in (selection.outcomes or ()))
     others = ", ".join(it for it in Outcome if it in outcomes)
-    where = _releases(it for it in found.environments if it.id in checked)
+    where = releases_text(it for it in found.environments if it.id in checked)
     rest = len(found.environments) - len(checked)
     unknown = f" Not checked: {count(rest, 'other release')}." if rest else ""
     return f"No such check has the outcome {wanted} in {where}; they have: {others}.{unknown}"

@@ -1,7 +1,8 @@
 """The index of a record: its cells again, in the orders in which look-ups ask for them.
 
 A release's file is quick for one release. The index has one operator in all releases together, the
-newest release key by key, and for each release the calls that fail in another operator.
+newest release key by key, and for each release the calls that fail in another operator, and where
+its transforms were tried.
 
 Note [An index is never stale]
 The index names the very file from which it took each release. A release that has been recorded
@@ -29,6 +30,7 @@ from probe_matrix.store.blocks import Unpacker
 from probe_matrix.store.decoding import check_format
 from probe_matrix.store.recordfile import SUFFIX, Outline
 from probe_matrix.store.streams import Streams
+from probe_matrix.store.transform_scope import TransformScope
 
 NAME = "index.xz"
 SIGNATURE, INDEX_FORMAT = "probe-matrix-index", 1
@@ -137,6 +139,13 @@ class RecordIndex:
         streams = self._releases[release]["callers"]
         with self._streams.reading():
             return dict(self._value(streams[key])) if key in streams else {}
+
+    def transform_scope(self, release: str) -> TransformScope:
+        stream = self._releases[release].get("transforms")
+        if stream is None:
+            return TransformScope((), (), {}, {})
+        with self._streams.reading():
+            return TransformScope(*self._value(stream))
 
     @cached_property
     def _operators(self) -> dict[str, int]:

@@ -14,6 +14,7 @@ from probe_matrix.store.blocks import STORED_FIELDS, StoredColumn, pack_alone
 from probe_matrix.store.record import Record
 from probe_matrix.store.recordfile import RecordFile
 from probe_matrix.store.streams import chained, stream_of
+from probe_matrix.store.transform_scope import transform_scope
 
 _OPERATORS_PER_BLOCK = 12
 _OPERATORS_AT_ONCE = 40 * _OPERATORS_PER_BLOCK  # So many are in memory, in every release.
@@ -40,6 +41,7 @@ class _Writer:
         self._bits: dict[str, int] = defaultdict(int)
         self._names: set[str] = set()  # With those that have only a schema.
         self._failures: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(dict)
+        self._transformed: dict[str, list[Cell]] = defaultdict(list)  # By release.
 
     def add_release(self, release: str, file: RecordFile, fingerprint: list[int] | None) -> None:
         bit = 1 << len(self.files)
@@ -64,6 +66,8 @@ class _Writer:
             self._add_blocks(ops, {release: it.read(ops) for release, it in self.files.items()})
         for (release, key), callers in self._failures.items():
             self._entries[release]["callers"][key] = self._added(callers)
+        for release, cells in self._transformed.items():
+            self._add_transform_scope(release, cells)
         for newest in list(self.files)[-1:]:
             self._add_by_key(newest)
         header = {
@@ -84,6 +88,8 @@ class _Writer:
             ids = {each.id: _unique(release, each.id) for each in part.environments}
             for cell in part.cells:
                 cells[cell.op].append(tuple.__new__(Cell, (ids[cell.environment], *cell[1:])))
+                if cell.under:
+                    self._transformed[release].append(cell)
             for environment, own in part.schemas.items():
                 for op, schema in own.items():
                     schemas[op].setdefault(schema, []).append((release, environment))
@@ -95,6 +101,11 @@ class _Writer:
         for key, own in _by_key(cells).items():
             for callee, callers in index.callers_by_callee(own).items():
                 self._failures[release, key].setdefault(callee, []).extend(callers)
+
+    def _add_transform_scope(self, release: str, cells: Sequence[Cell]) -> None:
+        by_environment = self.files[release].read(keys=()).schemas
+        schemas = {op: schema for own in by_environment.values() for op, schema in own.items()}
+        self._entries[release]["transforms"] = self._added(transform_scope(cells, schemas))
 
     def _add_by_key(self, release: str) -> None:
         file, entry = self.files[release], self._entries[release]
