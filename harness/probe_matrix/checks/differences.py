@@ -54,10 +54,8 @@ def other_values(
         got, expected = _listed(x), _listed(y)
         differs = _differing(got, expected, rtol, atol)
         if any(differs):
-            difference = _difference(got, expected, differs)
-            return Ending(
-                Stage.OTHER_VALUES, message=_said(name, difference), difference=difference
-            )
+            difference = measured(got, expected, differs)
+            return Ending(Stage.OTHER_VALUES, message=said(name, difference), difference=difference)
     return None
 
 
@@ -154,7 +152,7 @@ def _differing(got: list[Any], expected: list[Any], rtol: float, atol: float) ->
     ]
 
 
-def _difference(got: list[Any], expected: list[Any], differs: list[bool]) -> Difference:
+def measured(got: list[Any], expected: list[Any], differs: list[bool]) -> Difference:
     """A NaN counts as the largest."""
     pairs = [(x, y) for x, y, it in zip(got, expected, differs) if it]
     x, y = max(
@@ -171,7 +169,7 @@ def _as_json(number: Any) -> Any:
     return float(f"{number:.7g}")
 
 
-def _said(name: str, difference: Difference) -> str:
+def said(name: str, difference: Difference) -> str:
     count, of = difference.count, difference.of
     which = f" in {count:,} of {of:,} elements" if of > 1 else ""
     return f"{name} has other values{which}: got {difference.got}, expected {difference.expected}"

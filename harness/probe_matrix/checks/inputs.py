@@ -198,7 +198,7 @@ class TrialWriter(_CheckWriter):
     ) -> tuple[Expression, str]:
         """A dense CPU tensor with the trial's values, and the dtype that it has."""
         trial, ingredients = self._trial, self._ingredients
-        seed = zlib.crc32(name.encode()) % 997 + 101 * place
+        seed = zlib.crc32(name.encode()) % 997 + 101 * place + 277 * trial.draw
         is_carrier = spec.role is Role.CARRIER and name not in ingredients.others
         has_span = is_carrier or (trial.has_signed_weights and name in _WEIGHTS)
         span = trial.span if trial.span and has_span else POSITIVE

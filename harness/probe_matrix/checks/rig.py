@@ -70,10 +70,15 @@ def prepare(rig: Rig) -> None:
         without_tf32()
 
 
+def toolkit_scope() -> dict[str, Any]:
+    """The names that a call's statements may use."""
+    return dict(_SCOPE)
+
+
 def arguments_of(side: SideCode) -> dict[str, Any]:
     """The variables that the side's call finds."""
     torch.default_generator.manual_seed(0)
-    return side.arguments.run(dict(_SCOPE))
+    return side.arguments.run(toolkit_scope())
 
 
 @contextlib.contextmanager

@@ -99,6 +99,7 @@ class Trial(NamedTuple):
     form: Form | None = None
     is_fallback: bool = False  # It is tried only if the trials before it gave no answer.
     differentiated: Gradients = Gradients.ALL
+    draw: int = 0  # Another number gives other values of the same span, in another order.
     name: str = "only"  # Tells it from the other trials of its check, in results files too.
     # It was added after the first edition of the checks. Only a library's operator has summaries of
     # such trials, and a hang in one may be a slow kernel.

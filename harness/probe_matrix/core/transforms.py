@@ -114,7 +114,7 @@ class TransformResult(NamedTuple):
     outcome: Outcome
     message: str | None = None  # The error, what differed, what was compared, or why it is skipped.
     reason: TransformReason | None = None
-    stage: TransformStage | None = None  # Of one that fails or crashes.
+    stage: TransformStage | None = None  # Of a failure.
     # The operator that stopped it, or that has no batching rule. It is the cell's own call if the
     # error names none, and None if no operator is the cause.
     failed_op: str | None = None

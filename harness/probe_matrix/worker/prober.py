@@ -26,6 +26,7 @@ from probe_matrix.worker.dryrun import runtime
 from probe_matrix.worker.executor import DeviceLost, Executor
 from probe_matrix.worker.subclasses import Obstacle, import_subclass
 from probe_matrix.worker.table import dumped_table, names_key
+from probe_matrix.worker.transformer import Transformer
 
 
 class Prober:
@@ -35,13 +36,14 @@ class Prober:
         executor: Executor,
         deriver: Deriver,
         checker: Checker,
+        transformer: Transformer,
         present: Collection[str],
         derive: bool,
     ) -> None:
         """With `derive`, only dense CPU tensors are executed, whatever devices are `present`."""
         self._planner, self._executor, self._deriver = planner, executor, deriver
         self._present = set(filter(devices.is_built, (*NEED_NO_HARDWARE, *present)))
-        self._checker, self._derive = checker, derive
+        self._checker, self._transformer, self._derive = checker, transformer, derive
         self._dry_run = DryProber(executor, deriver) if runtime.loaded() else None
         self._obstacles: dict[Target, Obstacle | None] = {}
 
@@ -57,7 +59,7 @@ class Prober:
             )
             loss = Loss.DEVICE
         if cell.status is Status.OK:
-            cell = self._checker.checked(cell)
+            cell = self._transformer.transformed(self._checker.checked(cell))
         elif _may_depend_on_arguments(cell):
             cell = self._with_working_dtype(self._checker.with_working_arguments(cell))
         planner = self._planner

@@ -16,6 +16,7 @@ from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import CellId
 from probe_matrix.core.status import Fault
+from probe_matrix.core.transforms import Transform
 from probe_matrix.errors.cleanup import scrub
 from probe_matrix.worker import compat, devices
 from probe_matrix.worker.checker import Checker
@@ -33,6 +34,7 @@ from probe_matrix.worker.sources import sources
 from probe_matrix.worker.startup import send
 from probe_matrix.worker.subclasses import import_subclass, torchao_version
 from probe_matrix.worker.table import forget_tables
+from probe_matrix.worker.transformer import Transformer, onnx_versions
 
 
 def serve(requests: IO[bytes], answers: IO[bytes], scratch: str, imports: Sequence[str]) -> None:
@@ -64,7 +66,11 @@ def serve(requests: IO[bytes], answers: IO[bytes], scratch: str, imports: Sequen
         bool(present),
         settings["keeps_summaries"],
     )
-    prober = Prober(planner, executor, deriver, checker, present, settings["derive"])
+    under = [transform for transform in Transform if transform in settings["under"]]
+    transformer = Transformer(planner, isolator, under, executor.engine_of, settings["slot"])
+    if Transform.ONNX in under:
+        build.update(onnx_versions())
+    prober = Prober(planner, executor, deriver, checker, transformer, present, settings["derive"])
     code = sources(imports, settings["recipes"])
     send(answers, {**build, "schemas": schemas, "sources": code, "samples": samples})
     met: set[str] = set()

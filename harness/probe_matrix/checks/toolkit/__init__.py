@@ -5,5 +5,5 @@ built-ins and each other, and they have to work in every release. Those `WITH_NU
 formulas of probes/references.
 """
 
-MODULES = ("operands", "dense", "autograd", "ambiguous", "closeness", "laws", "metadata")
+MODULES = ("operands", "dense", "autograd", "ambiguous", "closeness", "laws", "metadata", "outputs")
 WITH_NUMPY = ("arrays", "windows", "matrices", "training")

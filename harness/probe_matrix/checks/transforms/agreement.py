@@ -1,0 +1,242 @@
+"""Holds a transformed model's results against eager's, and tells rounding from a wrong result.
+
+A compiler may fuse and reorder, so small differences are no fault. A result that is not close to
+eager's is held against the same call in a wider dtype. It may be as far from that as eager's own
+result is, or as an error of one rounding in the inputs would move it, times `_ALLOWANCE`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import Any, Callable, List, Sequence
+
+import torch
+
+from probe_matrix.checks.differences import dense_tensor, measured, other_form, said
+from probe_matrix.checks.toolkit.closeness import compare_forms
+from probe_matrix.checks.toolkit.operands import scattered
+from probe_matrix.checks.transforms.definition import Finding
+from probe_matrix.checks.transforms.failures import message_of
+from probe_matrix.checks.transforms.subject import (
+    Arguments,
+    Subject,
+    each_tensor,
+    is_inexact,
+    is_ordinary,
+    tensors_in,
+)
+from probe_matrix.checks.transforms.tolerances import tolerance_of
+from probe_matrix.core.outcomes import Outcome
+from probe_matrix.core.transforms import TransformReason
+
+Results = List[Any]
+# Runs the transformed model on each of the subject's inputs, with a seed.
+Runs = Callable[[int], Sequence[Results]]
+
+_ALLOWANCE = 4
+_SEEDS = range(1, 9)
+_SIGMAS = 6  # How far the mean of random values may be from that of eager's.
+_VECTORISED = 33  # From so many elements on, a loop has a vectorised part and a tail in any dtype.
+
+
+def runs_of(subject: Subject, function: Callable[..., Any]) -> Runs:
+    return lambda seed: [subject.results(function, it, seed) for it in subject.inputs]
+
+
+def held_against_eager(subject: Subject, runs: Runs) -> Finding:
+    """Raises only what the transformed model raises."""
+    first_runs = runs(0)
+    try:
+        return _judged(subject, runs, first_runs)
+    except (RuntimeError, TypeError) as error:  # Few operators take float8 or a subclass, say.
+        return unchecked(f"the results could not be read: {message_of(error)}")
+
+
+def _judged(subject: Subject, runs: Runs, first_runs: Sequence[Results]) -> Finding:
+    expectations = [subject.eager(arguments) for arguments in subject.inputs]
+    if _is_random(subject):
+        return _of_random(subject, runs, first_runs, expectations)
+    for number, (got, expected) in enumerate(zip(first_runs, expectations)):
+        finding = _wrong_form(got, expected)
+        if not finding and not subject.unspecified:
+            finding = _wrong_values(subject, number, got, expected)
+        if finding:
+            return finding._replace(input=number)
+    if subject.unspecified or not expectations[0]:
+        return unchecked(subject.unspecified or "the call returns no tensor and no number")
+    return Finding(Outcome.PASSED, f"matches eager{how_far(subject)}")
+
+
+def how_far(subject: Subject) -> str:
+    """Says what the inputs could not show, as the end of a sentence."""
+    first, *others = (tensors_in(arguments) for arguments in subject.inputs)
+    if not first:
+        return ""
+    limits = []
+    if all(_are_same(first, other) for other in others):
+        limits.append("on one set of inputs")
+    if max(dense_tensor(it).numel() for it in first) < _VECTORISED:
+        limits.append("on small tensors")
+    return f", though only {' and '.join(limits)}" if limits else ""
+
+
+def unchecked(why: str) -> Finding:
+    message = f"runs, but its values were not compared with eager's: {why}"
+    return Finding(Outcome.PASSED, message, TransformReason.VALUES_UNCHECKED)
+
+
+def _wrong_form(got: Results, expected: Results) -> Finding | None:
+    actual, reference = (
+        {name: dense_tensor(it) for name, it in named(side).items()} for side in (got, expected)
+    )
+    try:
+        compare_forms(actual, reference, device=None)
+    except AssertionError as error:
+        message = str(error).replace("the reference", "eager")
+        difference = other_form(actual, reference, message).difference
+        return Finding(Outcome.WRONG, message, TransformReason.OTHER_FORM, difference=difference)
+    return None
+
+
+def named(results: Results) -> dict[str, Any]:
+    if len(results) == 1:
+        return {"result": results[0]}
+    return {f"result[{place}]": it for place, it in enumerate(results)}
+
+
+def _wrong_values(subject: Subject, number: int, got: Results, expected: Results) -> Finding | None:
+    if not _first_difference(subject, got, expected):
+        return None
+    arguments = subject.inputs[number]
+    try:
+        got = subject.read(got, arguments)
+    except (IndexError, RuntimeError):  # Its indices are out of range, or its matrix is singular.
+        return _first_difference(subject, got, expected)
+    expected = subject.read(expected, arguments)
+    if not _first_difference(subject, got, expected):
+        return None
+    return _first_difference(subject, got, expected, _witnesses(subject, number))
+
+
+def _witnesses(subject: Subject, number: int) -> list[Results]:
+    """Eager's results in a wider dtype, and then for inputs that are off by one rounding."""
+    wider = subject.widened() or subject
+    arguments, found = wider.inputs[number], []
+    size = rounding_of(subject.inputs[number])
+    for nudge in (0.0, size, -size):
+        with contextlib.suppress(Exception):  # A nudged input may be out of the call's domain.
+            inputs = nudged(arguments, nudge)
+            found.append(wider.read(wider.eager(inputs), inputs))
+    return found
+
+
+def rounding_of(arguments: Arguments) -> float:
+    inexact = [it for it in tensors_in(arguments) if is_inexact(it)]
+    return max((float(torch.finfo(it.dtype).eps) for it in inexact), default=0.0)
+
+
+def nudged(arguments: Arguments, size: float) -> Arguments:
+    """Each floating-point element is multiplied by `1 + size` or by `1 - size`."""
+    starts = iter(range(len(tensors_in(arguments))))
+
+    def moved(x: Any) -> Any:
+        if not (is_ordinary(x) and is_inexact(x)):
+            return x
+        signs = scattered(list(x.shape), -1, 1, next(starts) * 0.37).sign().double()
+        return x * (1 + size * signs).to(x.device, x.dtype)
+
+    return tuple(each_tensor(moved, arguments))
+
+
+def _first_difference(
+    subject: Subject, got: Results, expected: Results, witnesses: Sequence[Results] = ()
+) -> Finding | None:
+    for place, (name, result) in enumerate(named(got).items()):
+        x, y = dense_tensor(result), dense_tensor(expected[place])
+        tolerance = max(subject.tolerance, tolerance_of(str(y.dtype))) if is_inexact(y) else 0.0
+        differs = outliers(x, y, tolerance)
+        exact = [dense_tensor(it[place]) for it in witnesses if len(it) == len(expected)]
+        exact = [it for it in exact if it.shape == y.shape]
+        for witness in exact:
+            differs &= outliers(x, witness, tolerance)
+        if exact and is_inexact(y):
+            differs &= outliers(x, exact[0], tolerance, spread(exact[0], [y, *exact[1:]]))
+        if differs.any():
+            return wrong_values(name, x, y, differs)
+    return None
+
+
+def wrong_values(name: str, got: Any, expected: Any, differs: Any) -> Finding:
+    difference = measured(*(it.reshape(-1).tolist() for it in (got, expected, differs)))
+    message = said(name, difference)
+    return Finding(Outcome.WRONG, message, TransformReason.OTHER_VALUES, difference=difference)
+
+
+def outliers(got: Any, expected: Any, tolerance: float, slack: Any = 0.0) -> Any:
+    """The elements that differ by more than `tolerance` of their own size and the usual one."""
+    if not (is_inexact(got) or is_inexact(expected)):
+        return got != expected
+    x, y = _in_doubles(got), _in_doubles(expected)
+    sizes = y.abs()
+    telling = sizes[(sizes > 0) & (sizes < math.inf)]
+    usual = float(telling.median()) if telling.numel() else 1.0
+    is_close = ((x - y).abs() <= tolerance * (sizes + usual) + slack) & (sizes < math.inf)
+    return ~(is_close | (x == y) | ((x != x) & (y != y)))
+
+
+def spread(exact: Any, others: Sequence[Any]) -> Any:
+    """How far rounding may move each element, judged by where it has moved `others`.
+
+    One element may have escaped by luck, so each gets at least what nine in ten stay below.
+    """
+    errors = torch.stack([(_in_doubles(it) - _in_doubles(exact)).abs() for it in others])
+    errors = torch.where(errors < math.inf, errors, torch.zeros_like(errors)).max(dim=0)[0]
+    if not errors.numel():
+        return errors
+    usual = errors.reshape(-1).kthvalue(math.ceil(errors.numel() * 0.9))[0]
+    return _ALLOWANCE * torch.max(errors, usual)
+
+
+def _in_doubles(x: Any) -> Any:
+    return x.to(torch.complex128 if x.is_complex() else torch.float64)
+
+
+def _are_same(one: Results, other: Results) -> bool:
+    pairs = [(dense_tensor(x), dense_tensor(y)) for x, y in zip(one, other)]
+    return all(x.shape == y.shape and not outliers(x, y, 0.0).any() for x, y in pairs)
+
+
+def _is_random(subject: Subject) -> bool:
+    if subject.unspecified:
+        return False
+    arguments = subject.inputs[0]
+    first = subject.eager(arguments)
+    state = torch.get_rng_state()
+    is_on_cpu = all(it.device.type == "cpu" for it in tensors_in([first, arguments]))
+    if is_on_cpu and torch.equal(state, torch.manual_seed(0).get_state()):
+        return False
+    return any(not _are_same(first, subject.eager(arguments, seed)) for seed in _SEEDS)
+
+
+def _of_random(
+    subject: Subject, runs: Runs, first_runs: Sequence[Results], expectations: Sequence[Results]
+) -> Finding:
+    """Another generator gives other values. They still have to vary, around eager's mean."""
+    got, expected = first_runs[0], expectations[0]
+    if finding := _wrong_form(got, expected):
+        return finding
+    if not any(not _are_same(got, runs(seed)[0]) for seed in _SEEDS):
+        message = "it gives the same values in every run, while eager's are random"
+        return Finding(Outcome.WRONG, message, TransformReason.OTHER_VALUES)
+    if not any(_first_difference(subject, *pair) for pair in zip(first_runs, expectations)):
+        return Finding(Outcome.PASSED, f"matches eager with the same seed{how_far(subject)}")
+    for (name, x), y in zip(named(got).items(), expected):
+        x, y = (_in_doubles(dense_tensor(it)).reshape(-1) for it in (x, y))
+        if x.numel() < _VECTORISED or x.is_complex():
+            continue
+        error = math.sqrt(float(x.var() + y.var()) / x.numel())
+        if abs(float(x.mean() - y.mean())) > _SIGMAS * error + 1e-3 * float(y.abs().mean()):
+            message = f"the random values of {name} have another mean than eager's"
+            return Finding(Outcome.WRONG, message, TransformReason.OTHER_VALUES)
+    return unchecked("they are random")

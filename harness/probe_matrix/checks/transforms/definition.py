@@ -1,0 +1,52 @@
+"""What the module of a transform provides, and how it tells of an early end."""
+
+from __future__ import annotations
+
+from typing import Callable, NamedTuple, Protocol
+
+from probe_matrix.checks.transforms.subject import Subject
+from probe_matrix.core.outcomes import Difference, Outcome
+from probe_matrix.core.transforms import TransformReason, TransformStage
+
+# A transform calls this as it begins a stage, so that an error or a crash can be placed.
+Progress = Callable[[TransformStage], None]
+
+
+class Finding(NamedTuple):
+    """A transform's answer, unless it raises."""
+
+    outcome: Outcome
+    message: str
+    reason: TransformReason | None = None
+    failed_op: str | None = None
+    difference: Difference | None = None
+    input: int = 0  # Which of the subject's inputs gave a wrong result.
+    stage: TransformStage | None = None  # That of a failure, if it is not the last that began.
+    error: BaseException | None = None
+
+
+def skipped(reason: TransformReason, message: str) -> Finding:
+    return Finding(Outcome.SKIPPED, message, reason)
+
+
+class TransformDefinition(Protocol):
+    """One transform. A class that inherits from this needs only what has no default here."""
+
+    def why_missing(self) -> Finding | None:
+        """Says what this release or this interpreter lacks for it."""
+        return None
+
+    def places(self, subject: Subject) -> list[int]:
+        """Those of the arguments that it batches or differentiates."""
+        return []
+
+    def try_on(self, subject: Subject, progress: Progress) -> Finding:
+        """Raises whatever the transform raises."""
+
+    def stage_of(self, error: BaseException, reached: TransformStage) -> TransformStage:
+        """For a transform that goes through several stages in one call of PyTorch's."""
+        return reached
+
+    def operator_in(self, error: BaseException) -> str | None:
+        """The operator that caused the error, if the transform knows more than its text says."""
+        return None

@@ -1,0 +1,204 @@
+"""What the two ways to differentiate share: the function, its point, and finite differences."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import Any, Callable, List, NamedTuple, Sequence
+
+import torch
+
+from probe_matrix.checks.toolkit.operands import scattered
+from probe_matrix.checks.transforms import tolerances
+from probe_matrix.checks.transforms.agreement import (
+    named,
+    nudged,
+    outliers,
+    rounding_of,
+    spread,
+    wrong_values,
+)
+from probe_matrix.checks.transforms.definition import Finding, skipped
+from probe_matrix.checks.transforms.subject import (
+    Arguments,
+    Subject,
+    copied,
+    each_tensor,
+    is_inexact,
+    leaves,
+    tensors_in,
+)
+from probe_matrix.core.transforms import TransformReason
+
+Tensors = List[Any]
+NOT_DIFFERENTIABLE = skipped(
+    TransformReason.NOT_DIFFERENTIABLE, "no result of the call has a gradient in eager mode"
+)
+
+
+class Function(NamedTuple):
+    """The model on one of its inputs, as a function of the tensors that are differentiated."""
+
+    subject: Subject
+    arguments: Arguments
+    places: Sequence[int]
+
+    @property
+    def point(self) -> Tensors:
+        chosen = tensors_in([self.arguments[place] for place in self.places])
+        return [it.detach().clone() for it in chosen if is_inexact(it)]
+
+    @property
+    def directions(self) -> Tensors:
+        return [direction_for(it, number) for number, it in enumerate(self.point)]
+
+    def __call__(self, point: Tensors) -> Tensors:
+        """The floating-point results. A random call draws the same numbers each time."""
+        values, arguments = iter(point), list(copied(self.arguments))
+        for place in self.places:
+            # The model may write to its input, which autograd does not allow for a leaf.
+            arguments[place] = each_tensor(
+                lambda x: next(values).clone() if is_inexact(x) else x, arguments[place]
+            )
+        torch.manual_seed(0)
+        with self.subject.keeping_buffers():
+            results = leaves(self.subject.model(*arguments))
+        if self.subject.reading:
+            results = leaves(self.subject.reading(results, tuple(arguments)))
+        return [it for it in results if is_inexact(it)]
+
+
+def direction_for(x: Any, number: int = 0) -> Any:
+    """Positive, so that errors do not cancel in a sum. A symmetric matrix stays symmetric."""
+    steps = scattered(list(x.shape), 0.5, 1.5, 0.1 + 0.37 * number).to(x.device)
+    if x.dim() > 1 and x.shape[-1] == x.shape[-2] and torch.equal(x, x.transpose(-1, -2)):
+        steps = (steps + steps.transpose(-1, -2)) / 2
+    return steps.to(x.dtype)
+
+
+def weights_for(result: Any) -> Any:
+    """The gradient that comes into a result."""
+    return scattered(list(result.shape), 0.5, 1.5, 0.7).to(result.device, result.dtype)
+
+
+def differentiable_places(subject: Subject) -> list[int]:
+    """Those of the arguments on which a result's gradient depends.
+
+    Others, such as a norm's running mean or a loss's weights, may not ask for a gradient at all.
+    """
+
+    def has_gradient(place: int) -> bool:
+        function = Function(subject, subject.inputs[0], [place])
+        point = [it.requires_grad_() for it in function.point]
+        try:
+            with _without_parameters(subject.model):
+                return bool(point) and any(it.requires_grad for it in function(point))
+        except Exception:
+            return False
+
+    return [place for place in subject.varied_places if has_gradient(place)]
+
+
+@contextlib.contextmanager
+def _without_parameters(model: Any) -> Any:
+    trained = [it for it in model.parameters() if it.requires_grad]
+    for parameter in trained:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in trained:
+            parameter.requires_grad_(True)
+
+
+def gradients(outputs: Tensors, inputs: Tensors, weights: Tensors, keep: bool = False) -> Tensors:
+    """Of the weighted sum of `outputs`. It is zero for an input that they do not depend on."""
+    pairs = [(it, weight) for it, weight in zip(outputs, weights) if it.requires_grad]
+    found: Sequence[Any] = [None] * len(inputs)
+    if pairs:
+        chosen, their_weights = zip(*pairs)
+        found = torch.autograd.grad(
+            chosen, inputs, their_weights, create_graph=keep, allow_unused=True
+        )
+    return [torch.zeros_like(x) if it is None else it for it, x in zip(found, inputs)]
+
+
+def have_same_sum(
+    one: Tensors, its_weights: Tensors, other: Tensors, weights: Tensors, tolerance: float
+) -> bool:
+    """Whether two weighted sums agree, as u·(Jv) and (uJ)·v do. An infinite one shows nothing."""
+    sums, size = [], 0.0
+    for tensors, factors in ((one, its_weights), (other, weights)):
+        terms = [_real(x) * _real(y) for x, y in zip(tensors, factors)]
+        sums.append(sum(float(it.sum()) for it in terms))
+        size += sum(float(it.abs().sum()) for it in terms)
+    return not math.isfinite(size) or abs(sums[0] - sums[1]) <= tolerance * size + 1e-6
+
+
+def _real(x: Any) -> Any:
+    x = x.detach().to_dense() if x.layout != torch.strided else x.detach()
+    return (torch.stack([x.real, x.imag]) if x.is_complex() else x).cpu().double()
+
+
+def tolerance_for(function: Function) -> float:
+    dtypes = [str(it.dtype) for it in (*function.point, *function(function.point))]
+    return max(tolerances.OF_ESTIMATES, *(4 * tolerances.tolerance_of(it) for it in dtypes))
+
+
+class Derivative(NamedTuple):
+    """`take` gives the derivative of what `of` computes, along the function's directions."""
+
+    name: str
+    of: Callable[[Function, Tensors], Tensors]
+    take: Callable[[Function], Tensors]
+
+
+def against_differences(function: Function, derivative: Derivative, got: Tensors) -> Finding | None:
+    """Says where `got` differs from finite differences, unless a kink or rounding explains it."""
+    subject, tolerance = function.subject, tolerance_for(function)
+    wider = subject._replace(inputs=[function.arguments]).widened()
+    exact = Function(wider, wider.inputs[0], function.places) if wider else function
+    step = tolerances.STEP
+    if any(torch.finfo(it.dtype).bits < 64 and it.dtype != torch.complex128 for it in exact.point):
+        step, tolerance = tolerances.COARSE_STEP, max(tolerance, tolerances.OF_COARSE_ESTIMATES)
+    point, directions = (
+        exact.point,
+        [it.to(x.dtype) for it, x in zip(function.directions, exact.point)],
+    )
+    below, at, above = (
+        [
+            _dense(it)
+            for it in derivative.of(exact, [x + size * v for x, v in zip(point, directions)])
+        ]
+        for size in (-step, 0.0, step)
+    )
+    for place, (name, result) in enumerate(named(got).items()):
+        expected = (above[place] - below[place]) / (2 * step)
+        # At a kink or a jump, the slopes on the two sides differ by more than the estimate is off.
+        slack = (above[place] - 2 * at[place] + below[place]).abs() / step
+        result = _dense(result)
+        differs = outliers(result, expected, tolerance, slack) & (slack < math.inf)
+        if differs.any() and wider:
+            slack = slack + _rounding(function, exact, derivative, place)
+            differs &= outliers(result, expected, tolerance, slack)
+        if differs.any():
+            return wrong_values(name.replace("result", derivative.name), result, expected, differs)
+    return None
+
+
+def _rounding(function: Function, exact: Function, derivative: Derivative, place: int) -> Any:
+    """How far the derivative moves if the inputs are off by one rounding of their own dtype."""
+    size = rounding_of(function.arguments)
+    try:
+        own, *others = (
+            _dense(derivative.take(exact._replace(arguments=nudged(exact.arguments, it)))[place])
+            for it in (0.0, size, -size)
+        )
+    except Exception:  # A nudged input may be out of the call's domain.
+        return 0.0
+    return spread(own, others)
+
+
+def _dense(x: Any) -> Any:
+    x = x.detach()
+    return (x if x.layout == torch.strided else x.to_dense()).cpu()

@@ -1,0 +1,73 @@
+"""Can the call's gradient be differentiated again, as a gradient penalty or a Hessian needs?"""
+
+from __future__ import annotations
+
+from probe_matrix.checks.transforms import derivatives, failures
+from probe_matrix.checks.transforms.agreement import unchecked
+from probe_matrix.checks.transforms.definition import (
+    Finding,
+    Progress,
+    TransformDefinition,
+)
+from probe_matrix.checks.transforms.derivatives import Derivative, Function, Tensors
+from probe_matrix.checks.transforms.subject import Subject
+from probe_matrix.core.outcomes import Outcome
+from probe_matrix.core.transforms import TransformReason, TransformStage
+
+
+class DoubleBackward(TransformDefinition):
+    def places(self, subject: Subject) -> list[int]:
+        return derivatives.differentiable_places(subject)
+
+    def try_on(self, subject: Subject, progress: Progress) -> Finding:
+        places = self.places(subject)
+        if not places:
+            return derivatives.NOT_DIFFERENTIABLE
+        progress(TransformStage.RUN)
+        for number, arguments in enumerate(subject.inputs):
+            function = Function(subject, arguments, places)
+            try:
+                first = _gradients(function, function.point)
+            except Exception as error:
+                if number:
+                    continue
+                # Some of its arguments have no first derivative, which `backward` reports.
+                message = f"the first backward pass fails: {failures.message_of(error)}"
+                return Finding(Outcome.FAILS, message, TransformReason.RAISED, error=error)
+            by_inputs, by_weights, weights = _second_gradients(function)
+            if subject.unspecified:
+                return unchecked(subject.unspecified)
+            if finding := derivatives.against_differences(function, _SECOND, by_inputs):
+                return finding._replace(input=number)
+            # The gradient is linear in the one that comes in, which gives a second equation.
+            tolerance = derivatives.tolerance_for(function)
+            if not derivatives.have_same_sum(
+                by_weights, weights, first, function.directions, tolerance
+            ):
+                message = "the derivative by the incoming gradient does not fit the first gradient"
+                return Finding(Outcome.WRONG, message, TransformReason.OTHER_VALUES, input=number)
+        return Finding(Outcome.PASSED, "matches finite differences of the first gradient")
+
+
+def _weights_for(results: Tensors) -> Tensors:
+    return [derivatives.weights_for(it) for it in results]
+
+
+def _gradients(function: Function, point: Tensors) -> Tensors:
+    point = [it.detach().requires_grad_() for it in point]
+    results = function(point)
+    return derivatives.gradients(results, point, _weights_for(results))
+
+
+def _second_gradients(function: Function) -> tuple[Tensors, Tensors, Tensors]:
+    """The gradient's derivatives by the inputs and by the incoming gradient, and that gradient."""
+    point = [it.requires_grad_() for it in function.point]
+    results = function(point)
+    weights = [it.requires_grad_() for it in _weights_for(results)]
+    first = derivatives.gradients(results, point, weights, keep=True)
+    second = derivatives.gradients(first, [*point, *weights], function.directions)
+    return second[: len(point)], second[len(point) :], weights
+
+
+_SECOND = Derivative("the second gradient", _gradients, lambda it: _second_gradients(it)[0])
+TRANSFORM = DoubleBackward()

@@ -1,0 +1,81 @@
+"""Does forward-mode AD, as in `torch.func.jvp`, give the call's derivative?"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+
+import torch
+
+from probe_matrix.checks.transforms import derivatives
+from probe_matrix.checks.transforms.agreement import unchecked
+from probe_matrix.checks.transforms.definition import (
+    Finding,
+    Progress,
+    TransformDefinition,
+    skipped,
+)
+from probe_matrix.checks.transforms.derivatives import Derivative, Function, Tensors
+from probe_matrix.checks.transforms.subject import Subject
+from probe_matrix.core.outcomes import Outcome
+from probe_matrix.core.transforms import TransformReason, TransformStage
+
+_MODULE = "torch.autograd.forward_ad"
+
+
+class ForwardAd(TransformDefinition):
+    def why_missing(self) -> Finding | None:
+        try:
+            importlib.import_module(_MODULE)
+        except ImportError:
+            return skipped(TransformReason.NOT_IN_RELEASE, "this release has no forward-mode AD")
+        return None
+
+    def places(self, subject: Subject) -> list[int]:
+        return derivatives.differentiable_places(subject)
+
+    def try_on(self, subject: Subject, progress: Progress) -> Finding:
+        places = self.places(subject)
+        if not places:
+            return derivatives.NOT_DIFFERENTIABLE
+        progress(TransformStage.RUN)
+        reference = "finite differences"
+        for number, arguments in enumerate(subject.inputs):
+            function = Function(subject, arguments, places)
+            got = _tangents(function)
+            if subject.unspecified:
+                return unchecked(subject.unspecified)
+            finding = derivatives.against_differences(function, _TANGENT, got)
+            if finding and not _agrees_with_backward(function, got):
+                return finding._replace(input=number)
+            if finding:
+                reference = "the backward pass"
+        return Finding(Outcome.PASSED, f"matches {reference}")
+
+
+def _tangents(function: Function) -> Tensors:
+    """A result that has none counts as constant, as it does in `torch.func.jvp`."""
+    forward_ad = importlib.import_module(_MODULE)
+    with forward_ad.dual_level():
+        duals = [forward_ad.make_dual(*pair) for pair in zip(function.point, function.directions)]
+        pairs = [forward_ad.unpack_dual(it) for it in function(duals)]
+        return [torch.zeros_like(value) if it is None else it.clone() for value, it in pairs]
+
+
+def _agrees_with_backward(function: Function, tangents: Tensors) -> bool:
+    """Some gradients are not the true slope by design, such as that of fake quantization."""
+    with contextlib.suppress(Exception):
+        point = [it.requires_grad_() for it in function.point]
+        results = function(point)
+        weights = [derivatives.weights_for(it) for it in results]
+        gradients = derivatives.gradients(results, point, weights)
+        tolerance = derivatives.tolerance_for(function)
+        is_finite = all(bool(torch.isfinite(it).all()) for it in (*tangents, *gradients))
+        return is_finite and derivatives.have_same_sum(
+            tangents, weights, gradients, function.directions, tolerance
+        )
+    return False
+
+
+_TANGENT = Derivative("the tangent", lambda function, point: function(point), _tangents)
+TRANSFORM = ForwardAd()

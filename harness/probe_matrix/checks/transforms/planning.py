@@ -1,0 +1,166 @@
+"""Writes a cell's call as a module with several sets of inputs, which a child or a script runs."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import NamedTuple
+
+from probe_matrix.calls.binding import NoCall
+from probe_matrix.calls.code import Steps, assignments, imported
+from probe_matrix.calls.dialect import LAYER
+from probe_matrix.calls.expression import Const, Name, assignment, invoke
+from probe_matrix.checks.registry import Check, definition_of
+from probe_matrix.checks.sides import CellCall, PlannedCall
+from probe_matrix.checks.trial import RETURNED, SIGNED, Basis, Compared, Trial
+from probe_matrix.core import dtypes
+from probe_matrix.core.keys import TensorKind
+
+TRACED, OTHER, NEGATIVES = "traced", "other", "signed"  # The sets of inputs.
+# Trials of the check `large` that are long enough to be vectorised, the likeliest to fit first.
+_LONG = ("35x35", "scaled", "long", "batch", "3x411")
+_SMALL = (Trial(name="small"), Trial(span=None, name="plain"))
+# It gives other values to a tensor whose own are fixed. A probability or a triangle stays one.
+_FACTOR = 0.75
+
+
+class Choice(NamedTuple):
+    """What a result's `trial` says, as in `35x35/signed`."""
+
+    trial: str
+    inputs: str = TRACED  # The set that gave a wrong result.
+    converts: bool = False  # The call returns something other than tensors: see `as_tensors`.
+
+    def __str__(self) -> str:
+        return "/".join([self.trial, self.inputs, *(["converted"] if self.converts else [])])
+
+    @classmethod
+    def parse(cls, text: str) -> Choice:
+        trial, *others = text.split("/")
+        return cls(trial, others[0] if others else TRACED, len(others) > 1)
+
+
+class ModelPlan(NamedTuple):
+    """The call of one trial. It holds only source, so that it can be sent to a child."""
+
+    trial: str
+    imports: list[str]
+    inputs: dict[str, list[str]]  # The statements of each set. The layer is that of the first.
+    parameters: tuple[str, ...]  # The variables that the model takes.
+    varied: tuple[str, ...]  # Those that are batched or differentiated.
+    layer: str | None
+    body: list[str]  # The statements of `forward`, up to the one that assigns `RETURNED`.
+    results: str
+    reading: str | None  # See `Subject.reading`. It is an expression in `RETURNED`.
+
+    def class_lines(self, converts: bool) -> list[str]:
+        """The class `Model`. Its constructor takes the layer, if there is one."""
+        lines = ["class Model(torch.nn.Module):"]
+        if self.layer:
+            lines += [
+                f"    def __init__(self, {self.layer}):",
+                "        super().__init__()",
+                f"        self.{self.layer} = {self.layer}",
+                "",
+            ]
+        body, results = list(self.body), self.results
+        if self.layer:
+            body.insert(0, f"{self.layer} = self.{self.layer}")
+        start = f"{RETURNED.name} = "
+        if results == RETURNED.name and body[-1].startswith(start):
+            results = body.pop()[len(start) :]
+        body.append(f"return as_tensors({results})" if converts else f"return {results}")
+        lines.append(f"    def forward({', '.join(('self', *self.parameters))}):")
+        return [*lines, *(f"        {line}" for line in body)]
+
+    @property
+    def construction(self) -> str:
+        return f"Model({self.layer or ''})"
+
+
+def plans_for(call: CellCall) -> list[ModelPlan]:
+    """The first that runs in eager mode is the one to use."""
+    plans = []
+    for trial in _trials(call):
+        with contextlib.suppress(NoCall):
+            plans.append(_plan(call, trial))
+    return plans
+
+
+def _trials(call: CellCall) -> list[Trial]:
+    skipped = call.rules.skip
+    if "all" in skipped or (call.variant.has_out and not call.has_out_for_any_input):
+        return [_SMALL[-1]]
+    large = [] if Check.LARGE in skipped else call.trials(definition_of(Check.LARGE))
+    by_name = {it.name: it.by_itself._replace(span=Trial().span) for it in large}
+    return [*(by_name[name] for name in _LONG if name in by_name), *_SMALL]
+
+
+def _plan(call: CellCall, trial: Trial) -> ModelPlan:
+    def planned(its: Trial) -> PlannedCall:
+        return call.planned(Compared.RESULTS, its, Basis.PLAIN).with_room()
+
+    traced = planned(trial)
+    inputs = {TRACED: _with_shaped_layer(traced)}
+    inputs[OTHER] = _unlike(traced, planned(trial._replace(draw=1)))
+    if trial.span and Check.SIGNED not in call.rules.skip:
+        with contextlib.suppress(NoCall):
+            inputs[NEGATIVES] = assignments(planned(trial._replace(span=SIGNED, draw=2)).steps)
+
+    tensors = traced.tensors
+    written = [tensors[name].name for name in tensors if traced.mutates(name)]
+    varied = {*list(tensors)[:1], *call.of_cells_dtype(trial), *call.mutated}
+    # In a model, what a call writes to is an earlier result, and no input.
+    copies = [_copying(call, name, tensors[name]) for name in tensors if traced.mutates(name)]
+    results = ", ".join([RETURNED.name, *written])
+    return ModelPlan(
+        trial=trial.name,
+        imports=[*imported(call.imports), *traced.imports],
+        inputs=inputs,
+        parameters=tuple(variable.name for variable in tensors.values()),
+        varied=tuple(variable.name for name, variable in tensors.items() if name in varied),
+        layer=traced.layer.source() if traced.layer else None,
+        body=[*copies, *assignment(RETURNED.name, traced.spell(traced.given))],
+        results=results,
+        reading=_reading(traced),
+    )
+
+
+def _copying(call: CellCall, argument: str, variable: Name) -> str:
+    is_list = any(it.name == argument and it.is_list for it in call.schema.arguments)
+    if is_list:
+        return f"{variable.name} = [each.clone() for each in {variable.name}]"
+    return f"{variable.name} = {variable.name}.clone()"
+
+
+def _with_shaped_layer(traced: PlannedCall) -> list[str]:
+    """A lazy layer has no weights until its first call, and nobody exports it before that."""
+    lines = assignments(traced.steps)
+    if LAYER in traced.given and ".Lazy" in traced.cell_call.schema.op:
+        lines.append(traced.spell(traced.given).source())
+    return lines
+
+
+def _unlike(traced: PlannedCall, other: PlannedCall) -> list[str]:
+    """The statements of `other`, with other values also where the recipe fixes them."""
+    call, steps = traced.cell_call, other.steps
+    is_scalable = call.target.key.kind is TensorKind.DENSE and not call.target.key.subclass
+    if not is_scalable or call.target.dtype not in dtypes.FLOATING or call.rules.private:
+        return assignments(steps)
+    lists = {it.name for it in call.schema.arguments if it.is_list}
+    free = call.of_cells_dtype(traced.trial) - {*call.rules.keep, *lists}
+    if any(_making(traced.steps, it) != _making(steps, it) for it in other.tensors.values()):
+        return assignments(steps)
+    for variable in (it for name, it in other.tensors.items() if name in free):
+        steps = (*steps, (variable.name, invoke(variable, "mul", Const(_FACTOR))))
+    return assignments(steps)
+
+
+def _making(steps: Steps, variable: Name) -> list[str]:
+    return [value.source() for name, value in steps if name == variable.name]
+
+
+def _reading(planned: PlannedCall) -> str | None:
+    rules = planned.rules
+    if not (rules.defined_by or rules.results or rules.statistics):
+        return None
+    return planned.compared["result"].source()
