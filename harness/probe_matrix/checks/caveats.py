@@ -7,6 +7,7 @@ from typing import Iterable, NamedTuple, Sequence
 from probe_matrix.checks.registry import INPUTS, Check
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.core.text import first_line
+from probe_matrix.core.transforms import TransformResult
 
 RIGHT_RESULT = "right result"
 # These trials of `backward` take the gradients of the cell's own call. Older files name none.
@@ -89,13 +90,13 @@ def agreement(passed: CheckResult) -> str:
     return first_line((passed.message or "").partition("; ")[0], 90) or f"{passed.check} passed"
 
 
-def largest_difference(result: CheckResult) -> str | None:
+def largest_difference(result: CheckResult | TransformResult) -> str | None:
     """A wrong result's message has the rest of its `difference`."""
     largest = result.difference.largest if result.difference else None
     return None if largest is None else f"largest difference {largest}"
 
 
-def in_detail(result: CheckResult, length: int = 250) -> str:
+def in_detail(result: CheckResult | TransformResult, length: int = 250) -> str:
     """The first line of the message, with the size of a wrong result's error."""
     return "; ".join(filter(None, (first_line(result.message, length), largest_difference(result))))
 

@@ -23,6 +23,7 @@ from probe_matrix.output.ci import (
     markdown,
 )
 from probe_matrix.output.diff import json_text, terminal_lines
+from probe_matrix.spec.parsing import parse_under_option
 from probe_matrix.store.atomic import write_atomically
 from probe_matrix.store.files import changes_with, is_recorded, leads_through, read_results
 from probe_matrix.store.shelf import Shelf
@@ -37,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--op", action="append", default=[], help="only these operators: names or globs")
     add("--key", action="append", default=[], help="only these dispatch keys")
     add("--dtype", action="append", default=[], help="only these dtypes")
+    add("--under", action="append", metavar="NAME", help="only these transforms, such as onnx")
     add("--accepted", type=Path, metavar="FILE", help="a YAML file of accepted regressions")
     add("--all", action="store_true", help="list every cell, and shorten nothing")
     add("--json", action="store_const", const="json", dest="format", help="same as --format json")
@@ -78,6 +80,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _comparison(args: argparse.Namespace, storeroom: Storeroom) -> Comparison:
+    under = parse_under_option(args.under) if args.under else ()
     accepted = read_accepted(args.accepted)
     old, new = read_results(args.old, storeroom), read_results(args.new, storeroom)
     names = _name(args.old, old), _name(args.new, new)
@@ -86,7 +89,7 @@ def _comparison(args: argparse.Namespace, storeroom: Storeroom) -> Comparison:
         selection = selection.named(args.op, _operators(old) | _operators(new))
     whole = not is_recorded(args.old)
     only = None if selection == Selection() else selection.holds
-    return accepted.apply(compare(old, new, names, whole, only))
+    return accepted.apply(compare(old, new, names, whole, only, under))
 
 
 def _operators(results: Results) -> set[str]:

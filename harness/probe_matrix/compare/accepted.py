@@ -16,6 +16,7 @@ from probe_matrix.core.opnames import normalise_op, select_ops
 from probe_matrix.core.outcomes import FAILED, Outcome
 from probe_matrix.core.status import parse_status
 from probe_matrix.core.text import shown_path
+from probe_matrix.core.transforms import parse_transform
 from probe_matrix.core.usage_error import InputError, unknown
 from probe_matrix.store.yamlfile import Node, read_document
 
@@ -27,6 +28,8 @@ _ALIASES = {
     "dtypes": "dtype",
     "engines": "engine",
     "checks": "check",
+    "transform": "under",
+    "transforms": "under",
     "outcomes": "outcome",
     "until": "expires",
     "expiry": "expires",
@@ -58,9 +61,10 @@ _SELECTORS: dict[str, Callable[[str], str]] = {
     "engine": str.lower,
     "status": parse_status,
     "check": parse_check,
+    "under": parse_transform,
     "outcome": _outcome,
 }
-_OF_A_CHECK = {"check", "outcome"}
+_BEYOND_THE_CALL = {"check", "under", "outcome"}
 
 
 @dataclass(frozen=True)
@@ -72,17 +76,21 @@ class Acceptance:
 
     def covers(self, difference: CellDifference) -> bool:
         # `status: ok` accepts a fallback to the CPU, and must not hide a wrong result as well.
-        only_the_call = "status" in self.selectors and _OF_A_CHECK.isdisjoint(self.selectors)
-        if difference.check and only_the_call:
+        only_the_call = "status" in self.selectors and _BEYOND_THE_CALL.isdisjoint(self.selectors)
+        if (difference.check or difference.under) and only_the_call:
             return False
         return all(_matches(name, wanted, difference) for name, wanted in self.selectors.items())
 
 
 def _matches(name: str, wanted: tuple[str, ...], difference: CellDifference) -> bool:
-    if name in _OF_A_CHECK:
-        result = difference.new_result
-        return result is not None and getattr(result, name) in wanted
+    if name in ("check", "under"):
+        return getattr(difference, name) in wanted
+    if name == "outcome":
+        result = difference.new_result or difference.new_under
+        return result is not None and result.outcome in wanted
     value = getattr(difference.cell, name)
+    if name == "failed_op" and difference.new_under:
+        value = difference.new_under.failed_op
     if name in ("op", "failed_op"):
         return value is not None and any(select_ops(pattern, [value]) for pattern in wanted)
     return value in wanted
@@ -136,6 +144,8 @@ def _entry(node: Node) -> Acceptance:
     fields = node.fields([*_SELECTORS, "reason", "expires"], ["reason"], _ALIASES)
     if "op" not in fields and "failed_op" not in fields:
         raise node.error("an entry needs `op` or `failed_op`; for every operator, write op: '*::*'")
+    if "check" in fields and "under" in fields:
+        raise node.error("a regression is in a check or under a transform; write two entries")
     reason = "" if fields["reason"].is_null else " ".join(fields["reason"].text().split())
     if not reason:
         raise fields["reason"].error("the reason is empty; say why this regression is accepted")

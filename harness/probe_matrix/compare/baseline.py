@@ -14,6 +14,7 @@ from probe_matrix.compare.superseding import superseding
 from probe_matrix.core.cell import Cell, CellId
 from probe_matrix.core.keys import NEED_NO_HARDWARE
 from probe_matrix.core.results import Environment, Results, asked_for, probed_by
+from probe_matrix.store.transformed import onnx_versions, with_onnx_of
 
 # In a baseline's fingerprint: the matrices of the runs that were stopped, and not finished since.
 _UNFINISHED = "unfinished"
@@ -22,6 +23,7 @@ _EARLIER = "-earlier"
 
 def updated(baseline: Results, run: Results, is_selection: bool = False) -> Results:
     """`is_selection` says that the run left out a part of its matrix, as with `-k`."""
+    run = _with_stored_packages(run, baseline)
     baseline = _with_ids_for(run, baseline)
     old, new = IndexedResults(baseline), IndexedResults(run)
     pairs = [pair for found in paired(old, new) for pair in found.pairs]
@@ -64,6 +66,16 @@ def updated(baseline: Results, run: Results, is_selection: bool = False) -> Resu
         schemas=schemas,
         fingerprint={_UNFINISHED: " ".join(sorted(unfinished))} if unfinished else {},
     )
+
+
+def _with_stored_packages(run: Results, baseline: Results) -> Results:
+    """A run that could not try `onnx` keeps the stored results, and so their packages' versions."""
+    environments = []
+    for each in run.environments:
+        same = [it for it in baseline.environments if it.interpreter == each.interpreter]
+        same.sort(key=lambda it: it.id != each.id)
+        environments.append(with_onnx_of(each, [each, *same]))
+    return replace(run, environments=environments)
 
 
 def _probed_again_by(cell: Cell, run: IndexedResults, baseline: IndexedResults) -> list[Cell]:
@@ -116,6 +128,8 @@ def _with_ids_for(run: Results, baseline: Results) -> Results:
 
 def _is_equal(earlier: Environment, environment: Environment) -> bool:
     renamed = replace(earlier, id=environment.id, probe_matrix=environment.probe_matrix)
+    if not onnx_versions(earlier):
+        renamed = with_onnx_of(renamed, [environment])
     return renamed == environment and earlier.interpreter == environment.interpreter
 
 
@@ -128,7 +142,9 @@ def _environments(
         for name in {cell.environment for cell in cells}:
             sources.setdefault(name, []).append(side.environments[name])
     return [
-        replace(sources[name][0], probe_matrix=probed_by(sources[name]))
+        replace(
+            with_onnx_of(sources[name][0], sources[name]), probe_matrix=probed_by(sources[name])
+        )
         for name in old.environments | new.environments
         if name in sources
     ]

@@ -21,8 +21,10 @@ from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.reasons import LACKING_A_TARGET
 from probe_matrix.core.status import Fault, Status
 from probe_matrix.core.text import first_line
+from probe_matrix.core.transforms import TransformReason, TransformResult
 from probe_matrix.errors.devices import OUT_OF_HOST_MEMORY
 from probe_matrix.lookup.support import verdict
+from probe_matrix.lookup.transformed import words
 
 _NAMED_TENSORS = re.compile(r"(?i)dimname|(^|_)names?(_|$)")
 # For each way to depart from the earlier run: what a table says, and what a sentence says.
@@ -54,6 +56,7 @@ class Row:
     new: str
     remark: str
     check: str = ""  # With a check, `old` and `new` are its outcomes.
+    under: str = ""  # Likewise with a transform.
 
     @property
     def where(self) -> str:
@@ -92,16 +95,19 @@ class Alert:
         several = len({each.new_release for each in self.differences}) > 1
         found: dict[tuple[str, ...], dict[str, list[Cell]]] = defaultdict(lambda: defaultdict(list))
         for each in self.differences:
-            what = each.cell.op, *was_and_is(each), _remark(each, several), str(each.check or "")
+            subject = str(each.check or ""), str(each.under or "")
+            what = each.cell.op, *was_and_is(each), _remark(each, several), *subject
             found[what][each.cell.key].append(each.cell)
         return [
-            Row(op, keys, dtypes, old, new, remark, check)
-            for (op, old, new, remark, check), by_key in found.items()
+            Row(op, keys, dtypes, old, new, remark, check, under)
+            for (op, old, new, remark, check, under), by_key in found.items()
             for dtypes, keys in _keys_by_dtypes(by_key).items()
         ]
 
 
 def was_and_is(difference: CellDifference) -> tuple[str, str]:
+    if difference.old_under and difference.new_under:
+        return words(difference.old_under), words(difference.new_under)
     before, after = difference.old_result, difference.new_result
     if before and after and difference.drift and before.outcome is after.outcome:
         return Status.OK.value, _DRIFTS[difference.drift.kind][0]
@@ -128,6 +134,8 @@ def cause_of(difference: CellDifference) -> str:
     new = difference.new
     if new is None or difference.kind is Impact.GAIN:
         return difference.why
+    if difference.new_under:
+        return _transform_cause(difference, difference.new_under)
     result = difference.new_result
     if result and difference.is_newly_found:
         return _check_cause(difference, result)
@@ -140,6 +148,28 @@ def cause_of(difference: CellDifference) -> str:
     if result and difference.drift and not difference.has_stopped_passing:
         return _drift_cause(new, result.check, difference.drift)
     return _check_cause(difference, result) if result else _call_cause(difference, new)
+
+
+def _transform_cause(difference: CellDifference, result: TransformResult) -> str:
+    """It names the operator that stopped the call, so that all of its callers are one alert."""
+    if result.outcome is Outcome.SKIPPED and result.message:
+        return f"{difference.why}: {first_line(result.message)}"
+    if difference.kind is Impact.CHANGE:
+        return difference.why
+    op, under = base_name(result.failed_op or difference.cell.op), f"under {result.transform}"
+    if result.outcome is Outcome.WRONG:
+        return f"{op} gives a wrong result {under}"
+    if result.reason is TransformReason.NOT_CORE:
+        return f"{op} is not decomposed to Core ATen"
+    if result.reason is TransformReason.GRAPH_BREAK:
+        return f"{op} breaks the graph {under}"
+    verb = "crashes" if result.outcome is Outcome.CRASH else "fails"
+    if result.reason is TransformReason.HANG:
+        verb = "hangs"
+    when = f", {result.stage.doing}" if result.stage else ""
+    if result.failed_op is None:  # No operator is the cause, so it must not be given the blame.
+        return f"a call {verb} {under}{when}: {first_line(result.message)}".rstrip(": ")
+    return f"{op} {verb} {under}{when}"
 
 
 def _drift_cause(cell: Cell, check: Check, drift: Drift) -> str:
@@ -230,6 +260,8 @@ def _remark(difference: CellDifference, name_release: bool) -> str:
         remarks.append(f"default engine was {old.engine}")
     if difference.kind is Impact.REGRESSION and old.recipe and new.recipe not in (None, old.recipe):
         remarks.append("the recipe changed too")
+    if difference.packages:
+        remarks.append(difference.packages)
     if difference.note:
         remarks.append(difference.note)
     return "; ".join(remarks)

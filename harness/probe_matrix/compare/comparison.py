@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,14 +16,19 @@ from probe_matrix.compare.processors import has_narrower_cpu
 from probe_matrix.compare.rules import judge, judge_arrival
 from probe_matrix.compare.ruling import Impact, Ruling
 from probe_matrix.compare.successors import Successors
+from probe_matrix.compare.transform_gaps import TransformGaps
+from probe_matrix.compare.transform_rules import judge_transforms
+from probe_matrix.compare.transform_view import TransformView
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name
 from probe_matrix.core.outcomes import CheckResult
 from probe_matrix.core.results import Environment, Results, asked_for
 from probe_matrix.core.status import Status
+from probe_matrix.core.transforms import ALL_TRANSFORMS, Transform, TransformResult
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import release_order
+from probe_matrix.store.transformed import onnx_changes
 
 _NOT_RUN = Ruling(Impact.CHANGE, "not run")
 
@@ -36,9 +41,10 @@ class CellDifference(NamedTuple):
     kind: Impact
     why: str
     warning: str | None
-    check: Check | None  # None where the difference is in the call itself.
+    check: Check | None  # None where the difference is in the call itself, or in a transform.
     drift: Drift | None
     blames_machine: bool
+    under: Transform | None
     old: Cell
     new: Cell | None  # None where the cell was not run.
     old_release: str
@@ -47,6 +53,7 @@ class CellDifference(NamedTuple):
     # Whether the removed overload's operator still has overloads. None if the run did not check.
     operator_remains: bool | None = None
     note: str | None = None  # Why a regression is accepted, or that its acceptance has expired.
+    packages: str | None = None  # Under `onnx`: how the ONNX packages have changed, if they have.
 
     @property
     def cell(self) -> Cell:
@@ -60,6 +67,14 @@ class CellDifference(NamedTuple):
     @property
     def new_result(self) -> CheckResult | None:
         return self.cell.check(self.check) if self.check else None
+
+    @property
+    def old_under(self) -> TransformResult | None:
+        return self.old.result_under(self.under) if self.under else None
+
+    @property
+    def new_under(self) -> TransformResult | None:
+        return self.cell.result_under(self.under) if self.under else None
 
     @property
     def has_stopped_passing(self) -> bool:
@@ -80,7 +95,8 @@ class CellDifference(NamedTuple):
         cell = self.cell
         where = key_order(cell.key), cell.dtype, cell.engine or ""
         check = ALL_CHECKS.index(self.check) if self.check else -1
-        return cell.op, *where, release_order(self.new_release), check
+        under = ALL_TRANSFORMS.index(self.under) if self.under else -1
+        return cell.op, *where, release_order(self.new_release), under, check
 
 
 @dataclass(frozen=True)
@@ -96,6 +112,9 @@ class Comparison:
     # What "no regressions" does not cover, because only one side looked there.
     gaps: Sequence[str] = ()
     uncompared: int = 0  # New cells that the old side lacks.
+    # How many of the compared cells have lost an answer, as in `3 not under onnx`.
+    reservation: str | None = None
+    under: Sequence[Transform] = ()  # If it is only about these transforms.
 
     @property
     def newly_found(self) -> list[CellDifference]:
@@ -109,16 +128,21 @@ def compare(
     names: tuple[str, str] | None = None,
     whole: bool = True,
     only: Callable[[Cell], bool] | None = None,
+    under: Collection[Transform] = (),
 ) -> Comparison:
     """Raises NothingInCommon, naming the two sides by `names`, if no cell can be compared.
 
     With `whole` off, as for the record, old cells that the new run never asked for are left out
-    instead of being listed as not run. `only` chooses the cells to compare.
+    instead of being listed as not run. `only` chooses the cells to compare. With `under`,
+    only those transforms are compared.
     """
     old_name, new_name = names or (_release_names(old), _release_names(new))
-    tally = _Tally(IndexedResults(old), IndexedResults(new))
+    tally = _Tally(IndexedResults(old), IndexedResults(new), TransformGaps(under))
+    view = TransformView(under, tally.transform_gaps) if under else None
     for found in paired(tally.old, tally.new, only):
-        tally.add(found)
+        tally.add(view.narrowed(found) if view else found, with_checks=not under)
+    if view and tally.overlaps:
+        _require_answers(view, tally, old_name, new_name)
     if not tally.pairs and not (tally.arrivals and tally.overlaps):
         raise NothingInCommon(
             f"{old_name} ({_extent(old)}) and {new_name} ({_extent(new)}) have no cell in common, "
@@ -143,16 +167,32 @@ def compare(
         by_kind[Impact.GAIN],
         by_kind[Impact.CHANGE],
         notes=_processor_notes(tally, old_name, new_name) + tally.gaps.notes(),
-        gaps=partial + tally.gaps.sentences(old_name, new_name),
+        gaps=[
+            *partial,
+            *tally.gaps.sentences(old_name, new_name),
+            *tally.transform_gaps.sentences(old_name, new_name),
+        ],
         uncompared=tally.unmatched,
+        reservation=tally.transform_gaps.reservation(),
+        under=tuple(under),
     )
+
+
+def _require_answers(view: TransformView, tally: _Tally, old_name: str, new_name: str) -> None:
+    if unprobed := view.unprobed(old_name, new_name):
+        raise NothingInCommon(unprobed)
+    if not tally.pairs:
+        gaps = tally.transform_gaps.sentences(old_name, new_name)
+        raise NothingInCommon(" ".join(["no cell has an answer on both sides.", *gaps]))
 
 
 class _Tally:
     """What the operators so far have shown. Of the cells that did not change, it keeps none."""
 
-    def __init__(self, old: IndexedResults, new: IndexedResults) -> None:
-        self.old, self.new = old, new
+    def __init__(
+        self, old: IndexedResults, new: IndexedResults, transform_gaps: TransformGaps
+    ) -> None:
+        self.old, self.new, self.transform_gaps = old, new, transform_gaps
         self.pairs = self.arrivals = self.unmatched = 0
         self.overlaps = False
         self.differences: list[CellDifference] = []
@@ -160,7 +200,7 @@ class _Tally:
         self.left: dict[str, list[Cell]] = defaultdict(list)  # By the release that did not run it.
         self.environments: set[tuple[str, str]] = set()  # The two ids of each pair.
 
-    def add(self, found: Paired) -> None:
+    def add(self, found: Paired, with_checks: bool) -> None:
         before, after = self.old.environments, self.new.environments
         self.pairs += len(found.pairs)
         self.arrivals += len(found.arrivals)
@@ -173,7 +213,9 @@ class _Tally:
             if old[1:] != new[1:]:  # Most differ in nothing but their environment.
                 earlier, environment = before[old.environment], after[new.environment]
                 self.differences += between(old, new, earlier, environment)
-            self.gaps.add_pair(old, new)
+            if with_checks:
+                self.gaps.add_pair(old, new)
+            self.transform_gaps.add_pair(old, new)
         for old, new in found.arrivals:
             earlier, environment = before[old.environment], after[new.environment]
             if ruling := judge_arrival(old, new, environment, earlier):
@@ -184,13 +226,15 @@ class _Tally:
 def between(
     old: Cell, new: Cell, earlier: Environment, environment: Environment
 ) -> list[CellDifference]:
-    """The differences of one pair of cells: that of the call, and then those of its checks."""
+    """The differences of one pair of cells: of the call, of its checks and of its transforms."""
     sides = old, new, environment, earlier
-    return [
-        CellDifference(*ruling, old, new, earlier.release, environment.release)
-        for ruling in (judge(*sides), *judge_checks(*sides))
-        if ruling
-    ]
+    differences = []
+    for ruling in filter(None, (judge(*sides), *judge_checks(*sides), *judge_transforms(old, new))):
+        difference = CellDifference(*ruling, old, new, earlier.release, environment.release)
+        if ruling.under is Transform.ONNX:
+            difference = difference._replace(packages=onnx_changes(earlier, environment))
+        differences.append(difference)
+    return differences
 
 
 def _processor_notes(tally: _Tally, old_name: str, new_name: str) -> list[str]:

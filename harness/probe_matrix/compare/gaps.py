@@ -96,9 +96,13 @@ class Gaps:
     def _sentence(self, gap: BlindSpot, old_name: str, new_name: str) -> str:
         first, cells = self._examples[gap], self._counts[gap]
         number = count(cells, "cell")
-        example = f"{first.op} on {first.key} with {first.dtype}"
-        listed = f"{number}, {'such as ' if cells > 1 else ''}{example}"
+        listed = cells_text(cells, first)
         return gap.value.format(old=old_name, new=new_name, number=number, cells=listed)
+
+
+def cells_text(number: int, first: Cell) -> str:
+    example = f"{first.op} on {first.key} with {first.dtype}"
+    return f"{count(number, 'cell')}, {'such as ' if number > 1 else ''}{example}"
 
 
 def has_lost_verdict(old: Cell, new: Cell | None) -> bool:

@@ -18,9 +18,11 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import FAILURES, NO_VERDICT, Evidence, Status
+from probe_matrix.core.transforms import TransformReason, TransformResult
 from probe_matrix.core.verdict import Trouble
 from probe_matrix.errors.devices import trouble_in
 from probe_matrix.lookup.method import Method, differ_in_knowledge, has_kernel
+from probe_matrix.store.transformed import overlaid, was_prevented
 
 _BEST_FIRST = (Method.EXECUTED, Method.DRY_RUN, Method.DERIVED)
 
@@ -34,12 +36,31 @@ def superseding(
     if _has_weaker_evidence(old, new):
         return None
     if old.status is Status.OK and new.status is Status.OK:
+        new = new._replace(under=_with_transforms_of(old, new))
         return _with_answers_of(old, new, earlier, environment)
     if _may_be_the_machine(old, new):
         differences = between(old, new, earlier, environment)
         if not any(each.kind is Impact.REGRESSION for each in differences):
             return None
     return new
+
+
+def _with_transforms_of(old: Cell, new: Cell) -> tuple[TransformResult, ...]:
+    """The new results, and the old ones wherever this run had nothing to add."""
+    renewed = []
+    for result in new.under:
+        before = old.result_under(result.transform)
+        if before is None or not _adds_nothing(before, result):
+            renewed.append(result)
+    return overlaid(old.under, renewed)
+
+
+def _adds_nothing(before: TransformResult, result: TransformResult) -> bool:
+    if was_prevented(result):
+        return not was_prevented(before)
+    # Numbers from unset memory leave the file alone.
+    renumbered = result._replace(message=before.message, difference=before.difference)
+    return result.reason is TransformReason.OTHER_VALUES and renumbered == before
 
 
 def _with_answers_of(old: Cell, new: Cell, earlier: Environment, environment: Environment) -> Cell:

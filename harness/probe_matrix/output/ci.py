@@ -58,6 +58,7 @@ def _table(rows: Sequence[Row], limit: int | None) -> str:
         "keys": [", ".join(row.keys) for row in shown],
         "dtypes": [", ".join(row.dtypes) for row in shown],
         "check": [row.check for row in shown],
+        "under": [row.under for row in shown],
         "was": [row.old for row in shown],
         "is": [row.new for row in shown],
         "note": [row.remark for row in shown],

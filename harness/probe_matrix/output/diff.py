@@ -17,6 +17,8 @@ from probe_matrix.core.opnames import base_name
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, first_line, one_line, wrapped
+from probe_matrix.core.transforms import TransformResult
+from probe_matrix.lookup.transformed import sentence
 from probe_matrix.output.escaping import without_commands
 
 _ROWS = 8
@@ -42,8 +44,13 @@ def headline(comparison: Comparison, causes: int) -> str:
     changes = len(comparison.changes) - found
     parts += [count(len(comparison.gains), "gain"), count(changes, "change")]
     scope = f"{count(comparison.compared, 'cell')} compared"
+    if comparison.under:
+        scope += f" under {', '.join(comparison.under)}"
+    if comparison.reservation:
+        scope += f" but {comparison.reservation}"
     if comparison.uncompared:
         scope += f", {comparison.uncompared:,} not"
+        scope += " at all" if comparison.reservation else ""
     return f"{', '.join(parts)} ({scope})"
 
 
@@ -65,18 +72,21 @@ def sections(comparison: Comparison) -> list[tuple[str, Sequence[CellDifference]
 def row_text(row: Row) -> str:
     remark = f" ({row.remark})" if row.remark else ""
     moved = row.new if row.old == row.new else f"{row.old} -> {row.new}"
-    check = f"check {row.check}: " if row.check else ""
-    return one_line(f"{row.op} [{row.where}] {check}{moved}{remark}")
+    subject = f"check {row.check}: " if row.check else ""
+    if row.under:
+        subject = f"under {row.under}: "
+    return one_line(f"{row.op} [{row.where}] {subject}{moved}{remark}")
 
 
 def repro_command(difference: CellDifference) -> str | None:
-    """The command that prints the script of the check that differs."""
-    if not difference.check:
+    """The command that prints the script of the check or the transform that differs."""
+    subject = difference.check or difference.under
+    if subject is None:
         return None
     cell = difference.cell
     words = ["probe-matrix", "repro", cell.op, "--key", cell.key, "--dtype", cell.dtype]
     words += ["--engine", cell.engine] if cell.engine else []
-    words += ["--check", difference.check.value]
+    words += ["--check" if difference.check else "--under", subject.value]
     if difference.drift and difference.drift.trial and not difference.has_stopped_passing:
         words += ["--trial", difference.drift.trial]
     return shlex.join(words)
@@ -95,8 +105,10 @@ def details(alert: Alert) -> list[tuple[str, str]]:
 
 
 def check_details(difference: CellDifference) -> list[tuple[str, str]]:
-    """Labelled lines about a check that regressed, or whose fault is newly found."""
+    """Labelled lines about a check or a transform that regressed, or a newly found fault."""
     result, command = difference.new_result, repro_command(difference)
+    if difference.new_under and command and difference.kind is Impact.REGRESSION:
+        return [*_transform_details(difference.new_under), ("repro", command)]
     if result is None or command is None:
         return []
     if difference.kind is not Impact.REGRESSION and not difference.is_newly_found:
@@ -111,6 +123,13 @@ def check_details(difference: CellDifference) -> list[tuple[str, str]]:
     if drift and drift.trial is None and result.outcome is Outcome.SKIPPED:
         return lines  # There is no script for a skipped check, unless its trial is known.
     return [*lines, ("repro", command)]
+
+
+def _transform_details(result: TransformResult) -> list[tuple[str, str]]:
+    lines = [("where", sentence(result))] if result.stage or result.failed_op else []
+    if said := in_detail(result):
+        lines.append(("wrong" if result.outcome is Outcome.WRONG else "error", said))
+    return lines
 
 
 def alert_lines(alert: Alert, limit: int | None = None) -> list[str]:
@@ -219,7 +238,7 @@ def json_text(comparison: Comparison) -> str:
 def _entry(difference: CellDifference) -> dict[str, Any]:
     old, new, cell = difference.old, difference.new, difference.cell
     before, after = difference.old_result, difference.new_result
-    return {
+    entry = {
         "op": cell.op,
         "key": cell.key,
         "dtype": cell.dtype,
@@ -247,6 +266,24 @@ def _entry(difference: CellDifference) -> dict[str, Any]:
         "drift": _drift(difference.drift) if difference.drift else None,
         "repro": repro_command(difference),
     }
+    if difference.old_under and difference.new_under:
+        entry |= _transform_entry(difference.old_under, difference.new_under)
+        entry["packages"] = difference.packages
+    return entry
+
+
+def _transform_entry(before: TransformResult, after: TransformResult) -> dict[str, Any]:
+    return {
+        "under": after.transform,
+        "old_outcome": before.outcome,
+        "outcome": after.outcome,
+        "old_reason": before.reason,
+        "reason": after.reason,
+        "stage": after.stage,
+        "old_failed_op": before.failed_op,
+        "failed_op": after.failed_op,
+        "difference": asdict(after.difference) if after.difference else None,
+    }
 
 
 def _drift(drift: Drift) -> dict[str, Any]:
@@ -255,7 +292,7 @@ def _drift(drift: Drift) -> dict[str, Any]:
 
 def _loss(difference: CellDifference) -> dict[str, Any]:
     cell = difference.cell
-    message = (difference.new_result or cell).message
+    message = (difference.new_result or difference.new_under or cell).message
     if difference.drift and not difference.has_stopped_passing:
         message = difference.drift.detail
     extra = {"message": message, "signal": cell.signal, "note": difference.note}

@@ -94,11 +94,15 @@ class Baseline:
 
     def _describe(self, lost: CellDifference) -> list[str]:
         was, now = was_and_is(lost)
-        check = f"check {lost.check} " if lost.check else ""
+        subject = f"check {lost.check} " if lost.check else ""
+        if lost.under:
+            subject = f"under {lost.under}, "
         line = (
-            f"regression from {self._name}: {check}{was} in torch {lost.old_release}, "
+            f"regression from {self._name}: {subject}{was} in torch {lost.old_release}, "
             f"{now} in torch {lost.new_release}; {cause_of(lost)}"
         )
+        if lost.packages:
+            line += f" ({lost.packages})"
         return [line, *(f"  {label}: {text}" for label, text in check_details(lost))]
 
     def alert(self, results: Results) -> Comparison | None:

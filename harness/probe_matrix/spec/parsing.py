@@ -120,6 +120,15 @@ def parse_checks_option(texts: Sequence[str]) -> tuple[Check, ...]:
     return UserText(",".join(",".join(texts).split()), "--checks").parse(parse_checks)
 
 
+def parse_under_option(texts: Sequence[str]) -> tuple[Transform, ...]:
+    """Likewise for `--under`, which has to name at least one."""
+    typed = UserText(",".join(",".join(texts).split()), "--under")
+    transforms = typed.parse(lambda text: select_transforms(_names(text)))
+    if not transforms:
+        raise typed.error("expected all, or the names of transforms, such as compile,onnx")
+    return transforms
+
+
 def checks_text(checks: Sequence[str]) -> str:
     """What a person would type for these checks."""
     if set(checks) == set(ALL_CHECKS):

@@ -41,6 +41,18 @@ def onnx_text(environment: Environment) -> str:
     return ", ".join(map(" ".join, onnx_versions(environment).items())) or "none"
 
 
+def onnx_changes(earlier: Environment, environment: Environment) -> str | None:
+    """As in `onnxscript went from 0.5.0 to 0.6.2`. None if a side does not name its packages."""
+    had, has = onnx_versions(earlier), onnx_versions(environment)
+    if not had or not has or had == has:
+        return None
+    return ", ".join(
+        f"{name} went from {had.get(name, 'none')} to {has.get(name, 'none')}"
+        for name in ONNX_PACKAGES
+        if had.get(name) != has.get(name)
+    )
+
+
 def with_onnx_of(environment: Environment, sources: Iterable[Environment]) -> Environment:
     """With the ONNX packages of the first of `sources` that could run an exported model.
 
