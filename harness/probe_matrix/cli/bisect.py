@@ -13,6 +13,7 @@ from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.keys import parse_key
 from probe_matrix.core.opnames import base_name, is_glob, is_python_call, normalise_op
 from probe_matrix.core.ranges import VersionForm
+from probe_matrix.core.transforms import parse_transform
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import minor_of, release_order, timeline
 from probe_matrix.envs.plan import EnvPlanner
@@ -22,7 +23,14 @@ from probe_matrix.lookup.names import overloads_named, resolve
 from probe_matrix.output.escaping import terminal_line
 from probe_matrix.output.summaries import bisection_json, bisection_lines
 from probe_matrix.run.bisection import Bisection, CellFinder, within_one_minor
-from probe_matrix.spec.parsing import ALL_ENGINES, DEFAULT_ENGINE, parse_engine, parse_op
+from probe_matrix.spec.parsing import (
+    ALL_ENGINES,
+    DEFAULT_ENGINE,
+    parse_engine,
+    parse_op,
+    refuse_check,
+    refuse_transform,
+)
 from probe_matrix.store.record import Record
 
 
@@ -33,7 +41,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--key", required=True, help="the dispatch key")
     add("--dtype", help="default: float32, or quint8 on a quantized key")
     add("--engine", help="the quantized engine (default: each release's own)")
-    add("--check", metavar="NAME", help="follow this check, such as values, instead of the status")
+    follow = parser.add_mutually_exclusive_group().add_argument
+    follow("--check", metavar="NAME", help="follow this check, such as values, not the status")
+    follow("--under", metavar="NAME", help="follow this transform, such as onnx, not the status")
     add("--good", required=True, metavar="VERSION", help="a release before the change")
     add("--bad", required=True, metavar="VERSION", help="a later one, after it")
     where = parser.add_mutually_exclusive_group().add_argument
@@ -65,12 +75,21 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_json(search: Bisection) -> dict[str, Any]:
     good, bad = search.last_good, search.first_bad
-    return {
+    fields = {
         "check": bad.check,
         "old_outcome": good.outcome,
         "outcome": bad.outcome,
         "check_message": bad.result.message if bad.result else None,
     }
+    if result := bad.transformed:
+        return fields | {
+            "under": result.transform,
+            "reason": result.reason,
+            "stage": result.stage,
+            "failed_op": result.failed_op,
+            "under_message": result.message,
+        }
+    return fields
 
 
 def _finder(args: argparse.Namespace) -> CellFinder:
@@ -78,7 +97,15 @@ def _finder(args: argparse.Namespace) -> CellFinder:
     dtype = parse_dtype(args.dtype) if args.dtype else key.default_dtype
     if not key.holds(dtype):
         raise InputError(f"a tensor on {key.name} cannot hold {dtype}")
-    check = parse_check(args.check) if args.check is not None else None
+    check = under = None
+    if args.check is not None:
+        refuse_transform(args.check, "follow it with --under")
+        check = parse_check(args.check)
+    if args.under is not None:
+        refuse_check(args.under, "follow it with --check")
+        under = parse_transform(args.under)
+    if under and not under.applies(key, dtype):
+        raise InputError(f"the transform {under} is not tried on {key.name} with {dtype}")
     if check and not applies(check, key, dtype):
         raise InputError(f"the check {check} is not made on {key.name} with {dtype}")
     record = Record()
@@ -88,7 +115,9 @@ def _finder(args: argparse.Namespace) -> CellFinder:
         raise InputError("a bisection follows one cell; name one engine")
     chosen = None if engine == DEFAULT_ENGINE else engine
     provisions = not args.record_only
-    return CellFinder(op, key, dtype, chosen, record, say_plainly, provisions, args.keep, check)
+    return CellFinder(
+        op, key, dtype, chosen, record, say_plainly, provisions, args.keep, check, under=under
+    )
 
 
 def _python_call(args: argparse.Namespace, record: Record) -> str | None:

@@ -19,6 +19,7 @@ from probe_matrix.output.escaping import without_commands
 from probe_matrix.output.folder import claimed
 from probe_matrix.output.labels import describe
 from probe_matrix.output.summaries import audit_table
+from probe_matrix.output.transforms import unanswered
 from probe_matrix.run.auditing import claims_about, executed_on_device, why_no_dry_run
 from probe_matrix.run.capacity import workers_on_device
 from probe_matrix.run.crew import Briefing
@@ -107,7 +108,8 @@ def run(args: argparse.Namespace) -> int:
     out = _path(args.out or ("gpu-report/rehearsal" if args.rehearse else "gpu-report"))
     if args.audit is not None:
         return _audit_elsewhere(args.audit, shift, steps, out)
-    with closing(shift.briefing.runner()) as runner:
+    # Only a worker that is told of the transforms describes the packages that they use.
+    with closing(shift.with_options(under=matrix.under).briefing.runner()) as runner:
         build = runner.start(shift.recipes)
         device = resolve_device(args.device, [build.vendor] if build.vendor else [])
         if args.rehearse:
@@ -165,6 +167,9 @@ def _run_on_device(
             _audit_here(visit, archive, steps, out)
         visit.save()
         _write_results(archive.results(), plan, out)
+    if plan.matrix.under and "checks" in wanted and not steps.was_stopped:
+        for line in unanswered(archive.results(), plan.matrix.under):
+            say(f"warning: {line}")
     steps.problems += visit.breaches()
     _say_what_is_next(archive, path, plan, later)
     return _exit_code(steps, "Run the same command again to go on.")

@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from probe_matrix.core.ranges import ReleaseRange, parse_range, parse_ranges
 from probe_matrix.core.ranges import VersionForm as VersionForm
+from probe_matrix.core.transforms import ONNX_PACKAGES
 from probe_matrix.core.usage_error import InputError
 
 OLDEST = Version("1.4")
@@ -57,6 +58,13 @@ def with_torchao(request: EnvRequest) -> EnvRequest:
     if "torchao" in map(package_name, request.packages):
         return request
     return replace(request, packages=(*request.packages, "torchao"))
+
+
+def with_onnx(request: EnvRequest) -> EnvRequest:
+    """Adds what the transform `onnx` needs, but for the packages that the request names itself."""
+    named = set(map(package_name, request.packages))
+    added = [name for name in ONNX_PACKAGES if name not in named]
+    return replace(request, packages=(*request.packages, *added))
 
 
 @dataclass(frozen=True)

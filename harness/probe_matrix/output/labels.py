@@ -12,6 +12,7 @@ from probe_matrix.core.status import Evidence, Kernel, Status
 from probe_matrix.core.text import one_line
 from probe_matrix.lookup.checked import Soundness
 from probe_matrix.lookup.method import BY_DTYPE, Method
+from probe_matrix.store.transformed import onnx_text, onnx_versions
 
 UNKNOWN, RESOLVED, FALLBACK = "unknown", "resolved", "cpu-fallback"
 ACCEPTED, TESTED = "accepted", "tested"
@@ -110,7 +111,8 @@ def describe(environment: Environment) -> str:
     engine = f", engine {environment.default_engine}" if environment.default_engine else ""
     machine = " ".join(filter(None, (environment.platform, environment.cpu_capability)))
     where = f"Python {environment.python}, {machine}{engine}"
-    return one_line(f"torch {environment.torch}, {where}, {devices or 'no GPU'}")
+    onnx = f", {onnx_text(environment)}" if onnx_versions(environment) else ""
+    return one_line(f"torch {environment.torch}, {where}, {devices or 'no GPU'}{onnx}")
 
 
 class TargetNames:

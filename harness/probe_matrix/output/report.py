@@ -25,6 +25,7 @@ from probe_matrix.output.labels import (
     legend,
 )
 from probe_matrix.output.tables import CaveatGroup, FailureGroup, Table, Tables
+from probe_matrix.output.transforms import DOES_NOT_APPLY, TransformTables
 
 DIFFERS = ("!", "the releases differ, in status, in where the call fails or in a check")
 
@@ -36,6 +37,9 @@ _MAX_FAILURES = 12
 _MAX_CALLERS = 3
 _MAX_CHECKS = 3  # The failed checks of one cell whose messages the terminal shows.
 _REPRO = "probe-matrix repro OP --key KEY --dtype DTYPE --check NAME"
+_REPRO_UNDER = "probe-matrix repro OP --key KEY --dtype DTYPE --under NAME"
+_UNDER = "Under each transform, the calls that run in eager mode"
+_NOT_APPLICABLE = f"{DOES_NOT_APPLY}: the transform is not tried on such tensors."
 _MAX_TEXT = 44  # Of one table cell, so that a row's name and any one column always fit.
 _HEADING = "\N{SECTION SIGN}"  # A placeholder for a row with only a name, which spans all columns.
 _INDENT = "\N{MIDDLE DOT}"  # A placeholder for a leading space, which tabulate would strip.
@@ -110,7 +114,34 @@ def terminal_report(results: Results) -> list[str]:
         lines.append(f"  and {len(failures) - _MAX_FAILURES:,} more places, listed in matrix.md")
     if totals := _check_totals(results.cells):
         lines += ["", *_wrapped(totals), *_caveat_lines(tables.caveats())]
+    under = TransformTables(results, tables.ops)
+    if under.transforms:
+        lines += _transform_lines(under, _MAX_LISTED_CALLS if is_list else _MAX_ROWS)
     return lines
+
+
+def _transform_lines(under: TransformTables, most_rows: int) -> Iterator[str]:
+    yield from ("", f"{_UNDER}:")
+    if len(under.cells) <= most_rows:
+        matrix = under.matrix()
+        yield from _printed(matrix, "left", names=2)
+        if any(DOES_NOT_APPLY in row for row in matrix.rows):
+            yield from ("", _NOT_APPLICABLE)
+    else:
+        yield from _printed(under.summary(), "right")
+    groups = under.groups()
+    if groups:
+        yield ""
+    for group in groups[:_MAX_FAILURES]:
+        calls = ", ".join(group.calls[:_MAX_CALLERS])
+        if rest := len(group.calls[_MAX_CALLERS:]):
+            calls += f" and {rest:,} more"
+        yield from _wrapped(f"{calls}: {group.headline}", "  ")
+        yield from _wrapped(group.detail, "      ")
+    if len(groups) > _MAX_FAILURES:
+        yield f"  and {len(groups) - _MAX_FAILURES:,} more, listed in matrix.md"
+    if any(group.has_failed for group in groups):
+        yield f"For the script of a failure: {_REPRO_UNDER}"
 
 
 def _caveat_lines(groups: list[CaveatGroup]) -> Iterator[str]:
@@ -124,20 +155,23 @@ def _caveat_lines(groups: list[CaveatGroup]) -> Iterator[str]:
         yield f"For the script of a failed check: {_REPRO}"
 
 
-def _printed(table: Table, align: str) -> Iterator[str]:
-    """As many columns side by side as fit, and the rest in further tables."""
+def _printed(table: Table, align: str, names: int = 1) -> Iterator[str]:
+    """As many columns side by side as fit, and the rest in further tables.
+
+    The first `names` columns name the row, so each table repeats them.
+    """
     headings = [textwrap.wrap(row[0], WIDTH) for row in table.rows if not any(row[1:])]
     rows = [list(map(_fitted, row)) if any(row[1:]) else [_HEADING, *row[1:]] for row in table.rows]
     if sum(_widths([table.headers, *rows])) > WIDTH + 2:
         rows = [[text.replace(" in ", " in\n") for text in row] for row in rows]
     widths = _widths([table.headers, *rows])
-    start = 1
+    start, named = names, sum(widths[:names])
     while start < len(widths):
         end = start + 1
-        while end < len(widths) and widths[0] + sum(widths[start : end + 1]) <= WIDTH + 2:
+        while end < len(widths) and named + sum(widths[start : end + 1]) <= WIDTH + 2:
             end += 1
-        headers, *body = ([row[0], *row[start:end]] for row in (table.headers, *rows))
-        alignment = ["left", *[align] * (end - start)]
+        headers, *body = ([*row[:names], *row[start:end]] for row in (table.headers, *rows))
+        alignment = [*["left"] * names, *[align] * (end - start)]
         text = tabulate(body, headers, disable_numparse=True, colalign=alignment)
         yield ""
         pending = iter(headings)
@@ -212,6 +246,27 @@ def _markdown_lines(results: Results, alert: Comparison | None) -> Iterator[str]
     if totals := _check_totals(results.cells):
         yield from ("", "## Checks", "", totals)
         yield from _markdown_caveats(tables.caveats())
+    under = TransformTables(results, tables.ops)
+    if under.transforms:
+        yield from _markdown_transforms(under)
+
+
+def _markdown_transforms(under: TransformTables) -> Iterator[str]:
+    yield from ("", "## Transforms", "", f"{_UNDER}, with the stage and the operator of a failure.")
+    if len(under.cells) > _MAX_ROWS:
+        yield from _markdown_table(under.summary())
+    matrix = under.matrix(with_causes=True)
+    yield from _markdown_table(matrix)
+    if any(DOES_NOT_APPLY in row for row in matrix.rows):
+        yield from ("", _NOT_APPLICABLE)
+    groups = under.groups()
+    if any(group.has_failed for group in groups):
+        yield from ("", f"`{_REPRO_UNDER}` prints the script of a failure.")
+    if groups:
+        yield ""
+    for group in groups:
+        yield f"- {escape(group.headline)} {escape(group.detail)}".rstrip()
+        yield f"  - {', '.join(map(escape, group.calls))}"
 
 
 def _markdown_caveats(groups: list[CaveatGroup]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import pytest
 
 from probe_matrix.core.cell import Cell, Loss, Probed
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import NO_VERDICT, Kernel, Status
 from probe_matrix.core.text import one_line
@@ -86,6 +87,9 @@ def passing_mark(cell: Cell) -> tuple[str, str] | None:
     """The letter and the word that pytest prints for a cell that is anything but a plain `ok`."""
     if Soundness.of(cell) is Soundness.WRONG:
         return "w", "WRONG-RESULT"
+    for result in cell.under:
+        if result.outcome is Outcome.WRONG:
+            return "w", f"WRONG-UNDER-{result.transform.upper()}"
     if cell.fallback:
         return "f", "CPU-FALLBACK"
     if cell.status in _LETTERS:

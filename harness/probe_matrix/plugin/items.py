@@ -14,6 +14,7 @@ from probe_matrix.checks.caveats import caveats, remarks
 from probe_matrix.core.cell import Cell, CellId, Probed
 from probe_matrix.core.text import printable
 from probe_matrix.core.usage_error import InputError
+from probe_matrix.lookup.transformed import is_plain_pass
 from probe_matrix.output.labels import environment_labels
 from probe_matrix.plugin.selection import ROOT
 from probe_matrix.plugin.summary import as_text
@@ -98,4 +99,12 @@ def _junit_properties(cell: Cell) -> list[tuple[str, str]]:
             properties.append((f"check.{result.check}.independent", "true"))
         if result.failed or result.excuse:
             properties.append((f"check.{result.check}.message", result.message))
+    for under in cell.under:
+        prefix = f"under.{under.transform}"
+        properties.append((prefix, under.outcome.value))
+        properties.append((f"{prefix}.reason", under.reason and under.reason.value))
+        properties.append((f"{prefix}.stage", under.stage and under.stage.value))
+        properties.append((f"{prefix}.failed_op", under.failed_op))
+        if not is_plain_pass(under):
+            properties.append((f"{prefix}.message", under.message))
     return [(name, printable(value)) for name, value in properties if value]

@@ -15,6 +15,7 @@ from probe_matrix.core.results import Results
 from probe_matrix.core.text import count, shown_path
 from probe_matrix.output.folder import make_way, write_alerts, write_report
 from probe_matrix.output.report import terminal_report
+from probe_matrix.output.transforms import unanswered
 from probe_matrix.plugin.baseline import Baseline
 from probe_matrix.plugin.planning import PlannedRun
 from probe_matrix.plugin.settings import Settings
@@ -59,6 +60,8 @@ class Reporter:
         total = len(kept) + self.selected
         results = replace(self._run.start, cells=cells, partial=len(cells) < total)
         lines += terminal_report(results)
+        if under := self._settings.matrix.under:
+            self._summary.gaps += unanswered(results, under)
         if kept:
             lines += ["", f"Kept {count(len(kept), 'cell')} of the run that was resumed."]
         if results.partial:

@@ -15,12 +15,13 @@ from probe_matrix.core.ranges import parse_range
 from probe_matrix.core.results import Results, default_engines
 from probe_matrix.core.status import Fault, Kernel, Status
 from probe_matrix.core.text import first_line, one_line, printable
+from probe_matrix.core.transforms import Transform, TransformReason, TransformResult
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import minor_of, pick_release
 from probe_matrix.envs.build import ensure
 from probe_matrix.envs.plan import EnvPlan, EnvPlanner
 from probe_matrix.envs.provision import Say, discard
-from probe_matrix.envs.requests import EnvRequest
+from probe_matrix.envs.requests import EnvRequest, with_onnx
 from probe_matrix.lookup.method import (
     BY_DTYPE,
     Method,
@@ -29,11 +30,14 @@ from probe_matrix.lookup.method import (
     failed_without_verdict,
 )
 from probe_matrix.lookup.support import verdict
+from probe_matrix.lookup.transformed import NOT_PROBED, words
 from probe_matrix.run.crew import Briefing, Crew
 from probe_matrix.run.options import ProbeOptions
 from probe_matrix.run.sweep import probe_all
+from probe_matrix.spec.questions import Question, named
 from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.record import Record
+from probe_matrix.store.transformed import was_prevented
 
 _SILENT = (Status.INCONCLUSIVE, Status.NOT_BUILT)
 
@@ -47,6 +51,20 @@ class BisectStep:
     check: Check | None = None  # The check that is followed, instead of the status.
     # That of the fault which is followed, once it is known. See Note [Editions of the checks].
     edition: int | None = None
+    under: Transform | None = None  # The transform that is followed, instead of the status.
+
+    @property
+    def question(self) -> Question | None:
+        return self.check or self.under
+
+    @property
+    def transformed(self) -> TransformResult | None:
+        return self.cell.result_under(self.under) if self.cell and self.under else None
+
+    @property
+    def is_slow(self) -> bool:
+        result = self.transformed
+        return result is not None and result.reason is TransformReason.SLOW_FALLBACK
 
     @property
     def result(self) -> CheckResult | None:
@@ -54,7 +72,9 @@ class BisectStep:
 
     @property
     def outcome(self) -> Outcome | None:
-        """What the check found. None if it was not made, or says nothing about this fault."""
+        """What the check or the transform found. None if it says nothing about this fault."""
+        if under := self.transformed:
+            return None if under.outcome is Outcome.SKIPPED else under.outcome
         result = self.result
         if result is None or result.outcome is Outcome.SKIPPED or self.has_older_checks:
             return None
@@ -78,11 +98,21 @@ class BisectStep:
         if result := self.result:
             said = "" if result.outcome is Outcome.PASSED else first_line(result.message)
             return one_line(f"ok, check {result.check} {result.outcome}" + (said and f": {said}"))
+        if self.under and self.cell.status is Status.OK:
+            return one_line(f"ok, under {self.under}: {_in_brief(self.transformed)}")
         if self.check and self.cell.status is Status.OK:
             return f"ok, check {self.check} not made"
         reason = (self.cell.message or "").strip().partition("\n")[0]
         said = f": {reason}" if self.cell.status in _SILENT and reason else ""
         return one_line(verdict(self.cell) + said)
+
+
+def _in_brief(result: TransformResult | None) -> str:
+    if result is None:
+        return NOT_PROBED
+    cause = ", ".join(filter(None, (result.stage, result.failed_op)))
+    said = "" if result.outcome is Outcome.PASSED else first_line(result.message)
+    return words(result) + (cause and f" ({cause})") + (said and f": {said}")
 
 
 class Bisection:
@@ -94,9 +124,11 @@ class Bisection:
         if bad.cell is None:
             raise _no_verdict(bad, "--bad")
         for end, option in ((good, "--good"), (bad, "--bad")):
-            if end.check and end.outcome is None:
+            if end.question and end.outcome is None:
                 raise _no_verdict(end, option)
-        self._outcome = good.outcome
+        self._outcome, self._was_slow = good.outcome, good.is_slow
+        # If both ends pass, search for the release that gained or lost a batching rule.
+        self._by_speed = good.outcome is bad.outcome
         self._reference = good.cell
         # If both ends have the same status, search for a change in the operator that fails.
         self._by_failed_op = good.cell.status is bad.cell.status
@@ -131,7 +163,10 @@ class Bisection:
     def _changed(self, step: BisectStep) -> bool | None:
         """Whether the cell differs from the good release's. None if that cannot be decided."""
         if self._outcome:
-            return None if step.outcome is None else step.outcome is not self._outcome
+            if step.outcome is None:
+                return None
+            has_other_speed = self._by_speed and step.is_slow != self._was_slow
+            return step.outcome is not self._outcome or has_other_speed
         reference, cell = self._reference, step.cell
         if cell is None:
             return None
@@ -194,7 +229,7 @@ def _contradicts(other: Cell, registered: Cell) -> bool | None:
 
 
 def _no_verdict(end: BisectStep, option: str) -> InputError:
-    about = f"the check {end.check}" if end.check else "this cell"
+    about = named(end.question) if end.question else "this cell"
     return InputError(f"{option} {end.release} gives no verdict on {about}: {end}")
 
 
@@ -210,6 +245,7 @@ class CellFinder:
     keep: bool = False
     check: Check | None = None
     edition: int | None = None  # As in `BisectStep`.
+    under: Transform | None = None
 
     def recorded(self, version: str) -> BisectStep | None:
         release = self.record.find(version)
@@ -218,21 +254,25 @@ class CellFinder:
         cell = self._pick(self.record.lookup([self.op], [release], [self.key.name], [self.dtype]))
         if cell is None:
             return None
-        step = BisectStep(release, cell, recorded=True, check=self.check, edition=self.edition)
+        step = replace(self._step(release, cell), recorded=True)
+        if self.under and cell.status is Status.OK:
+            result = step.transformed
+            return None if result is None or (was_prevented(result) and self.provisions) else step
         lacks_check = self.check and cell.status is Status.OK and step.result is None
         return None if lacks_check or (step.has_older_checks and self.provisions) else step
 
     def probe(self, version: str) -> BisectStep:
         """If the release cannot be probed, the step has a `problem` and no cell."""
         if not self.provisions:
-            return BisectStep(version, None, problem="not recorded", check=self.check)
+            is_recorded = self.under and self.record.find(version)
+            problem = f"not probed under {self.under}" if is_recorded else "not recorded"
+            return self._step(version, None, problem)
         try:
             plan = self._plan(version)
             version = plan.release
-            return replace(self._probe(plan), edition=self.edition)
+            return self._probe(plan)
         except InputError as error:
-            problem = f"could not be probed: {error}"
-            return BisectStep(version, None, problem=problem, check=self.check)
+            return self._step(version, None, f"could not be probed: {error}")
 
     def ends(self, good: str, bad: str) -> tuple[CellFinder, BisectStep, BisectStep]:
         """A finder that follows the fault of these two releases, and what it finds in them."""
@@ -251,8 +291,14 @@ class CellFinder:
         is_number = parse_range(version).named is not None
         return (self.record.find(version) if is_number else None) or self._plan(version).release
 
+    def _step(self, release: str, cell: Cell | None, problem: str | None = None) -> BisectStep:
+        return BisectStep(release, cell, False, problem, self.check, self.edition, self.under)
+
     def _plan(self, version: str) -> EnvPlan:
-        [plan] = EnvPlanner(EnvRequest(version), self.say).plans()
+        request = EnvRequest(version)
+        if self.under is Transform.ONNX:
+            request = with_onnx(request)
+        [plan] = EnvPlanner(request, self.say).plans()
         return plan
 
     def _probe(self, plan: EnvPlan) -> BisectStep:
@@ -260,13 +306,15 @@ class CellFinder:
             cell = self._run(ensure(plan, self.say, temporary=not self.keep))
         finally:
             discard(plan)
-        step = BisectStep(plan.release, cell, check=self.check)
+        step = self._step(plan.release, cell)
         self.say(f"torch {plan.release}: {step}")
         return step
 
     def _run(self, python: Path) -> Cell:
         """Probes without a matrix, which would reject an operator that this release lacks."""
-        options = ProbeOptions(checks=(self.check,) if self.check else ())
+        options = ProbeOptions(
+            checks=(self.check,) if self.check else (), under=(self.under,) if self.under else ()
+        )
         with closing(Crew(Briefing(str(python), (), options))) as crew:
             crew.launch()
             environment = crew.start(load_recipes().json).environment

@@ -1,5 +1,7 @@
 """A run on a device that may be taken away at any moment: every status first, then the checks.
 
+The transforms of a matrix with `under` are tried in the same step as its checks.
+
 The archive is its only state. Each step asks the archive what is left to do, so that a run goes on
 from that one file, on this machine or on another of its kind.
 """
@@ -16,12 +18,12 @@ from pathlib import Path
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.recipe import RecipeIndex
 from probe_matrix.calls.schema import SchemaIndex
-from probe_matrix.checks.registry import applies
 from probe_matrix.core.cell import Cell, CellId, Loss, Probed
 from probe_matrix.core.locations import PROBES
 from probe_matrix.core.results import Results
 from probe_matrix.core.status import NO_VERDICT, Status
 from probe_matrix.core.text import count, first_line, one_line, shown_path
+from probe_matrix.core.transforms import ALL_TRANSFORMS
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.run.options import ProbeOptions
 from probe_matrix.run.plan import empty_results
@@ -37,7 +39,8 @@ from probe_matrix.run.steps import Shift, Steps
 from probe_matrix.spec.build import Build
 from probe_matrix.spec.expansion import expand, most_asked_first
 from probe_matrix.spec.matrix import Matrix, load_matrix
-from probe_matrix.spec.parsing import UserText, checks_text
+from probe_matrix.spec.parsing import UserText, checks_text, under_text
+from probe_matrix.spec.questions import Question, can_be_asked
 from probe_matrix.store.archive import Archive, Part, Progress
 from probe_matrix.store.merge import accelerator_cells
 
@@ -52,6 +55,7 @@ class DevicePlan:
         self, matrix: Matrix, recipes: RecipeIndex, build: Build, device: str, options: ProbeOptions
     ) -> None:
         self.matrix, self.device, self.environment = matrix, device, build.environment
+        self.questions: list[Question] = [*matrix.checks, *matrix.under]
         cpu, own = (UserText(name, "--device") for name in ("cpu", device))
         core = replace(load_matrix("core"), devices=(cpu, own))
         self.core = expand(core, [build], recipes.names)
@@ -88,7 +92,7 @@ def open_archive(
     if valid == earlier.cells:
         archive.restart(plan.start)
         return archive
-    checks = archive.progress.checks if any(cell.checks for cell in valid) else []
+    checks = archive.progress.checks if any(cell.checks or cell.under for cell in valid) else []
     renewed = Archive(plan.start, Progress(checks=checks, rehearsal=rehearsal))
     for cell in valid:
         renewed.add(Part.PROBED, cell)
@@ -104,7 +108,7 @@ def _still_valid(earlier: Results, run: Results) -> tuple[list[Cell], str]:
     cells = within_limits(earlier, run)
     if has_same_rules(earlier, run):
         return cells, "the calls that may have run out of time are made again"
-    unchecked = [cell._replace(checks=(), summaries=None) for cell in cells]
+    unchecked = [cell._replace(checks=(), summaries=None, under=()) for cell in cells]
     return unchecked, "its checks are made again, because their rules have changed"
 
 
@@ -125,17 +129,23 @@ def _differences(archive: Archive, plan: DevicePlan, rehearsal: bool) -> Iterato
     yield from build_differences(archive.start, plan.start, uses_cpu=False)
     if not archive.cells[Part.PROBED].keys() <= set(plan.cell_ids):
         yield "it has cells that this matrix does not"
-    made, wanted = archive.progress.checks, [it.value for it in plan.matrix.checks]
-    if made and made != wanted:
-        was, now = checks_text(made), checks_text(wanted)
+    if not archive.progress.checks:
+        return
+    tried = [it for it in archive.progress.checks if it in ALL_TRANSFORMS]
+    made = [it for it in archive.progress.checks if it not in tried]
+    if made != list(plan.matrix.checks):
+        was, now = checks_text(made), checks_text(plan.matrix.checks)
         yield f"it was probed with --checks={was}, and this run has --checks={now}"
+    if tried != list(plan.matrix.under):
+        was, now = under_text(tried), under_text(plan.matrix.under)
+        yield f"it was probed with `under: {was}`, and this matrix has `under: {now}`"
 
 
 class DeviceRun:
     def __init__(
         self, plan: DevicePlan, shift: Shift, steps: Steps, archive: Archive, path: Path
     ) -> None:
-        """`shift` makes no checks."""
+        """`shift` makes no checks, and tries no transforms."""
         self._plan, self._shift, self._steps = plan, shift, steps
         self._archive, self._cells = archive, archive.cells[Part.PROBED]
         self.save = partial(archive.save, path)
@@ -149,8 +159,9 @@ class DeviceRun:
 
     def make_checks(self) -> None:
         """A worker repeats the plain call, which costs little, and then checks it."""
-        checks, left = self._plan.matrix.checks, self._unchecked()
-        self._sweep("checks", self._shift.with_options(checks=checks), left, self._keep_checks)
+        matrix = self._plan.matrix
+        shift = self._shift.with_options(checks=matrix.checks, under=matrix.under)
+        self._sweep("checks", shift, self._unchecked(), self._keep_checks)
 
     def run_tests(self, folder: Path) -> None:
         # Other test files import packages that a GPU machine need not have.
@@ -209,13 +220,13 @@ class DeviceRun:
         return cell is not None and not machine_failed(cell) and self._plan.has_same_recipe(cell)
 
     def _unchecked(self) -> list[CellId]:
-        checks = self._plan.matrix.checks
+        questions = self._plan.questions
         unchecked = []
         for cell_id in self._plan.cell_ids:
             cell = self._cells.get(cell_id)
-            if cell is None or cell.status is not Status.OK or cell.checks:
+            if cell is None or cell.status is not Status.OK or cell.checks or cell.under:
                 continue
-            if any(applies(check, cell_id.target.key, cell.dtype) for check in checks):
+            if any(can_be_asked(it, cell_id.target.key, cell.dtype) for it in questions):
                 unchecked.append(cell_id)
         return unchecked
 
@@ -230,7 +241,7 @@ class DeviceRun:
         if cell.status is not Status.OK:
             self._note(cell)
         if cell.status not in NO_VERDICT:
-            self._archive.progress.checks = [it.value for it in self._plan.matrix.checks]
+            self._archive.progress.checks = [it.value for it in self._plan.questions]
             self._archive.add(Part.PROBED, cell)
 
     def _note(self, cell: Cell) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from probe_matrix.checks.registry import ALL_CHECKS, Check, applies
+from probe_matrix.checks.registry import ALL_CHECKS, Check
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.locations import MATRICES
@@ -18,7 +18,7 @@ from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status
 from probe_matrix.core.transforms import Transform
 from probe_matrix.core.usage_error import InputError, unknown
-from probe_matrix.envs.requests import EnvRequest, split_versions, with_torchao
+from probe_matrix.envs.requests import EnvRequest, split_versions, with_onnx, with_torchao
 from probe_matrix.spec.parsing import (
     UserText,
     check_format,
@@ -31,7 +31,9 @@ from probe_matrix.spec.parsing import (
     parsed,
     parsed_words,
     typed_words,
+    under_text,
 )
+from probe_matrix.spec.questions import Question, can_be_asked
 from probe_matrix.spec.selectors import (
     RULE_ALIASES,
     CheckExpectation,
@@ -87,7 +89,9 @@ class Matrix:
         return [*self.exclude, *(expectation.selector for expectation in self.expect)]
 
     def with_packages(self, request: EnvRequest) -> EnvRequest:
-        """`request`, with torchao if a key is one of its classes."""
+        """`request`, with torchao if a key is one of its classes, and what `onnx` needs."""
+        if Transform.ONNX in self.under:
+            request = with_onnx(request)
         return with_torchao(request) if any(map(is_of_torchao, self.keys)) else request
 
     def may_name_python_calls(self) -> bool:
@@ -102,13 +106,13 @@ class Matrix:
         return None
 
     def check_breaches(self, cell: Cell, environment: Environment) -> list[str]:
-        """How the cell breaks the rules on checks. The last rule that names a check counts."""
-        expected: dict[Check, CheckExpectation] = {}
+        """How the cell breaks the rules on checks and transforms. The last rule on each counts."""
+        expected: dict[Question, CheckExpectation] = {}
         for rule in self.expect:
-            if rule.checks and rule.selector.matches(cell.id, environment):
-                expected.update(rule.by_check(self.checks))
+            if (rule.checks or rule.under) and rule.selector.matches(cell.id, environment):
+                expected.update(rule.by_question(self.checks, self.under))
         for check in list(expected):
-            if not applies(check, cell.id.target.key, cell.dtype):
+            if not can_be_asked(check, cell.id.target.key, cell.dtype):
                 del expected[check]
         breaches = self._wrong_results(cell, environment, expected)
         if not expected or needs_device(cell):
@@ -123,17 +127,20 @@ class Matrix:
         return breaches
 
     def _wrong_results(
-        self, cell: Cell, environment: Environment, named: Container[Check]
+        self, cell: Cell, environment: Environment, named: Container[Question]
     ) -> list[str]:
-        """`ok` rules out a wrong result, in each check that no rule has `named` for the cell."""
+        """`ok` rules out a wrong result, in each check or transform that no rule has `named`."""
         wrong = [it for it in cell.faults if it.outcome is Outcome.WRONG and it.check not in named]
-        rule = self.expectation(cell, environment) if wrong else None
+        under = [
+            it for it in cell.under if it.outcome is Outcome.WRONG and it.transform not in named
+        ]
+        rule = self.expectation(cell, environment) if wrong or under else None
         if rule is None or Status.OK not in rule.statuses:
             return []
-        return rule.wrong_results(cell, wrong)
+        return rule.wrong_results(cell, wrong, under)
 
     def require_expected_checks(self) -> None:
-        """Rejects a rule about a check that the run does not make, since nothing could meet it."""
+        """Rejects a rule about a check or transform that the run lacks: nothing could meet it."""
         for entry in (entry for rule in self.expect for entry in rule.checks):
             is_made = self.checks and entry.check in (None, *self.checks)
             if not is_made and not entry.only_accepts:
@@ -141,6 +148,15 @@ class Matrix:
                 raise InputError(
                     f"{entry.where}: this rule names {what}, which the run does not make (its "
                     f"checks: {checks_text(self.checks)}); change the rule, or --probe-checks"
+                )
+        for entry in (entry for rule in self.expect for entry in rule.under):
+            is_tried = self.under and entry.check in (None, *self.under)
+            if not is_tried and not entry.only_accepts:
+                what = f"the transform {entry.check}" if entry.check else "transforms"
+                raise InputError(
+                    f"{entry.where}: this rule names {what}, which the run does not try (its "
+                    f"transforms: {under_text(self.under)}); change the rule, the matrix's `under` "
+                    "or --probe-under"
                 )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -20,10 +20,12 @@ from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import NO_VERDICT, Evidence, Kernel, Status, parse_status
 from probe_matrix.core.text import one_line
+from probe_matrix.core.transforms import Transform, TransformResult, parse_transform
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import version_of
 from probe_matrix.lookup.method import BY_DTYPE, Method
 from probe_matrix.lookup.names import parse_outcomes
+from probe_matrix.lookup.transformed import sentence
 from probe_matrix.spec.parsing import (
     ALL_ENGINES,
     ENGINES,
@@ -33,10 +35,13 @@ from probe_matrix.spec.parsing import (
     parse_op,
     parsed,
     parsed_words,
+    refuse_check,
+    refuse_transform,
     resolve_device,
     resolve_key,
     typed_words,
 )
+from probe_matrix.spec.questions import Question, answer_to
 from probe_matrix.store.yamlfile import Node
 
 _AXES = ("operators", "keys", "dtypes", "engines", "devices", "releases")
@@ -85,7 +90,9 @@ class Selector:
 
 @dataclass(frozen=True)
 class CheckExpectation:
-    check: Check | None  # None for every check that the run makes.
+    """One entry of a rule's `checks`, or of its `under`."""
+
+    check: Question | None  # None for every check that the run makes, or every transform.
     outcomes: tuple[Outcome, ...]
     where: str
 
@@ -94,16 +101,18 @@ class CheckExpectation:
         """Whether it is there to let a failure pass, and so holds where the check is not made."""
         return Outcome.SKIPPED in self.outcomes and not FAILED.isdisjoint(self.outcomes)
 
-    def breach(self, cell: Cell, check: Check) -> str | None:
+    def breach(self, cell: Cell, check: Question) -> str | None:
         """A check that was not made, as when the call did not run, counts as skipped."""
-        result = cell.check(check)
+        result = answer_to(check, cell)
         outcome = result.outcome if result else Outcome.SKIPPED
         if outcome in self.outcomes:
             return None
         if result:
             found = str(result.outcome)
-            if result.message:
-                found += f": {_said(result)}"
+            if said := _said(result):
+                found += f": {said}"
+        elif cell.status is Status.OK and isinstance(check, Transform):
+            found = "that the transform was not tried"
         elif cell.status is Status.OK:
             found = "that the check was not made"
         else:
@@ -117,19 +126,23 @@ class CheckExpectation:
 @dataclass(frozen=True)
 class Expectation:
     selector: Selector
-    statuses: tuple[Status, ...]  # Empty if the rule is only about checks.
+    statuses: tuple[Status, ...]  # Empty if the rule is only about checks or transforms.
     failed_op: str | None
     where: str
     checks: tuple[CheckExpectation, ...] = ()  # Where two cover a check, the later one counts.
+    under: tuple[CheckExpectation, ...] = ()
 
-    def by_check(self, made: Sequence[Check]) -> dict[Check, CheckExpectation]:
-        """`made` are the run's checks, which an entry for `all` stands for."""
-        entries = {}
-        for entry in self.checks:
-            if entry.check:
-                entries[entry.check] = entry
-            else:
-                entries.update(dict.fromkeys(made, entry))
+    def by_question(
+        self, made: Sequence[Check], tried: Sequence[Transform]
+    ) -> dict[Question, CheckExpectation]:
+        """An entry for `all` stands for the run's checks, or for its transforms."""
+        entries: dict[Question, CheckExpectation] = {}
+        for listed, every in ((self.checks, made), (self.under, tried)):
+            for entry in listed:
+                if entry.check:
+                    entries[entry.check] = entry
+                else:
+                    entries.update(dict.fromkeys(every, entry))
         return entries
 
     def breach(self, cell: Cell) -> str | None:
@@ -148,19 +161,26 @@ class Expectation:
             found += f" ({cell.evidence})"
         return f"expected {wanted} ({self.where}), found {found}"
 
-    def wrong_results(self, cell: Cell, wrong: Sequence[CheckResult]) -> list[str]:
-        """How the cell breaks `ok` with these checks, and the rule that would accept them."""
+    def wrong_results(
+        self, cell: Cell, wrong: Sequence[CheckResult], wrong_under: Sequence[TransformResult]
+    ) -> list[str]:
+        """How the cell breaks `ok` with these results, and the rule that would accept them."""
         where = f"{cell.op} on {cell.key} with {cell.dtype}"
         lines = []
         for result in wrong:
             found = f"{caveats([result])[0]}, in the check {result.check}"
             said = f": {_said(result)}" if result.message else ""
             lines.append(one_line(f"{where}: expected ok ({self.where}), but {found}{said}"))
-        outcomes = ", ".join(f"{it.check}: [wrong, passed, skipped]" for it in wrong)
+        for each in wrong_under:
+            found = f"wrong result under {each.transform}: {_said(each)}"
+            lines.append(one_line(f"{where}: expected ok ({self.where}), but {found}"))
         name = cell.op if "." in cell.op else f"{cell.op}.default"
-        cells = f"operators: {json.dumps(name)}, keys: {cell.key}"
-        rule = f"{{{cells}, dtypes: {cell.dtype}, checks: {{{outcomes}}}}}"
-        return [*lines, one_line(f"To accept that, add under `expect`: - {rule}")]
+        fields = [f"operators: {json.dumps(name)}, keys: {cell.key}, dtypes: {cell.dtype}"]
+        if wrong:
+            fields.append(f"checks: {_accepting([it.check for it in wrong])}")
+        if wrong_under:
+            fields.append(f"under: {_accepting([it.transform for it in wrong_under])}")
+        return [*lines, one_line(f"To accept that, add under `expect`: - {{{', '.join(fields)}}}")]
 
     def _is_ruled_out(self, cell: Cell) -> bool:
         """Whether even a cell that needs the device shows that this expectation is wrong."""
@@ -179,8 +199,15 @@ class Expectation:
         return cell.kernel is Kernel.OWN and in_itself
 
 
-def _said(result: CheckResult) -> str:
-    return one_line("; ".join(filter(None, (result.message, largest_difference(result)))))
+def _accepting(questions: Sequence[Question]) -> str:
+    return "{" + ", ".join(f"{it}: [wrong, passed, skipped]" for it in questions) + "}"
+
+
+def _said(result: CheckResult | TransformResult) -> str:
+    said = "; ".join(filter(None, (result.message, largest_difference(result))))
+    if isinstance(result, TransformResult) and (result.stage or result.failed_op):
+        said = f"{sentence(result)} {said}".rstrip()
+    return one_line(said)
 
 
 def needs_device(cell: Cell) -> bool:
@@ -205,34 +232,58 @@ def read_expectation(node: Node) -> Expectation:
     if isinstance(node.value, str):
         every_cell = Selector(where=node.where)
         return Expectation(every_cell, parsed_words(node, parse_status), None, node.where)
-    fields = node.fields((*_AXES, "status", "failed_op", "checks", "reason"), (), RULE_ALIASES)
-    if "status" not in fields and ("failed_op" in fields or "checks" not in fields):
+    names = (*_AXES, "status", "failed_op", "checks", "under", "reason")
+    fields = node.fields(names, (), RULE_ALIASES)
+    if "status" not in fields and "failed_op" in fields and "under" in fields:
+        raise fields["failed_op"].error(
+            "`failed_op` is about the call in eager mode, and needs a status"
+        )
+    asks_more = "checks" in fields or "under" in fields
+    if "status" not in fields and ("failed_op" in fields or not asks_more):
         raise node.error("the field 'status' is missing")
     statuses = parsed_words(fields.get("status"), parse_status)
     if "status" in fields and not statuses:
         raise fields["status"].error("name the status that is expected")
     failed_op = parsed(fields.get("failed_op"), parse_op)
-    checks = _check_expectations(fields["checks"]) if "checks" in fields else ()
+    checks = _entries(fields.get("checks"), _check, "a check", "values")
+    under = _entries(fields.get("under"), _transform, "a transform", "onnx")
     if checks and statuses and Status.OK not in statuses:
         raise fields["checks"].error("only a call that ran is checked; add ok to this status")
-    return Expectation(_selector(fields, node.where), statuses, failed_op, node.where, checks)
+    if under and statuses and Status.OK not in statuses:
+        raise fields["under"].error("only a call that ran is transformed; add ok to this status")
+    selector = _selector(fields, node.where)
+    return Expectation(selector, statuses, failed_op, node.where, checks, under)
 
 
-def _check_expectations(node: Node) -> tuple[CheckExpectation, ...]:
+def _check(name: str) -> Check:
+    refuse_transform(name, "name it in the rule's `under`")
+    return parse_check(name)
+
+
+def _transform(name: str) -> Transform:
+    refuse_check(name, "name it in the rule's `checks`")
+    return parse_transform(name)
+
+
+def _entries(
+    node: Node | None, parser: Callable[[str], Question], kind: str, example: str
+) -> tuple[CheckExpectation, ...]:
     """Reads `{values: passed, empty: [passed, skipped]}`. A name alone has to pass."""
-    found: dict[Check | None, CheckExpectation] = {}
+    if node is None:
+        return ()
+    found: dict[Question | None, CheckExpectation] = {}
     for item in node.items():
         if isinstance(item.value, dict):
             entries = [(name, _outcomes(it), it.where) for name, it in item.value.items()]
         else:
             entries = [(it.text(), (Outcome.PASSED,), it.where) for it in item.words()]
         for name, outcomes, where in entries:
-            check = None if name.lower() == "all" else UserText(name, where).parse(parse_check)
+            check = None if name.lower() == "all" else UserText(name, where).parse(parser)
             if check in found:
                 raise InputError(f"{where}: {name!r} is given twice")
             found[check] = CheckExpectation(check, outcomes, where)
     if not found:
-        raise node.error("name a check and its outcome, such as {values: passed}")
+        raise node.error(f"name {kind} and its outcome, such as {{{example}: passed}}")
     return tuple(sorted(found.values(), key=lambda it: it.check is not None))
 
 

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from probe_matrix.checks.registry import Check, applies
 from probe_matrix.core.cell import CellId
 from probe_matrix.core.locations import MATRICES
 from probe_matrix.core.opnames import select_ops
@@ -31,6 +30,7 @@ from probe_matrix.spec.cellsets import (
 from probe_matrix.spec.devices import missing_devices, required_devices
 from probe_matrix.spec.matrix import Matrix
 from probe_matrix.spec.parsing import UserText
+from probe_matrix.spec.questions import Question, can_be_asked
 from probe_matrix.spec.selectors import Expectation, Selector
 
 _MAX_RULES = 5
@@ -91,8 +91,8 @@ class _Review:
                 yield rule, f"part of this exclude rule matches no cell: {unknown}"
 
     def faulty_expectations(self) -> list[tuple[Selector, str]]:
-        # The cells whose status (under None), or outcome of a check, a later rule decides.
-        decided: dict[Check | None, CellSet] = {}
+        # The cells whose status (under None), or answer to a question, a later rule decides.
+        decided: dict[Question | None, CellSet] = {}
         faults = []
         for rule in reversed(self._matrix.expect):
             cells = self.matcher.select(rule.selector, self._kept)
@@ -104,11 +104,11 @@ class _Review:
                 faults.append((rule.selector, fault))
         return faults[::-1]
 
-    def _asked(self, rule: Expectation, cells: CellSet) -> dict[Check | None, CellSet]:
-        """The cells of which the rule asks a status (under None), and those for each check."""
-        asked: dict[Check | None, CellSet] = {None: cells} if rule.statuses else {}
-        for check in rule.by_check(self._matrix.checks):
-            asked[check] = _checked(check, cells)
+    def _asked(self, rule: Expectation, cells: CellSet) -> dict[Question | None, CellSet]:
+        """The cells of which the rule asks a status (under None), and those for each question."""
+        asked: dict[Question | None, CellSet] = {None: cells} if rule.statuses else {}
+        for question in rule.by_question(self._matrix.checks, self._matrix.under):
+            asked[question] = _checked(question, cells)
         return asked
 
     def _fault(self, rule: Expectation, cells: CellSet, is_overridden: bool) -> str | None:
@@ -117,6 +117,9 @@ class _Review:
         idle = [it.check for it in rule.checks if it.check and not _checked(it.check, cells)]
         if idle:
             return f"this expect rule matches no cell that can have the check {_either(idle)}"
+        idle = [it.check for it in rule.under if it.check and not _checked(it.check, cells)]
+        if idle:
+            return f"this expect rule matches no cell that can be tried under {_either(idle)}"
         if is_overridden:
             return (
                 "this expect rule decides no cell: later rules match all of its cells, "
@@ -196,8 +199,8 @@ class _Review:
         return devices
 
 
-def _checked(check: Check, cells: CellSet) -> CellSet:
-    return {it: ops for it, ops in cells.items() if applies(check, it.target.key, it.dtype)}
+def _checked(question: Question, cells: CellSet) -> CellSet:
+    return {it: ops for it, ops in cells.items() if can_be_asked(question, it.target.key, it.dtype)}
 
 
 def _tensor_axes(rule: Selector) -> list[Axis]:

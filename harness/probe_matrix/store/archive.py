@@ -41,7 +41,8 @@ class Progress:
     """What the cells themselves cannot tell about their run."""
 
     partial: bool = True
-    checks: list[str] = field(default_factory=list)  # Empty until the first check is made.
+    # The names of its checks, and then of its transforms. Empty until the first of them is made.
+    checks: list[str] = field(default_factory=list)
     tests_passed: bool = False
     rehearsal: bool = False
 
