@@ -44,6 +44,14 @@ def with_values(x: Any, values: list[Any], start: int = 0) -> Any:
     return x
 
 
+def with_distinct_diagonal(x: Any, start: float = 0.0) -> Any:
+    """Adds another number to each element of the diagonal, in steps that keep them apart."""
+    count = min(x.shape[-2:])
+    steps = scattered([count], 0, 1, start).argsort() * (2.0 / count)
+    x.diagonal(dim1=-2, dim2=-1).add_(steps.to(x.device, x.dtype))
+    return x
+
+
 def with_limits(x: Any) -> Any:
     if not (x.is_floating_point() or x.is_complex()):
         return with_values(x, [torch.iinfo(x.dtype).max, torch.iinfo(x.dtype).min])

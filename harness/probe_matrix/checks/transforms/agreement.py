@@ -180,7 +180,9 @@ def outliers(got: Any, expected: Any, tolerance: float, slack: Any = 0.0) -> Any
     x, y = _in_doubles(got), _in_doubles(expected)
     sizes = y.abs()
     telling = sizes[(sizes > 0) & (sizes < math.inf)]
-    usual = float(telling.median()) if telling.numel() else 1.0
+    usual = 1.0
+    if telling.numel():  # The mean counts where most are zero but for rounding, as in `a @ inv(a)`.
+        usual = max(float(telling.median()), min(float(telling.mean()), 1.0))
     is_close = ((x - y).abs() <= tolerance * (sizes + usual) + slack) & (sizes < math.inf)
     return ~(is_close | (x == y) | ((x != x) & (y != y)))
 

@@ -15,7 +15,13 @@ from probe_matrix.checks.transforms.registry import definition_of, try_in_detail
 from probe_matrix.checks.transforms.subject import Arguments, Subject, tensors_in
 from probe_matrix.checks.trial import RETURNED
 from probe_matrix.core.outcomes import Outcome
-from probe_matrix.core.transforms import Transform, TransformReason, TransformResult, TransformStage
+from probe_matrix.core.transforms import (
+    DERIVATIVES,
+    Transform,
+    TransformReason,
+    TransformResult,
+    TransformStage,
+)
 
 Noting = Callable[[TransformResult], None]
 
@@ -39,15 +45,19 @@ def try_cell(
     in_case_of_crash: Noting | None,
 ) -> TransformResult:
     """As each stage begins, `in_case_of_crash` gets the result that holds if the process dies."""
-    problem = "no model could be written for the call"
+    problem, usable = "no model could be written for the call", []
     for plan in cell.plans:
         try:
-            made = _subject_of(cell, plan)
+            usable.append(_subject_of(cell, plan))
         except Exception as error:
             problem = f"as a model, the call fails in eager mode: {message_of(error)}"
-            continue
-        return _tried(transform, made, in_case_of_crash)
-    return TransformResult(transform, Outcome.SKIPPED, problem, TransformReason.NOT_TRIED)
+        if usable and transform not in DERIVATIVES:
+            break
+    if not usable:
+        return TransformResult(transform, Outcome.SKIPPED, problem, TransformReason.NOT_TRIED)
+    # A backward pass may ask more of the shapes than the call does, as that of `scatter` does.
+    made = max(usable, key=lambda it: len(definition_of(transform).places(it.subject)))
+    return _tried(transform, made, in_case_of_crash)
 
 
 class _Made(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import Any, Callable, List, NamedTuple, Sequence
+from typing import Any, Callable, Iterator, List, NamedTuple, Sequence
 
 import torch
 
@@ -31,8 +31,11 @@ from probe_matrix.checks.transforms.subject import (
 from probe_matrix.core.transforms import TransformReason
 
 Tensors = List[Any]
+_NEGLIGIBLE = (
+    1e-3  # A slope may be off by the tolerance of one of this size, as where it underflows.
+)
 NOT_DIFFERENTIABLE = skipped(
-    TransformReason.NOT_DIFFERENTIABLE, "no result of the call has a gradient in eager mode"
+    TransformReason.NOT_DIFFERENTIABLE, "the call has no gradient in eager mode"
 )
 
 
@@ -69,11 +72,18 @@ class Function(NamedTuple):
 
 
 def direction_for(x: Any, number: int = 0) -> Any:
-    """Positive, so that errors do not cancel in a sum. A symmetric matrix stays symmetric."""
+    """Positive, so that errors do not cancel in a sum, and short where an element is near zero.
+
+    A symmetric or a triangular matrix stays one, since its call may read only one half.
+    """
     steps = scattered(list(x.shape), 0.5, 1.5, 0.1 + 0.37 * number).to(x.device)
-    if x.dim() > 1 and x.shape[-1] == x.shape[-2] and torch.equal(x, x.transpose(-1, -2)):
-        steps = (steps + steps.transpose(-1, -2)) / 2
-    return steps.to(x.dtype)
+    sizes = x.abs().float().clamp(max=1)
+    if x.dim() > 1 and min(x.shape[-2:]) > 1 and x.any():
+        if x.shape[-1] == x.shape[-2] and torch.equal(x, x.transpose(-1, -2)):
+            steps = (steps + steps.transpose(-1, -2)) / 2
+        if torch.equal(x, x.triu()) or torch.equal(x, x.tril()):
+            return (steps * sizes).to(x.dtype)
+    return (steps * torch.where(sizes > 0, sizes, torch.ones_like(sizes))).to(x.dtype)
 
 
 def weights_for(result: Any) -> Any:
@@ -82,9 +92,9 @@ def weights_for(result: Any) -> Any:
 
 
 def differentiable_places(subject: Subject) -> list[int]:
-    """Those of the arguments on which a result's gradient depends.
+    """Those of the arguments that get a gradient from the backward pass.
 
-    Others, such as a norm's running mean or a loss's weights, may not ask for a gradient at all.
+    Others, such as a norm's running mean or a loss's weights, may not ask for one at all.
     """
 
     def has_gradient(place: int) -> bool:
@@ -92,15 +102,17 @@ def differentiable_places(subject: Subject) -> list[int]:
         point = [it.requires_grad_() for it in function.point]
         try:
             with _without_parameters(subject.model):
-                return bool(point) and any(it.requires_grad for it in function(point))
+                results = function(point)
+                gradients(results, point, [weights_for(it) for it in results])
         except Exception:
             return False
+        return bool(point) and any(it.requires_grad for it in results)
 
     return [place for place in subject.varied_places if has_gradient(place)]
 
 
 @contextlib.contextmanager
-def _without_parameters(model: Any) -> Any:
+def _without_parameters(model: Any) -> Iterator[None]:
     trained = [it for it in model.parameters() if it.requires_grad]
     for parameter in trained:
         parameter.requires_grad_(False)
@@ -155,28 +167,21 @@ class Derivative(NamedTuple):
 
 def against_differences(function: Function, derivative: Derivative, got: Tensors) -> Finding | None:
     """Says where `got` differs from finite differences, unless a kink or rounding explains it."""
-    subject, tolerance = function.subject, tolerance_for(function)
-    wider = subject._replace(inputs=[function.arguments]).widened()
+    wider = function.subject._replace(inputs=[function.arguments]).widened()
     exact = Function(wider, wider.inputs[0], function.places) if wider else function
-    step = tolerances.STEP
-    if any(torch.finfo(it.dtype).bits < 64 and it.dtype != torch.complex128 for it in exact.point):
+    step, tolerance = tolerances.STEP, tolerance_for(function)
+    if any(it.dtype not in (torch.float64, torch.complex128) for it in exact.point):
         step, tolerance = tolerances.COARSE_STEP, max(tolerance, tolerances.OF_COARSE_ESTIMATES)
-    point, directions = (
-        exact.point,
-        [it.to(x.dtype) for it, x in zip(function.directions, exact.point)],
-    )
-    below, at, above = (
-        [
-            _dense(it)
-            for it in derivative.of(exact, [x + size * v for x, v in zip(point, directions)])
-        ]
-        for size in (-step, 0.0, step)
-    )
-    for place, (name, result) in enumerate(named(got).items()):
+
+    def moved_by(size: float) -> Tensors:
+        point = [x + size * v.to(x.dtype) for x, v in zip(exact.point, function.directions)]
+        return [_dense(it) for it in derivative.of(exact, point)]
+
+    below, at, above = moved_by(-step), moved_by(0.0), moved_by(step)
+    for place, (name, result) in enumerate(named([_dense(it) for it in got]).items()):
         expected = (above[place] - below[place]) / (2 * step)
         # At a kink or a jump, the slopes on the two sides differ by more than the estimate is off.
-        slack = (above[place] - 2 * at[place] + below[place]).abs() / step
-        result = _dense(result)
+        slack = (above[place] - 2 * at[place] + below[place]).abs() / step + tolerance * _NEGLIGIBLE
         differs = outliers(result, expected, tolerance, slack) & (slack < math.inf)
         if differs.any() and wider:
             slack = slack + _rounding(function, exact, derivative, place)

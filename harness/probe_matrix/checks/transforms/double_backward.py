@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from probe_matrix.checks.transforms import derivatives, failures
+from probe_matrix.checks.transforms import derivatives
 from probe_matrix.checks.transforms.agreement import unchecked
 from probe_matrix.checks.transforms.definition import (
     Finding,
@@ -26,14 +26,7 @@ class DoubleBackward(TransformDefinition):
         progress(TransformStage.RUN)
         for number, arguments in enumerate(subject.inputs):
             function = Function(subject, arguments, places)
-            try:
-                first = _gradients(function, function.point)
-            except Exception as error:
-                if number:
-                    continue
-                # Some of its arguments have no first derivative, which `backward` reports.
-                message = f"the first backward pass fails: {failures.message_of(error)}"
-                return Finding(Outcome.FAILS, message, TransformReason.RAISED, error=error)
+            first = _gradients(function, function.point)
             by_inputs, by_weights, weights = _second_gradients(function)
             if subject.unspecified:
                 return unchecked(subject.unspecified)

@@ -9,9 +9,10 @@ from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.code import Steps, assignments, imported
 from probe_matrix.calls.dialect import LAYER
 from probe_matrix.calls.expression import Const, Name, assignment, invoke
+from probe_matrix.calls.recipe import ValueSpec
 from probe_matrix.checks.registry import Check, definition_of
 from probe_matrix.checks.sides import CellCall, PlannedCall
-from probe_matrix.checks.trial import RETURNED, SIGNED, Basis, Compared, Trial
+from probe_matrix.checks.trial import RETURNED, SIGNED, Basis, Compared, Trial, kit
 from probe_matrix.core import dtypes
 from probe_matrix.core.keys import TensorKind
 
@@ -97,7 +98,9 @@ def _trials(call: CellCall) -> list[Trial]:
 
 def _plan(call: CellCall, trial: Trial) -> ModelPlan:
     def planned(its: Trial) -> PlannedCall:
-        return call.planned(Compared.RESULTS, its, Basis.PLAIN).with_room()
+        return _with_distinct_diagonals(
+            call.planned(Compared.RESULTS, its, Basis.PLAIN)
+        ).with_room()
 
     traced = planned(trial)
     inputs = {TRACED: _with_shaped_layer(traced)}
@@ -125,6 +128,27 @@ def _plan(call: CellCall, trial: Trial) -> ModelPlan:
     )
 
 
+def _with_distinct_diagonals(planned: PlannedCall) -> PlannedCall:
+    """A recipe's large matrix has equal eigenvalues, at which no eigenvector has a derivative."""
+    call, trial = planned.cell_call, planned.trial
+    if not _has_ordinary_floats(call) or trial.span is None:
+        return planned
+    for name, value in call.values(trial).items():
+        is_matrix = isinstance(value, ValueSpec) and value.fill in ("spd", "triu", "tril")
+        if is_matrix and name in planned.tensors and name not in call.rules.keep:
+            variable = planned.tensors[name]
+            changed = kit("with_distinct_diagonal", variable, Const(trial.draw / 4))
+            planned = planned.after(variable.name, changed)
+    return planned
+
+
+def _has_ordinary_floats(call: CellCall) -> bool:
+    key, dtype = call.target.key, call.target.dtype
+    is_dense = key.kind is TensorKind.DENSE and not key.subclass
+    is_inexact = dtype not in (*dtypes.INTEGRAL, *dtypes.FEW_KERNELS)
+    return is_dense and is_inexact and not call.rules.private
+
+
 def _copying(call: CellCall, argument: str, variable: Name) -> str:
     is_list = any(it.name == argument and it.is_list for it in call.schema.arguments)
     if is_list:
@@ -143,8 +167,7 @@ def _with_shaped_layer(traced: PlannedCall) -> list[str]:
 def _unlike(traced: PlannedCall, other: PlannedCall) -> list[str]:
     """The statements of `other`, with other values also where the recipe fixes them."""
     call, steps = traced.cell_call, other.steps
-    is_scalable = call.target.key.kind is TensorKind.DENSE and not call.target.key.subclass
-    if not is_scalable or call.target.dtype not in dtypes.FLOATING or call.rules.private:
+    if not _has_ordinary_floats(call):
         return assignments(steps)
     lists = {it.name for it in call.schema.arguments if it.is_list}
     free = call.of_cells_dtype(traced.trial) - {*call.rules.keep, *lists}
