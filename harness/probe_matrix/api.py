@@ -10,7 +10,7 @@ from typing import Any
 from probe_matrix.checks.registry import Check
 from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.status import Status
-from probe_matrix.core.transforms import Transform, TransformResult
+from probe_matrix.core.transforms import Transform, TransformResult, parse_transform
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.diagnose import explain as explaining
 from probe_matrix.diagnose.explain import Diagnosis
@@ -20,10 +20,11 @@ from probe_matrix.lookup.support import CheckSpan, History, Span, TransformSpan
 from probe_matrix.mending import MendReport, MendWarning, mend
 from probe_matrix.output.check import forecast_text, report_text
 from probe_matrix.tracing.answers import Answer, Forecast, Verdict
-from probe_matrix.tracing.findings import EventCollector, Failure, Findings
+from probe_matrix.tracing.findings import CheckedModel, EventCollector, Failure, Findings
 from probe_matrix.tracing.forecast import look_ahead_by_name
 from probe_matrix.tracing.matrixfile import write_matrix
 from probe_matrix.tracing.tracer.events import is_traceable, too_old
+from probe_matrix.tracing.under import look_under_by_name
 
 __all__ = [
     "Answer",
@@ -65,12 +66,21 @@ class CheckReport(Findings):
     """Lists every call of a model that cannot run. docs/check.md describes its fields."""
 
     def look_ahead(
-        self, *, device: str | None = None, torch: str | None = None, dry_run: bool = True
+        self,
+        *,
+        device: str | None = None,
+        torch: str | None = None,
+        dry_run: bool = True,
+        under: str | None = None,
     ) -> Outlook:
         """Would the model run on this type of device, in this recorded release?
 
-        For CUDA, another process tries the model's own calls, unless `dry_run` is False.
+        For CUDA, another process tries the model's own calls, unless `dry_run` is False. With
+        `under`, a copy of the model is really compiled, exported, batched or differentiated.
         """
+        if under is not None:
+            transform = parse_transform(_text("under", under) or "")
+            return Outlook(**vars(look_under_by_name(self, transform, device, torch)))
         return Outlook(**vars(look_ahead_by_name(self, device, torch, dry_run)))
 
     def emit_matrix(self, path: str | PathLike[str]) -> None:
@@ -94,11 +104,12 @@ def check_model(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> 
 
     if not is_traceable(torch.__version__):
         raise InputError(too_old(torch.__version__))
-    from probe_matrix.tracing.tracer.model import trace_model
+    from probe_matrix.tracing.tracer.model import keep_for_transforms, trace_model
 
     collector = EventCollector()
     trace_model(model, inputs, keywords, collector.add)
-    return CheckReport(**vars(collector.report()))
+    kept = CheckedModel(keep_for_transforms(model, inputs, keywords))
+    return CheckReport(**vars(collector.report()) | {"model": kept})
 
 
 def explain(

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from probe_matrix.core.text import printable
+from probe_matrix.core.transforms import Transform, select_transforms
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import pick_releases
 from probe_matrix.output.check import forecast_text, report_text
@@ -21,8 +22,9 @@ from probe_matrix.tracing.forecast import look_ahead, parse_device
 from probe_matrix.tracing.matrixfile import require_replaceable, write_matrix
 from probe_matrix.tracing.process import ScriptRun, check_script, termination_as_interrupt
 from probe_matrix.tracing.tracer.script import ScriptForm, TraceDetail
+from probe_matrix.tracing.under import look_under
 
-_OPTIONS_OF_CHECK = ("--json", "--torch", "--emit-matrix")
+_OPTIONS_OF_CHECK = ("--json", "--torch", "--under", "--emit-matrix")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +45,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="would it run on these recorded releases? 2.16, latest, '>=2.6'",
     )
+    add(
+        "--under",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help=f"does the model go through it? {', '.join(Transform)} or all",
+    )
     add("--no-dry-run", action="store_true", help="answer for cuda from the record alone")
     add("--fail-on-unknown", action="store_true", help="exit 1 unless it is known to run there")
     add("--emit-matrix", metavar="FILE", type=Path, help="write its operators as a matrix")
@@ -52,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
     command = _command(args)
     record = Record()
     # The script may run for an hour, so every option is checked before it starts.
+    transforms = _transforms(args)
     targets = _targets(args, record)
     if args.emit_matrix:
         require_replaceable(args.emit_matrix)
@@ -65,6 +75,7 @@ def run(args: argparse.Namespace) -> int:
             python=args.python,
             output_to_stderr=args.json,
             timeout=args.timeout,
+            transforms=transforms,
         )
     )
     try:
@@ -74,6 +85,8 @@ def run(args: argparse.Namespace) -> int:
                 look_ahead(report, device, release, record, try_calls=not args.no_dry_run)
                 for device, release in targets
             ]
+            if transforms:
+                forecasts = _under_each(report, transforms, forecasts, record)
     except KeyboardInterrupt:
         _print(report, [], args.json)  # The script may have run for an hour.
         raise
@@ -86,7 +99,29 @@ def run(args: argparse.Namespace) -> int:
         failing.add(Verdict.UNKNOWN)
     if not report.ok or any(forecast.verdict in failing for forecast in forecasts):
         return 1
+    # A transform that was skipped, or found no model, must not look like a pass in CI.
+    if any(forecast.under and not forecast.went_through for forecast in forecasts):
+        return 1
     return 0
+
+
+def _transforms(args: argparse.Namespace) -> tuple[Transform, ...]:
+    transforms = select_transforms(name for text in args.under for name in text.split(","))
+    if args.under and not transforms:
+        raise InputError("--under needs a transform, such as onnx")
+    if transforms and args.device:
+        raise InputError("--under cannot be combined with --device: the model is tried where it is")
+    return transforms
+
+
+def _under_each(
+    report: Findings, transforms: tuple[Transform, ...], eager: list[Forecast], record: Record
+) -> list[Forecast]:
+    """`eager` has a forecast for each release that was asked about."""
+    if not eager:
+        return [look_under(report, transform, record) for transform in transforms]
+    pairs = itertools.product(eager, transforms)
+    return [look_under(report, transform, record, there) for there, transform in pairs]
 
 
 def _detail(args: argparse.Namespace) -> TraceDetail:
@@ -125,8 +160,8 @@ def _seconds(text: str) -> float:
 def _targets(args: argparse.Namespace, record: Record) -> list[tuple[str | None, str | None]]:
     """Every pair of a device and a release. None is the script's own."""
     if not args.device and not args.torch:
-        if args.fail_on_unknown:
-            raise InputError("--fail-on-unknown needs --device or --torch")
+        if args.fail_on_unknown and not args.under:
+            raise InputError("--fail-on-unknown needs --device or --torch, or else --under")
         return []
     devices = dict.fromkeys(parse_device(name) for text in args.device for name in text.split(","))
     releases = pick_releases(args.torch, record.releases())

@@ -7,5 +7,6 @@
     dryrun, tried                  by making its own calls again on a stand-in for CUDA
     recorded, readings             or by looking its operators up in the record,
     lacking, lacking_names         and holding its arguments and Python names against that release
+    under                          says whether it goes through a transform, such as ONNX export
     matrixfile                     writes its operators as a matrix
 """

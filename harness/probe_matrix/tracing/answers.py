@@ -2,6 +2,8 @@
 
 The model's verdict is `runs` only if each of its operators ran there and no warning is left. Weaker
 evidence, such as an accepted dry run, leaves it `unknown`, and has a property of its own.
+
+Under a transform the verdict is that of the whole models, and the answers only explain a failure.
 """
 
 from __future__ import annotations
@@ -9,9 +11,11 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 
 from probe_matrix.checks.registry import Check
-from probe_matrix.core.outcomes import Outcome
+from probe_matrix.core.outcomes import FAILED, Outcome
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status, Word
-from probe_matrix.tracing.tracer.events import CallSite, Phase
+from probe_matrix.core.transforms import Transform, TransformReason, TransformStage
+from probe_matrix.diagnose.remedies import Remedy
+from probe_matrix.tracing.tracer.events import CallSite, Hindrance, Phase, Transformed
 
 
 class Verdict(Word):
@@ -77,6 +81,24 @@ class Answer:
         return values | asdict(self.place)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Obstacle(Answer):
+    """One place that is in the way of a transform. Its `op` is empty if no call is there."""
+
+    kind: Hindrance
+    model: str
+    call: str | None  # The Python name of the call, or of the one that read the values.
+    stage: TransformStage | None
+    origin: CallSite | None  # Where `call` is, if Python uses its result on another line.
+    count: int
+    works_from: str | None  # The release from which our test of the call passes.
+    cause: str | None = None
+    remedies: tuple[Remedy, ...] = ()
+
+    def to_json(self) -> dict[str, object]:
+        return super().to_json() | {"remedies": [remedy.to_json() for remedy in self.remedies]}
+
+
 @dataclass(frozen=True)
 class Deprecation:
     """A warning that a release gives for some of the model's operators."""
@@ -107,6 +129,15 @@ class Forecast:
     dry_run: DryRun | None = None  # None where the answers come from the record alone.
     notes: tuple[str, ...] = ()  # How the answers were found. They do not change the verdict.
     deprecations: tuple[Deprecation, ...] = ()  # Nor do these.
+    under: Transform | None = None
+    models: tuple[Transformed, ...] = ()  # What became of each under that transform.
+    tried_on: str | None = None  # The release in which they were tried.
+
+    @property
+    def went_through(self) -> bool:
+        """Whether every model went through the transform and ran, and nothing is left in doubt."""
+        outcomes = {model.outcome for model in self.models}
+        return outcomes == {Outcome.PASSED} and not self.warnings
 
     @property
     def accepted(self) -> bool:
@@ -126,6 +157,8 @@ class Forecast:
 
     @property
     def verdict(self) -> Verdict:
+        if self.under:
+            return self._verdict_under()
         counted = [answer for answer in self.operators if not answer.is_left_to_loader]
         if all(answer.loading for answer in counted):
             # A script that only loads a model has nothing else to be judged by.
@@ -134,6 +167,17 @@ class Forecast:
         if Verdict.FAILS in verdicts:
             return Verdict.FAILS
         if verdicts == {Verdict.RUNS} and not self.warnings:
+            return Verdict.RUNS
+        return Verdict.UNKNOWN
+
+    def _verdict_under(self) -> Verdict:
+        if self.torch != self.tried_on:
+            fails = any(answer.verdict is Verdict.FAILS for answer in self.operators)
+            return Verdict.FAILS if fails else Verdict.UNKNOWN
+        if any(model.outcome in FAILED for model in self.models):
+            return Verdict.FAILS
+        is_unchecked = any(it.reason is TransformReason.VALUES_UNCHECKED for it in self.models)
+        if self.went_through and not is_unchecked:
             return Verdict.RUNS
         return Verdict.UNKNOWN
 
@@ -156,4 +200,20 @@ class Forecast:
             "notes": list(self.notes),
             "deprecations": [each.to_json() for each in self.deprecations],
             "operators": [answer.to_json() for answer in self.operators],
+            "under": self.under,
+            "models": [_model_to_json(model) for model in self.models],
         }
+
+
+def _model_to_json(model: Transformed) -> dict[str, object]:
+    return {
+        "name": model.name,
+        "file": model.place.file,
+        "line": model.place.line,
+        "training": model.is_training,
+        "outcome": model.outcome,
+        "reason": model.reason,
+        "stage": model.stage,
+        "message": model.message,
+        "complete": model.is_complete,
+    }

@@ -7,11 +7,13 @@ remedies depend on all that is then known of the model.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from threading import Lock
 
 from probe_matrix.core.text import count
+from probe_matrix.core.transforms import Transform
 from probe_matrix.diagnose.facts import Symptom
 from probe_matrix.diagnose.recorded import look_up
 from probe_matrix.diagnose.remedies import Advice, Cause, Remedy, advice_for
@@ -79,6 +81,25 @@ class KeptCalls:
     branches: list[events.Branched] = field(default_factory=list)
 
 
+@dataclass
+class TransformedModels:
+    """What became of the script's models. It is empty unless a transform was asked for."""
+
+    chosen: list[events.ModelsChosen] = field(default_factory=list)
+    models: list[events.Transformed] = field(default_factory=list)
+
+
+@dataclass
+class CheckedModel:
+    """Holds the model that `check_model` was given, to try it under a transform later."""
+
+    try_under: Callable[[Transform], events.Transformed] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A report can be pickled and copied, whatever its model holds."""
+        return CheckedModel, ()
+
+
 @dataclass(frozen=True)
 class Findings:
     """All that is known of one run."""
@@ -93,6 +114,8 @@ class Findings:
     kept: KeptCalls = field(default_factory=KeptCalls, compare=False)
     set_up: tuple[Used, ...] = ()  # What PyTorch itself needs to build, load or convert the model.
     names: tuple[events.Named, ...] = ()
+    transformed: TransformedModels = field(default_factory=TransformedModels, compare=False)
+    model: CheckedModel = field(default_factory=CheckedModel, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -154,6 +177,7 @@ class EventCollector:
         self._warned: Counter[events.Warned] = Counter()
         self._uncalibrated: list[events.Uncalibrated] = []
         self._kept = KeptCalls()
+        self._transformed = TransformedModels()
         self._models = ModelFacts()
         self._lock = Lock()
 
@@ -182,6 +206,10 @@ class EventCollector:
                 self._kept.orders[call] = max(order, self._kept.orders.get(call, 0))
             case events.Branched():
                 self._kept.branches.append(event)
+            case events.ModelsChosen():
+                self._transformed.chosen.append(event)
+            case events.Transformed():
+                self._transformed.models.append(event)
             case events.Gap(why):
                 self._gaps[why] = None
             case events.Raised(error) if len(self.errors) < _MAX_ERRORS:
@@ -223,6 +251,7 @@ class EventCollector:
             kept=self._kept,
             set_up=tuple(need for need in self._used if _is_set_up(need)),
             names=tuple(self._names),
+            transformed=self._transformed,
         )
 
     def _uncalibrated_paths(self) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from probe_matrix.core.locations import PACKAGE
 from probe_matrix.core.text import signal_name
+from probe_matrix.core.transforms import Transform
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.variables import variables_for
 from probe_matrix.tracing.findings import EventCollector, Findings
@@ -37,6 +38,7 @@ class ScriptRun:
     python: str | None = None
     output_to_stderr: bool = False
     timeout: float | None = None
+    transforms: Sequence[Transform] = ()  # Those to try its models under, once it has ended.
 
 
 class _Exit(NamedTuple):
@@ -51,7 +53,8 @@ def check_script(run: ScriptRun) -> Findings:
     with tempfile.TemporaryDirectory(prefix="probe-matrix-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         tracer = [str(PACKAGE / "launch.py"), script.__name__, name, run.detail.value]
-        command = [python, *tracer, run.form.value, run.script, *run.arguments]
+        transforms = ",".join(run.transforms)
+        command = [python, *tracer, transforms, run.form.value, run.script, *run.arguments]
         ended = _wait(_start(command, run.output_to_stderr), run.timeout)
         if not (folder / EVENTS_FILE).exists() and not ended.why_stopped:
             raise InputError(f"{python} could not start the tracer; it must be Python 3.8 or later")

@@ -45,6 +45,8 @@ def _headline(report: Findings) -> str:
         return "PyTorch was never called, so there was nothing to check."
 
     # Good news comes with its limits in the same line.
+    if report.transformed.chosen:
+        on = f" in eager mode{on}"
     ran = f"Every call ran{on}"
     doubts = []
     if report.gaps:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from probe_matrix.core.status import Status, Word
 from probe_matrix.core.text import count
 from probe_matrix.output.check.lines import join_blocks, library_line, paragraph, users_line, wrap
+from probe_matrix.output.check.under import under_text
 from probe_matrix.output.explain import LABEL_WIDTH, WIDTH, labelled
 from probe_matrix.tracing.answers import Answer, Forecast, Verdict
 from probe_matrix.tracing.tracer.events import CallSite
@@ -32,6 +33,8 @@ class _Label(Word):
 
 
 def forecast_text(forecast: Forecast) -> str:
+    if forecast.under:
+        return under_text(forecast, forecast.under)
     lines = [f"On {_where(forecast)}: {_summary(forecast)}."]
     for warning in forecast.warnings:
         lines += paragraph("Warning", _sentence(warning))

@@ -16,6 +16,13 @@ def paragraph(label: str, text: str) -> list[str]:
     return labelled(label, wrap(text, WIDTH - LABEL_WIDTH))
 
 
+def as_sentence(text: str) -> str:
+    """A name such as `torch.fft.fft2` keeps its spelling at the start."""
+    if text.split()[0].rstrip(",").isalpha():
+        text = text[0].upper() + text[1:]
+    return f"{text.rstrip('.')}."
+
+
 def wrap(text: str, width: int, indent: str = "") -> list[str]:
     # Or else the wrapping would turn some control characters into spaces.
     return textwrap.wrap(

@@ -12,7 +12,9 @@ from typing import Any, Callable, Union, get_args
 
 from probe_matrix.calls.dialect import release_of
 from probe_matrix.checks.registry import Check
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.status import Word
+from probe_matrix.core.transforms import Transform, TransformReason, TransformStage
 
 # The first release whose function and dispatch modes can be stacked and see every call.
 FIRST_RELEASE = (1, 13)
@@ -99,6 +101,21 @@ class Branch(Word):
 
     IS_CUDA = "is-cuda"
     AUTOCAST = "autocast"
+
+
+class Hindrance(Word):
+    """What is in the way of a transform, at one place in a model."""
+
+    OPERATOR = "operator"  # The call fails when it is tried alone.
+    TENSOR_KIND = "tensor-kind"  # So would any other call on such tensors.
+    CALL_NEEDS_VALUES = "call-needs-values"  # As `F.one_hot` does without `num_classes`.
+    PYTHON_VALUE = "python-value"  # Python uses a tensor's value, as in `if x.sum() > 0`.
+    PYTHON_SIZE = "python-size"  # It uses a size that depends on values.
+    GRAPH_BREAK = "graph-break"  # Dynamo cannot follow the Python, for another reason.
+    MODEL = "model"  # The model fails here, and no call fails alone in that way.
+    # These two do not stop the transform.
+    SLOW_FALLBACK = "slow-fallback"
+    FROZEN_VALUE = "frozen-value"  # A tracer kept this run's value as a constant.
 
 
 @dataclass(frozen=True)
@@ -273,6 +290,56 @@ class Branched:
 
 
 @dataclass(frozen=True)
+class ModelsChosen:
+    """The script has ended. A `Transformed` follows for each model, unless the process is lost."""
+
+    transform: Transform
+    names: tuple[str, ...]
+    left_out: tuple[str, ...] = ()  # Such as a loss.
+    gaps: tuple[str, ...] = ()  # Why a model that it ran is not among them.
+
+
+@dataclass(frozen=True)
+class Hindered:
+    """One place that is in the way of a transform. It is a part of a `Transformed`."""
+
+    kind: Hindrance
+    place: CallSite
+    outcome: Outcome
+    call: str | None = None  # The Python name of the call, or of the one that read the values.
+    op: str | None = None
+    failed_op: str | None = None
+    key: str = ""
+    dtype: str = ""
+    message: str | None = None
+    reason: TransformReason | None = None
+    stage: TransformStage | None = None
+    error: str | None = None  # The transform's own, with its traceback.
+    origin: CallSite | None = None  # Where `call` is, if Python uses its result on another line.
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Transformed:
+    """What became of one whole model, called in one way, under a transform."""
+
+    transform: Transform
+    name: str
+    place: CallSite  # Where the script called it.
+    is_training: bool = False
+    has_other_sizes: bool = False  # The script also called it with other shapes or numbers.
+    part_of: str | None = None  # The method of a larger model that called it.
+    export_options: tuple[str, ...] = ()  # Those with which the script itself exported it.
+    outcome: Outcome = Outcome.SKIPPED
+    message: str | None = None
+    reason: TransformReason | None = None
+    stage: TransformStage | None = None
+    hindrances: tuple[Hindered, ...] = ()
+    is_complete: bool = False  # It passes once these calls are replaced by their results.
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Gap:
     """Part of the run was not watched."""
 
@@ -306,6 +373,8 @@ Event = Union[
     Called,
     Differentiated,
     Branched,
+    ModelsChosen,
+    Transformed,
     Gap,
     Raised,
     Finished,
@@ -321,11 +390,21 @@ def encode(event: Event) -> bytes:
 
 def decode(line: bytes) -> Event:
     kind, values = json.loads(line)
+    event: Event = _KINDS[kind](**_read_fields(values))
+    return event
+
+
+def _read_fields(values: dict[str, Any]) -> dict[str, Any]:
     for name, value in values.items():
         if name in _FIELD_READERS and value is not None:
             values[name] = _FIELD_READERS[name](value)
-    event: Event = _KINDS[kind](**values)
-    return event
+    return values
+
+
+def _read_hindrances(items: list[dict[str, Any]]) -> tuple[Hindered, ...]:
+    return tuple(
+        Hindered(**{**_read_fields(item), "kind": Hindrance(item["kind"])}) for item in items
+    )
 
 
 def _read_arguments(items: list[dict[str, Any]]) -> tuple[Given, ...]:
@@ -335,17 +414,28 @@ def _read_arguments(items: list[dict[str, Any]]) -> tuple[Given, ...]:
 # How to read the fields whose types JSON lacks. A name has the same type in every event.
 _FIELD_READERS: dict[str, Callable[[Any], object]] = {
     "place": lambda values: CallSite(**values),
+    "origin": lambda values: CallSite(**values),
     "arguments": _read_arguments,
+    "hindrances": _read_hindrances,
     "inputs": lambda names: tuple(map(Check, names)),
     "classes": tuple,
     "keywords": tuple,
     "returns": tuple,
+    "names": tuple,
+    "left_out": tuple,
+    "gaps": tuple,
+    "notes": tuple,
+    "export_options": tuple,
     "branch": Branch,
     "certainty": Certainty,
     "chosen_by": Chooser,
     "fault": LayerFault,
     "obstacle": ReplayObstacle,
+    "outcome": Outcome,
     "phase": Phase,
+    "reason": TransformReason,
+    "stage": TransformStage,
+    "transform": Transform,
     "stand_in": StandIn,
 }
 

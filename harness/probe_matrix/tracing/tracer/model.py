@@ -6,18 +6,29 @@ import functools
 import multiprocessing.process
 import os
 from contextlib import ExitStack
-from typing import ContextManager, Iterator, Mapping, NamedTuple, Sequence
+from typing import Callable, ContextManager, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
 
+from probe_matrix.core.transforms import Transform
 from probe_matrix.tracing.tracer.detours.recompiling import compile_like
 from probe_matrix.tracing.tracer.detours.snapshot import gpus_in_use
-from probe_matrix.tracing.tracer.events import Event, Failed, Finished, Gap, Raised, Sink
+from probe_matrix.tracing.tracer.events import (
+    Event,
+    Failed,
+    Finished,
+    Gap,
+    Raised,
+    Sink,
+    Transformed,
+)
 from probe_matrix.tracing.tracer.reading.calls import Function
+from probe_matrix.tracing.tracer.reading.places import current_place
 from probe_matrix.tracing.tracer.shared.copying import copy_of
 from probe_matrix.tracing.tracer.shared.roles import StackRole, plays
 from probe_matrix.tracing.tracer.shared.trees import leaves
 from probe_matrix.tracing.tracer.tracing import Tracer
+from probe_matrix.tracing.tracer.transforming.runs import ModelInputs, ModelRun, uncompiled
 from probe_matrix.tracing.tracer.watching.patches import Real, shared_patch, wrapped_by
 from probe_matrix.tracing.tracer.watching.programs import noticing_programs
 from probe_matrix.tracing.tracer.watching.tracebacks import traceback_of
@@ -60,6 +71,22 @@ def trace_model(
         if error:
             sink(Raised(traceback_of(error)))
     sink(Finished())
+
+
+def keep_for_transforms(
+    model: Function, inputs: Sequence[object], keywords: Mapping[str, object]
+) -> Callable[[Transform], Transformed]:
+    """Nothing is copied until the function that it returns is called."""
+    given = ModelInputs(tuple(inputs), dict(keywords))
+    run = ModelRun.now(uncompiled(model), current_place(), given)
+
+    def try_under(transform: Transform) -> Transformed:
+        from probe_matrix.tracing.tracer.transforming.trying import try_model
+
+        with _outside_other_checks():
+            return try_model(run, transform, unwatch=lambda: None)
+
+    return try_under
 
 
 def _outside_other_checks() -> ContextManager[None]:

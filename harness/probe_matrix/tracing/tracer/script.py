@@ -1,7 +1,7 @@
 """Runs a script as `python SCRIPT` would, and traces it from the moment that it imports torch.
 
-Arguments: FOLDER DETAIL FORM NAME [ARG...]. Torch is not imported earlier, because scripts set the
-variables and paths that it reads on import.
+Arguments: FOLDER DETAIL TRANSFORMS FORM NAME [ARG...]. Torch is not imported earlier, because
+scripts set the variables and paths that it reads on import.
 """
 
 from __future__ import annotations
@@ -15,9 +15,10 @@ import threading
 import warnings
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
-from typing import Callable, Iterator
+from typing import Callable, Iterator, Sequence
 
 from probe_matrix.core.status import Word
+from probe_matrix.core.transforms import Transform
 from probe_matrix.tracing.tracer.events import (
     Event,
     Finished,
@@ -61,11 +62,12 @@ class ScriptForm(Word):
 
 
 def main() -> None:
-    folder, detail, form = sys.argv[1:4]
-    del sys.argv[:4]
+    folder, detail, names, form = sys.argv[1:5]
+    del sys.argv[:5]
+    transforms = [Transform(name) for name in names.split(",") if name]
     sink = _appender(os.path.join(folder, EVENTS_FILE))
     faulthandler.enable(_open(os.path.join(folder, CRASH_FILE)), all_threads=False)
-    trace = _ScriptTrace(sink, TraceDetail(detail))
+    trace = _ScriptTrace(sink, TraceDetail(detail), transforms)
     trace.start()
     _attribute_warnings()
     try:
@@ -79,15 +81,23 @@ def main() -> None:
         raise
     except BaseException as error:
         trace.report_error(error)
+        if isinstance(error, KeyboardInterrupt):
+            transforms.clear()
         sys.exit(1)
+    finally:
+        # Not at exit, when Python may refuse to fork or to start a thread.
+        trace.try_models()
 
 
 class _ScriptTrace:
     """Holds the patches until the interpreter exits, and the tracer once torch is imported."""
 
-    def __init__(self, sink: Sink, detail: TraceDetail) -> None:
+    def __init__(self, sink: Sink, detail: TraceDetail, transforms: Sequence[Transform]) -> None:
         self._sink = sink
         self._detail = detail
+        self._transforms = transforms
+        self._try_models: Callable[[Sequence[Transform], Callable[[], None]], None] | None = None
+        self._is_muted = False
         self._pid = os.getpid()
         self._patches = ExitStack()
         self._note_uncaught: Callable[[BaseException], None] | None = None
@@ -103,6 +113,19 @@ class _ScriptTrace:
         if self._note_uncaught:
             self._note_uncaught(error)
         self._sink(Raised(heading + traceback_of(error)))
+
+    def try_models(self) -> None:
+        if self._try_models and self._transforms and os.getpid() == self._pid:
+            self._try_models(self._transforms, self._unwatch)
+
+    def _unwatch(self) -> None:
+        # In a child, what the tracer says as it ends would be said a second time by the parent.
+        self._is_muted = os.getpid() != self._pid
+        self._patches.close()
+
+    def _report(self, event: Event) -> None:
+        if not self._is_muted:
+            self._sink(event)
 
     def _report_thread_error(self, failure: threading.ExceptHookArgs) -> None:
         """A thread's exception leaves the exit code at 0, and its later calls unchecked."""
@@ -122,11 +145,13 @@ class _ScriptTrace:
         from probe_matrix.tracing.tracer.tracing import Tracer
 
         tracer = Tracer(
-            self._sink,
+            self._report,
             list_operators=self._detail is not TraceDetail.FAILURES,
             keep_calls=self._detail is TraceDetail.CALLS,
             is_script=True,
+            keep_models=bool(self._transforms),
         )
+        self._try_models = tracer.try_models
         self._patches.enter_context(tracer.tracing())
         self._note_uncaught = tracer.note_uncaught
 

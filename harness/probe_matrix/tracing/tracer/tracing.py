@@ -10,11 +10,12 @@ from __future__ import annotations
 import os
 import threading
 from contextlib import ExitStack, contextmanager
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import torch
 
 from probe_matrix.core.dtypes import QUANTIZED
+from probe_matrix.core.transforms import Transform
 from probe_matrix.errors.parser import parse_error
 from probe_matrix.errors.wordings import ErrorKind
 from probe_matrix.tracing.tracer.detours.compiled import hooking_dynamo
@@ -36,6 +37,11 @@ from probe_matrix.tracing.tracer.reading.places import current_place
 from probe_matrix.tracing.tracer.reading.tensors import dtype_name
 from probe_matrix.tracing.tracer.running import CallRunner, Needs
 from probe_matrix.tracing.tracer.shared.roles import StackRole, is_inside
+from probe_matrix.tracing.tracer.transforming.keeper import (
+    ModelKeeper,
+    hooking_exporters,
+    hooking_models,
+)
 from probe_matrix.tracing.tracer.watching.extensions import loaded_extensions
 from probe_matrix.tracing.tracer.watching.helpers import Helpers
 from probe_matrix.tracing.tracer.watching.threads import following_threads
@@ -50,18 +56,28 @@ class Tracer:
     """One check. It sets nothing for the whole process itself: see Note [Shared patches].
 
     Failures are always reported. `list_operators` adds what the script needs of another release,
-    and `keep_calls` what it would ask of another device.
+    and `keep_calls` what it would ask of another device. `keep_models` keeps the models that
+    it calls, to be tried under a transform.
     """
 
     def __init__(
-        self, sink: Sink, list_operators: bool, keep_calls: bool = False, is_script: bool = False
+        self,
+        sink: Sink,
+        list_operators: bool,
+        keep_calls: bool = False,
+        is_script: bool = False,
+        keep_models: bool = False,
     ) -> None:
         self.is_script = is_script
+        self._sink = sink
         self.skipped_compiling = False  # A compiled function has run only uncompiled.
         self.layers = LayerWatch(self._report)
         self.recorder: CallRecorder | None = None
         if keep_calls:
             self.recorder = CallRecorder(sink)
+        self.models: ModelKeeper | None = None
+        if keep_models:
+            self.models = ModelKeeper()
         self.helpers = Helpers(sink, is_script)
         self.unwatched = UnwatchedCalls(self)
         self._survey = ModelSurvey(sink)
@@ -91,6 +107,8 @@ class Tracer:
         with ExitStack() as stack:
             for patch in (following_threads, hooking_warnings, hooking_torchscript, hooking_dynamo):
                 stack.enter_context(patch.held())
+            if self.models:
+                stack.enter_context(hooking_exporters.held())
             stack.callback(self._finish)
             self._is_tracing = True
             self._update_patches()
@@ -115,6 +133,14 @@ class Tracer:
         if WatchedWeight in types:
             return call_with_weights(function, args, kwargs, self._make_call)
         return self._make_call(function, args, kwargs)
+
+    def try_models(self, transforms: Sequence[Transform], unwatch: Callable[[], None]) -> None:
+        """`unwatch` ends the tracing, so that a transform meets PyTorch as it is."""
+        from probe_matrix.tracing.tracer.transforming.trying import try_models
+
+        if self.models:
+            self._note_start()
+            try_models(self.models, transforms, self._sink, unwatch)
 
     def needs_every_call(self) -> bool:
         """Whether there is more to learn from a call than that it ran."""
@@ -184,6 +210,7 @@ class Tracer:
                 hooking_layers: True,
                 hooking_fused_layers: True,
                 hooking_device_paths: self.recorder is not None,
+                hooking_models: self.models is not None,
                 hooking_finfo: self._has_seen_quantized,
             }
             for patch in is_needed:

@@ -145,7 +145,11 @@ def _detouring(compiled: Function, function: Function, is_export: bool) -> Funct
             return compiled(*args, **kwargs)  # A `check_model` inside the script.
         call = TracedCall(name, compiled, args, kwargs)
         unwatched: UnwatchedCalls = watch.tracer.unwatched
-        return unwatched.run(Detour(call, subject=compiled, state=function, is_compiled=True))
+        detour = Detour(call, subject=compiled, state=function, is_compiled=True)
+        if watch.tracer.models is None:
+            return unwatched.run(detour)
+        with watch.tracer.models.running(function, args, kwargs):
+            return unwatched.run(detour)
 
     # By this Dynamo knows its own wrappers, and looks through them.
     detouring._torchdynamo_wrapper_id = id(detouring)  # type: ignore[attr-defined]

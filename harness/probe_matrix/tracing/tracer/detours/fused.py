@@ -46,7 +46,11 @@ def __call__(self: nn.Module, *args: object, **kwargs: object) -> object:
     call = TracedCall(name, partial(nn.Module.__call__, self), args, kwargs)
     state = None if is_stock else self
     unwatched: UnwatchedCalls = watch.tracer.unwatched
-    return unwatched.run(Detour(call, subject=(name, id(self)), state=state, is_compiled=False))
+    detour = Detour(call, subject=(name, id(self)), state=state, is_compiled=False)
+    if watch.tracer.models is None:
+        return unwatched.run(detour)
+    with watch.tracer.models.running(self, args, kwargs):
+        return unwatched.run(detour)
 
 
 def _may_be_fused(layer: nn.Module, inputs: object) -> bool:

@@ -29,6 +29,7 @@ class Watcher(Protocol):
     helpers: Helpers
     # These are of packages that import this one. The module of each one's patches names its type.
     layers: Any
+    models: Any
     recorder: Any
     unwatched: Any
 

@@ -1,0 +1,16 @@
+"""Takes a user's model through a transform, and finds everything that stops it.
+
+    keeper, runs       learn which models a script calls, and with what
+    search             tries the whole model, and if that fails, its parts
+    steps, flow        list the calls of one eager run, and how their tensors depend on each other
+    alone              makes a small module of some of those calls
+    pinning            makes a model in which some calls only return their eager results
+    breaks             has Dynamo list its graph breaks
+    attempts           hands one module to the transform, and finds the line of its error
+    isolation          does all this in a child, and goes on after a crash
+
+Note [Only the whole model decides]
+A call may fail alone and do no harm in the model, where it is dead code or has constant arguments.
+A model may fail although each of its calls passes. So the verdict is always that of the whole
+model, and its calls are tried only to explain a failure.
+"""
