@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.locations import PACKAGE
 from probe_matrix.core.results import Results
 from probe_matrix.core.usage_error import InputError
@@ -17,8 +18,8 @@ from probe_matrix.output.conflicts import conflict_text, correction_text
 from probe_matrix.output.summaries import disagreement_text
 from probe_matrix.run.options import parse_workers
 from probe_matrix.run.recording import Recorder, is_whole
-from probe_matrix.spec.matrix import load_matrix
-from probe_matrix.spec.parsing import UserText, parse_checks_option
+from probe_matrix.spec.matrix import Matrix, load_matrix
+from probe_matrix.spec.parsing import UserText, parse_checks_option, parse_under_option
 from probe_matrix.store.corrections import Corrections
 from probe_matrix.store.files import locate, read_results
 from probe_matrix.store.merge import absorb, accelerator_cells
@@ -30,13 +31,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("versions", nargs="*", metavar="VERSION", help="1.8.1, 2.6, latest, nightly, '>=2.6', all")
     add("-o", "--out", type=Path, metavar="DIR", help="the record's folder")
-    add("--spec", default="record", metavar="NAME|FILE", help="the matrix (default: record)")
+    add(
+        "--spec",
+        metavar="NAME|FILE",
+        help="the matrix (default: record, or with --under transforms)",
+    )
     add(
         "--checks",
         action="append",
         metavar="NAME",
         help="all, none, or names such as values,backward (default: the matrix's, or all)",
     )
+    add(
+        "--under",
+        action="append",
+        metavar="NAME",
+        help="add these transforms to releases that are recorded: all, or names such as compile,onnx",
+    )
+    add("--dtype", action="append", help="with --under: the dtypes (default: the matrix's)")
     add("--index", help="where torch comes from: a URL, a folder, or a build such as cu126")
     add(
         "--workers", default="auto", metavar="N|auto", help="how many probe at once (default: auto)"
@@ -62,6 +74,10 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("name the releases to record, such as 2.6 or all, or give --merge")
     if args.correct and not args.merge:
         raise InputError("--correct needs --merge RESULTS")
+    if args.dtype and not args.under:
+        raise InputError("--dtype needs --under, since a release is recorded with all its dtypes")
+    if args.under and (args.checks or not args.versions):
+        raise InputError("--under adds only transforms, and needs a release, such as 2.14")
     record = Record(args.out.expanduser() if args.out else None)
     # Validate all input before the first download.
     versions = split_versions(",".join(args.versions)) if args.versions else []
@@ -77,20 +93,21 @@ def run(args: argparse.Namespace) -> int:
 
 def _record(versions: list[str], record: Record, args: argparse.Namespace) -> bool:
     workers = UserText(args.workers, "--workers").parse(parse_workers)
-    matrix = load_matrix(args.spec)
-    if args.checks:
-        matrix = replace(matrix, checks=parse_checks_option(args.checks))
-    done = [] if args.force else [name for name in versions if is_whole(record, name)]
+    matrix = _matrix(args)
+    probes_again = args.force or bool(args.under)
+    done = [] if probes_again else [name for name in versions if is_whole(record, name)]
+    if args.under:
+        versions = [_recorded_release(name, record) for name in versions]
     requests = [
         matrix.with_packages(EnvRequest(name, args.index)) for name in versions if name not in done
     ]
     with announcer(True, "recording") as say:
         plans, failed = plan_all(requests, say)
         for plan in plans:
-            if not args.force and is_whole(record, plan.release):
+            if not probes_again and is_whole(record, plan.release):
                 done.append(plan.release)
                 discard(plan)  # The run that recorded it may have been killed before cleanup.
-        recorder = Recorder(record, matrix, say, args.keep, args.force, workers)
+        recorder = Recorder(record, matrix, say, args.keep, args.force, workers, bool(args.under))
         recorder.run([plan for plan in plans if plan.release not in done])
     done += recorder.recorded_meanwhile
     if done:
@@ -100,6 +117,29 @@ def _record(versions: list[str], record: Record, args: argparse.Namespace) -> bo
     for version, why in [*failed, *recorder.failed]:
         print(f"could not record {version}: {why}", file=sys.stderr)
     return not failed and not recorder.failed
+
+
+def _matrix(args: argparse.Namespace) -> Matrix:
+    matrix = load_matrix(args.spec or ("transforms" if args.under else "record"))
+    if args.checks:
+        matrix = replace(matrix, checks=parse_checks_option(args.checks))
+    if args.under:
+        matrix = replace(matrix, checks=(), under=parse_under_option(args.under))
+    if args.dtype:
+        names = [name for text in args.dtype for name in text.replace(",", " ").split()]
+        matrix = replace(matrix, dtypes=tuple(dict.fromkeys(map(parse_dtype, names))))
+    return matrix
+
+
+def _recorded_release(name: str, record: Record) -> str:
+    """`2.14` stands for the patch release that the record has, and not for the newest."""
+    release = record.find(name)
+    if not release:
+        raise InputError(
+            f"--under adds to a recorded release, and {name} is none; "
+            f"first run: probe-matrix record {name}"
+        )
+    return release
 
 
 def _require_writable(folder: Path) -> None:

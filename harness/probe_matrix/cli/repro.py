@@ -22,6 +22,7 @@ from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import first_line
+from probe_matrix.core.transforms import Transform, parse_transform
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import pick_release, release_order
 from probe_matrix.lookup.names import is_pattern, resolve
@@ -29,12 +30,14 @@ from probe_matrix.lookup.support import verdict
 from probe_matrix.output.escaping import python_comment
 from probe_matrix.output.findings import defects
 from probe_matrix.output.script import check_script, trial_script
+from probe_matrix.output.script.transformed import transform_script
 from probe_matrix.run.options import ProbeOptions
 from probe_matrix.run.runner import Runner
 from probe_matrix.spec.parsing import ENGINES, parse_engine, parse_module, resolve_key
 from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.files import read_results
 from probe_matrix.store.record import Record
+from probe_matrix.store.transformed import onnx_text
 
 _NEEDS_A_GPU = "That was a dry run, in which no kernel ran. This script needs a GPU."
 
@@ -48,6 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dtype", help="default: float32, and quint8 on quantized keys")
     add("--engine", help="quantized engine (default: the build's)")
     add("--check", metavar="NAME", help="print a script that fails as this check does")
+    add("--under", metavar="NAME", help="print a script that tries this transform, such as onnx")
     add("--trial", metavar="NAME", help="with --check: print the result of this one of its calls")
     source = parser.add_mutually_exclusive_group().add_argument
     source("--python", metavar="PATH", help="probe this interpreter (default: the current one)")
@@ -72,10 +76,15 @@ def run(args: argparse.Namespace) -> int:
     check = parse_check(args.check) if args.check else None
     if args.trial and not check:
         raise InputError("--trial names one of a check's calls, so it needs --check")
+    if args.under and check:
+        raise InputError("a script shows either a check or a transform; drop --check or --under")
+    if args.under:
+        return _run_under(args, recipe_index, parse_transform(args.under))
     found = _stored(args, recipe_index)
     if found and check and not (args.results or found[0].checks):
         found = None  # That release was recorded without checks.
-    cell, environment, schemas = found or _probed(args, recipe_index, check)
+    options = ProbeOptions(checks=[check] if check else ALL_CHECKS)
+    cell, environment, schemas = found or _probed(args, recipe_index, options)
     planner = CallPlanner(recipe_index, SchemaIndex(schemas), environment.torch)
     target = cell.id.target
     result = _result(cell, check, args.trial) if check else None
@@ -99,8 +108,44 @@ def run(args: argparse.Namespace) -> int:
             f"{it.check}: {it.outcome}. Add --check {it.check} for its script."
             for it in cell.failed_checks
         ]
+        header += [
+            f"{it.transform}: {it.outcome}. Add --under {it.transform} for its script."
+            for it in cell.under
+            if it.failed
+        ]
     if cell.evidence is Evidence.DRY_RUN:
         header.append(_NEEDS_A_GPU)
+    return _print(args, cell, header, body)
+
+
+def _run_under(args: argparse.Namespace, recipe_index: RecipeIndex, transform: Transform) -> int:
+    found = _stored(args, recipe_index)
+    if found and not (args.results or found[0].result_under(transform)):
+        found = None  # It was recorded without this transform.
+    options = ProbeOptions(checks=(), under=[transform])
+    cell, environment, schemas = found or _probed(args, recipe_index, options)
+    where, target = f"{cell.op} on {cell.key}", cell.id.target
+    result = cell.result_under(transform)
+    if cell.status is not Status.OK:
+        raise InputError(f"only calls that run are transformed, and {where} is {verdict(cell)}")
+    if not transform.applies(target.key, cell.dtype):
+        raise InputError(f"the transform {transform} does not apply to {target}")
+    if result is None:
+        raise InputError(f"these results have no transform {transform} for {where}")
+    if result.outcome is Outcome.SKIPPED:
+        raise InputError(f"the transform {transform} of {where} is skipped: {result.message}")
+    planner = CallPlanner(recipe_index, SchemaIndex(schemas), environment.torch)
+    try:
+        body = transform_script(planner, cell, result, environment.imports)
+    except NoCall as reason:
+        raise InputError(f"no script can be written for {where}: {reason}") from None
+    header = [f"{cell.op} on {target}, torch {environment.torch}"]
+    if transform is Transform.ONNX:
+        header[0] += f", {onnx_text(environment)}"
+    return _print(args, cell, [*header, f"{transform}: {result.outcome}: {result.message}"], body)
+
+
+def _print(args: argparse.Namespace, cell: Cell, header: list[str], body: str) -> int:
     script = "".join(f"{python_comment(line)}\n" for line in header) + body
     print(
         json.dumps({"cell": cell.to_json(), "script": script}, indent=1)
@@ -171,14 +216,13 @@ def _environment(args: argparse.Namespace, results: Results, release: str) -> En
     return max((it for it in results.environments if it.release == release), key=rank)
 
 
-def _probed(args: argparse.Namespace, recipe_index: RecipeIndex, check: Check | None) -> Found:
+def _probed(args: argparse.Namespace, recipe_index: RecipeIndex, options: ProbeOptions) -> Found:
     python = args.python or sys.executable
     if args.torch:
         from probe_matrix.envs.provision import provision
 
         python = str(provision(args.torch))
     imports = [parse_module(name) for text in args.imports for name in text.split(",")]
-    options = ProbeOptions(checks=[check] if check else ALL_CHECKS)
     with closing(Runner(python, imports, options, borrowed=bool(args.python))) as runner:
         build = runner.start(recipe_index.json)
         recipe_index.samples.update(build.samples)

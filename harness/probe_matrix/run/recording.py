@@ -1,4 +1,4 @@
-"""Probes releases and stores them in the record, keeping cells that GPUs executed earlier."""
+"""Probes releases and stores them in the record, keeping what GPUs and transforms gave."""
 
 from __future__ import annotations
 
@@ -33,8 +33,10 @@ from probe_matrix.store.journal import Journal
 from probe_matrix.store.locks import locked
 from probe_matrix.store.merge import absorb, accelerator_cells
 from probe_matrix.store.record import Record
+from probe_matrix.store.recorded_transforms import with_transforms_of
+from probe_matrix.store.transformed import was_prevented
 
-_CELLS_PER_REPORT = 10_000
+_CELLS_PER_REPORT, _SLOW_CELLS_PER_REPORT = 10_000, 200
 _UNFINISHED = ".unfinished"  # Ends the name of the folder with a release's journal.
 
 
@@ -48,7 +50,9 @@ def sweep(
 ) -> Results:
     """Probes `matrix` in one interpreter. A journal in `folder` lets a cut sweep go on."""
     timeout = matrix.timeout or ProbeOptions.timeout
-    options = ProbeOptions(isolation, timeout, checks=matrix.checks, keeps_summaries=False)
+    options = ProbeOptions(
+        isolation, timeout, checks=matrix.checks, under=matrix.under, keeps_summaries=False
+    )
     with ExitStack() as stack:
         crew = stack.enter_context(closing(Crew(Briefing(str(python), matrix.imports, options))))
         crew.launch(workers_to_launch(matrix, options, workers, STORING_SECONDS))
@@ -74,7 +78,7 @@ def sweep(
             cells.append(cell)
             if journal and not loss:
                 journal.add(cell)
-            if len(cells) % _CELLS_PER_REPORT == 0:
+            if len(cells) % (_SLOW_CELLS_PER_REPORT if matrix.under else _CELLS_PER_REPORT) == 0:
                 say(f"{len(cells):,} of {len(plan.cell_ids):,} cells")
         for note in dict.fromkeys(crew.notes):
             say(note)
@@ -108,6 +112,7 @@ class Recorder:
     keep: bool = False
     force: bool = False
     workers: int | None = None
+    adds_transforms: bool = False  # Only those are taken from the sweep, into the recorded cells.
     recorded_meanwhile: list[str] = field(default_factory=list)  # By another process.
     stored: dict[str, Path] = field(default_factory=dict)
     failed: list[tuple[str, str]] = field(default_factory=list)
@@ -154,26 +159,49 @@ class Recorder:
         def say(message: str) -> None:
             self.say(f"torch {plan.release}: {message}")
 
-        folder = self.record.folder / f"{plan.release}{_UNFINISHED}"
+        name = f"{plan.release}-under" if self.adds_transforms else plan.release
+        folder = self.record.folder / f"{name}{_UNFINISHED}"
         try:
             with locked(folder, lambda: say("waiting for another process that is recording it")):
-                if not self.force and is_whole(Record(self.record.folder), plan.release):
+                is_new_wanted = self.force or self.adds_transforms
+                if not is_new_wanted and is_whole(Record(self.record.folder), plan.release):
                     self.recorded_meanwhile.append(plan.release)
                     return
                 isolation = self.matrix.isolation or "batch"
                 results = sweep(self.matrix, python, isolation, say, folder, self.workers)
                 with self.record.changing(results.environments[0].release):
-                    self.stored[plan.release] = self.record.store(self._with_device_cells(results))
+                    if self.adds_transforms:
+                        whole = self._added_to_record(results, say)
+                    else:
+                        whole = self._with_earlier_findings(results)
+                    self.stored[plan.release] = self.record.store(whole)
                 shutil.rmtree(folder, ignore_errors=True)
         except (InputError, WorkerKeepsDying) as error:
             self._fail(plan, error)
+            return
+        if self.adds_transforms:
             return
         say(f"stored {len(results.cells):,} cells")
         if any(cell.status is Status.NOT_BUILT and cell.key == "CUDA" for cell in results.cells):
             say("this build has no CUDA, so CUDA keys are not-built")
 
-    def _with_device_cells(self, fresh: Results) -> Results:
-        """Adds the recorded cells that were executed on a device, unless this run did that too."""
+    def _added_to_record(self, fresh: Results, say: Say) -> Results:
+        added = with_transforms_of(self.record.load(fresh.environments[0].release), fresh)
+        prevented = [it for cell in fresh.cells for it in cell.under if was_prevented(it)]
+        for transform, why in {it.transform: it.message for it in prevented}.items():
+            say(f"{transform} was skipped for some cells, which keep what they had: {why}")
+        if not added.answered:
+            why = prevented[0].message if prevented else "no recorded cell makes the same call"
+            raise InputError(f"no transform could be added: {why}")
+        say(f"added transforms to {count(added.answered, 'cell')}")
+        if added.dropped:
+            say(
+                f"dropped onnx from {count(added.dropped, 'cell')} that other ONNX packages had run"
+            )
+        return added.results
+
+    def _with_earlier_findings(self, fresh: Results) -> Results:
+        """Adds the recorded transforms and the cells of devices, unless this run has them too."""
         [home] = fresh.environments
         try:
             earlier = self.record.load(home.release)
@@ -181,7 +209,8 @@ class Recorder:
             return fresh
         again = {cell.id for cell in accelerator_cells(fresh, home)}
         cells = [it for it in earlier.cells if it.id._replace(environment=home.id) not in again]
-        return absorb(fresh, Results(earlier.environments, cells)).results
+        whole = absorb(fresh, Results(earlier.environments, cells)).results
+        return with_transforms_of(whole, earlier, replacing=False).results
 
     def _fail(self, plan: EnvPlan, error: Exception) -> None:
         self.failed.append((plan.release, str(error)))

@@ -72,7 +72,7 @@ class Transforming(NamedTuple):
 
 
 def _dispatch_state() -> list[str]:
-    """An exporter that fails may leave a mode on, or a key off. Every later call would then fail."""
+    """An exporter that fails may leave a mode on or a key off, and later calls would fail."""
     readers = [getattr(torch._C, name) for name in _STATES if hasattr(torch._C, name)]
     return [str(read()) for read in readers]
 

@@ -5,5 +5,14 @@ built-ins and each other, and they have to work in every release. Those `WITH_NU
 formulas of probes/references.
 """
 
-MODULES = ("operands", "dense", "autograd", "ambiguous", "closeness", "laws", "metadata", "outputs")
+MODULES = (
+    "operands",
+    "dense",
+    "autograd",
+    "ambiguous",
+    "closeness",
+    "laws",
+    "metadata",
+    "transforming",
+)
 WITH_NUMPY = ("arrays", "windows", "matrices", "training")

@@ -16,7 +16,7 @@ import torch
 from probe_matrix.checks.differences import dense_tensor, measured, other_form, said
 from probe_matrix.checks.toolkit.closeness import compare_forms
 from probe_matrix.checks.toolkit.operands import scattered
-from probe_matrix.checks.transforms.definition import Finding
+from probe_matrix.checks.transforms.definition import Finding, on_input
 from probe_matrix.checks.transforms.failures import message_of
 from probe_matrix.checks.transforms.subject import (
     Arguments,
@@ -41,7 +41,14 @@ _VECTORISED = 33  # From so many elements on, a loop has a vectorised part and a
 
 
 def runs_of(subject: Subject, function: Callable[..., Any]) -> Runs:
-    return lambda seed: [subject.results(function, it, seed) for it in subject.inputs]
+    def run_all(seed: int) -> list[Results]:
+        results = []
+        for number, arguments in enumerate(subject.inputs):
+            with on_input(number):
+                results.append(subject.results(function, arguments, seed))
+        return results
+
+    return run_all
 
 
 def held_against_eager(subject: Subject, runs: Runs) -> Finding:

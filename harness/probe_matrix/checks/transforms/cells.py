@@ -72,7 +72,9 @@ def _tried(transform: Transform, made: _Made, in_case_of_crash: Noting | None) -
 
     def for_script(result: TransformResult, number: int) -> TransformResult:
         places = definition_of(transform).places(subject)
-        choice = Choice(plan.trial, sets[min(number, len(sets) - 1)], converts)
+        is_estimated = transform in DERIVATIVES and result.outcome is Outcome.WRONG
+        is_narrow = is_estimated and not subject.widened(torch.float64)
+        choice = Choice(plan.trial, sets[min(number, len(sets) - 1)], converts, is_narrow)
         arguments = tuple(plan.parameters[place] for place in places)
         return result._replace(trial=str(choice), arguments=arguments)
 
@@ -84,7 +86,9 @@ def _tried(transform: Transform, made: _Made, in_case_of_crash: Noting | None) -
             in_case_of_crash(crash._replace(stage=stage))
 
     tried = try_in_detail(transform, subject, progress)
-    return for_script(tried.result, tried.input) if tried.result.failed else tried.result
+    if tried.result.outcome is Outcome.SKIPPED:
+        return tried.result
+    return for_script(tried.result, tried.input)
 
 
 def _subject_of(cell: CellModel, plan: ModelPlan) -> _Made:

@@ -14,13 +14,10 @@ from probe_matrix.checks.transforms.definition import (
 )
 from probe_matrix.checks.transforms.export import exported, run_program
 from probe_matrix.checks.transforms.failures import overload_name
+from probe_matrix.checks.transforms.planning import ASSERTIONS
 from probe_matrix.checks.transforms.subject import Subject
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import TransformReason, TransformStage
-
-# `torch.export` adds these to check what it has assumed. They compute nothing, and a backend
-# removes them.
-_ASSERTIONS = ("aten::_assert_", "aten::sym_constrain_range")
 
 
 class CoreAten(TransformDefinition):
@@ -51,7 +48,7 @@ def operators_outside_core(program: Any) -> list[str]:
     names = [
         overload_name(*str(it).split(".")) for it in operators if torch.Tag.core not in it.tags
     ]
-    return [name for name in dict.fromkeys(names) if not name.startswith(_ASSERTIONS)]
+    return [name for name in dict.fromkeys(names) if not name.startswith(ASSERTIONS)]
 
 
 TRANSFORM = CoreAten()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Callable, NamedTuple, Protocol
+from contextlib import contextmanager
+from typing import Callable, Iterator, NamedTuple, Protocol
 
 from probe_matrix.checks.transforms.subject import Subject
 from probe_matrix.core.outcomes import Difference, Outcome
@@ -10,6 +11,7 @@ from probe_matrix.core.transforms import TransformReason, TransformStage
 
 # A transform calls this as it begins a stage, so that an error or a crash can be placed.
 Progress = Callable[[TransformStage], None]
+_INPUT = "number_of_input"
 
 
 class Finding(NamedTuple):
@@ -20,9 +22,23 @@ class Finding(NamedTuple):
     reason: TransformReason | None = None
     failed_op: str | None = None
     difference: Difference | None = None
-    input: int = 0  # Which of the subject's inputs gave a wrong result.
+    input: int = 0  # Which of the subject's inputs gave a wrong result, or raised.
     stage: TransformStage | None = None  # That of a failure, if it is not the last that began.
     error: BaseException | None = None
+
+
+@contextmanager
+def on_input(number: int) -> Iterator[None]:
+    """Notes on an error which of the subject's inputs has raised it."""
+    try:
+        yield
+    except Exception as error:
+        vars(error)[_INPUT] = number
+        raise
+
+
+def input_of(error: BaseException) -> int:
+    return int(vars(error).get(_INPUT, 0))
 
 
 def skipped(reason: TransformReason, message: str) -> Finding:

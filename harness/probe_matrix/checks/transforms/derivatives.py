@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterator, List, NamedTuple, Sequence
 
 import torch
 
-from probe_matrix.checks.toolkit.operands import scattered
+from probe_matrix.checks.toolkit.transforming import direction_for, gradients_of, weights_for
 from probe_matrix.checks.transforms import tolerances
 from probe_matrix.checks.transforms.agreement import (
     named,
@@ -31,9 +31,8 @@ from probe_matrix.checks.transforms.subject import (
 from probe_matrix.core.transforms import TransformReason
 
 Tensors = List[Any]
-_NEGLIGIBLE = (
-    1e-3  # A slope may be off by the tolerance of one of this size, as where it underflows.
-)
+# Any slope may be off by the tolerance of a slope of this size, as where it underflows.
+_NEGLIGIBLE = 1e-3
 NOT_DIFFERENTIABLE = skipped(
     TransformReason.NOT_DIFFERENTIABLE, "the call has no gradient in eager mode"
 )
@@ -71,26 +70,6 @@ class Function(NamedTuple):
         return [it for it in results if is_inexact(it)]
 
 
-def direction_for(x: Any, number: int = 0) -> Any:
-    """Positive, so that errors do not cancel in a sum, and short where an element is near zero.
-
-    A symmetric or a triangular matrix stays one, since its call may read only one half.
-    """
-    steps = scattered(list(x.shape), 0.5, 1.5, 0.1 + 0.37 * number).to(x.device)
-    sizes = x.abs().float().clamp(max=1)
-    if x.dim() > 1 and min(x.shape[-2:]) > 1 and x.any():
-        if x.shape[-1] == x.shape[-2] and torch.equal(x, x.transpose(-1, -2)):
-            steps = (steps + steps.transpose(-1, -2)) / 2
-        if torch.equal(x, x.triu()) or torch.equal(x, x.tril()):
-            return (steps * sizes).to(x.dtype)
-    return (steps * torch.where(sizes > 0, sizes, torch.ones_like(sizes))).to(x.dtype)
-
-
-def weights_for(result: Any) -> Any:
-    """The gradient that comes into a result."""
-    return scattered(list(result.shape), 0.5, 1.5, 0.7).to(result.device, result.dtype)
-
-
 def differentiable_places(subject: Subject) -> list[int]:
     """Those of the arguments that get a gradient from the backward pass.
 
@@ -103,7 +82,7 @@ def differentiable_places(subject: Subject) -> list[int]:
         try:
             with _without_parameters(subject.model):
                 results = function(point)
-                gradients(results, point, [weights_for(it) for it in results])
+                gradients_of(results, point, [weights_for(it) for it in results])
         except Exception:
             return False
         return bool(point) and any(it.requires_grad for it in results)
@@ -121,18 +100,6 @@ def _without_parameters(model: Any) -> Iterator[None]:
     finally:
         for parameter in trained:
             parameter.requires_grad_(True)
-
-
-def gradients(outputs: Tensors, inputs: Tensors, weights: Tensors, keep: bool = False) -> Tensors:
-    """Of the weighted sum of `outputs`. It is zero for an input that they do not depend on."""
-    pairs = [(it, weight) for it, weight in zip(outputs, weights) if it.requires_grad]
-    found: Sequence[Any] = [None] * len(inputs)
-    if pairs:
-        chosen, their_weights = zip(*pairs)
-        found = torch.autograd.grad(
-            chosen, inputs, their_weights, create_graph=keep, allow_unused=True
-        )
-    return [torch.zeros_like(x) if it is None else it for it, x in zip(found, inputs)]
 
 
 def have_same_sum(
@@ -154,7 +121,7 @@ def _real(x: Any) -> Any:
 
 def tolerance_for(function: Function) -> float:
     dtypes = [str(it.dtype) for it in (*function.point, *function(function.point))]
-    return max(tolerances.OF_ESTIMATES, *(4 * tolerances.tolerance_of(it) for it in dtypes))
+    return max(map(tolerances.of_derivative, dtypes))
 
 
 class Derivative(NamedTuple):

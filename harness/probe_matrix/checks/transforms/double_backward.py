@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from probe_matrix.checks.toolkit.transforming import gradients_of, weights_for
 from probe_matrix.checks.transforms import derivatives
 from probe_matrix.checks.transforms.agreement import unchecked
 from probe_matrix.checks.transforms.definition import (
     Finding,
     Progress,
     TransformDefinition,
+    on_input,
 )
 from probe_matrix.checks.transforms.derivatives import Derivative, Function, Tensors
 from probe_matrix.checks.transforms.subject import Subject
@@ -26,8 +28,9 @@ class DoubleBackward(TransformDefinition):
         progress(TransformStage.RUN)
         for number, arguments in enumerate(subject.inputs):
             function = Function(subject, arguments, places)
-            first = _gradients(function, function.point)
-            by_inputs, by_weights, weights = _second_gradients(function)
+            with on_input(number):
+                first = _gradients(function, function.point)
+                by_inputs, by_weights, weights = _second_gradients(function)
             if subject.unspecified:
                 return unchecked(subject.unspecified)
             if finding := derivatives.against_differences(function, _SECOND, by_inputs):
@@ -43,13 +46,13 @@ class DoubleBackward(TransformDefinition):
 
 
 def _weights_for(results: Tensors) -> Tensors:
-    return [derivatives.weights_for(it) for it in results]
+    return [weights_for(it) for it in results]
 
 
 def _gradients(function: Function, point: Tensors) -> Tensors:
     point = [it.detach().requires_grad_() for it in point]
     results = function(point)
-    return derivatives.gradients(results, point, _weights_for(results))
+    return gradients_of(results, point, _weights_for(results))
 
 
 def _second_gradients(function: Function) -> tuple[Tensors, Tensors, Tensors]:
@@ -57,8 +60,8 @@ def _second_gradients(function: Function) -> tuple[Tensors, Tensors, Tensors]:
     point = [it.requires_grad_() for it in function.point]
     results = function(point)
     weights = [it.requires_grad_() for it in _weights_for(results)]
-    first = derivatives.gradients(results, point, weights, keep=True)
-    second = derivatives.gradients(first, [*point, *weights], function.directions)
+    first = gradients_of(results, point, weights, keep=True)
+    second = gradients_of(first, [*point, *weights], function.directions)
     return second[: len(point)], second[len(point) :], weights
 
 

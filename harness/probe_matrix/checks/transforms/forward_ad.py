@@ -7,12 +7,14 @@ import importlib
 
 import torch
 
+from probe_matrix.checks.toolkit.transforming import gradients_of, weights_for
 from probe_matrix.checks.transforms import derivatives
 from probe_matrix.checks.transforms.agreement import unchecked
 from probe_matrix.checks.transforms.definition import (
     Finding,
     Progress,
     TransformDefinition,
+    on_input,
     skipped,
 )
 from probe_matrix.checks.transforms.derivatives import Derivative, Function, Tensors
@@ -42,7 +44,8 @@ class ForwardAd(TransformDefinition):
         reference = "finite differences"
         for number, arguments in enumerate(subject.inputs):
             function = Function(subject, arguments, places)
-            got = _tangents(function)
+            with on_input(number):
+                got = _tangents(function)
             if subject.unspecified:
                 return unchecked(subject.unspecified)
             finding = derivatives.against_differences(function, _TANGENT, got)
@@ -67,8 +70,8 @@ def _agrees_with_backward(function: Function, tangents: Tensors) -> bool:
     with contextlib.suppress(Exception):
         point = [it.requires_grad_() for it in function.point]
         results = function(point)
-        weights = [derivatives.weights_for(it) for it in results]
-        gradients = derivatives.gradients(results, point, weights)
+        weights = [weights_for(it) for it in results]
+        gradients = gradients_of(results, point, weights)
         tolerance = derivatives.tolerance_for(function)
         is_finite = all(bool(torch.isfinite(it).all()) for it in (*tangents, *gradients))
         return is_finite and derivatives.have_same_sum(

@@ -22,22 +22,29 @@ _LONG = ("35x35", "scaled", "long", "batch", "3x411")
 _SMALL = (Trial(name="small"), Trial(span=None, name="plain"))
 # It gives other values to a tensor whose own are fixed. A probability or a triangle stays one.
 _FACTOR = 0.75
+_FLAGS = ("converted", "narrow")
+# `torch.export` adds these to check what it has assumed. They compute nothing, and a backend
+# removes them, so they do not count as operators outside Core ATen.
+ASSERTIONS = ("aten::_assert_", "aten::sym_constrain_range")
 
 
 class Choice(NamedTuple):
     """What a result's `trial` says, as in `35x35/signed`."""
 
     trial: str
-    inputs: str = TRACED  # The set that gave a wrong result.
+    inputs: str = TRACED  # The set on which it failed.
     converts: bool = False  # The call returns something other than tensors: see `as_tensors`.
+    is_narrow: bool = False  # It takes no float64, so finite differences have to be coarse.
 
     def __str__(self) -> str:
-        return "/".join([self.trial, self.inputs, *(["converted"] if self.converts else [])])
+        flags = [word for word, is_set in zip(_FLAGS, (self.converts, self.is_narrow)) if is_set]
+        return "/".join([self.trial, self.inputs, *flags])
 
     @classmethod
     def parse(cls, text: str) -> Choice:
         trial, *others = text.split("/")
-        return cls(trial, others[0] if others else TRACED, len(others) > 1)
+        converts, is_narrow = (word in others for word in _FLAGS)
+        return cls(trial, others[0] if others else TRACED, converts, is_narrow)
 
 
 class ModelPlan(NamedTuple):
@@ -46,7 +53,8 @@ class ModelPlan(NamedTuple):
     trial: str
     imports: list[str]
     inputs: dict[str, list[str]]  # The statements of each set. The layer is that of the first.
-    parameters: tuple[str, ...]  # The variables that the model takes.
+    arguments: tuple[str, ...]  # The tensors that the model takes, by their names in the schema.
+    parameters: tuple[str, ...]  # Their variables.
     varied: tuple[str, ...]  # Those that are batched or differentiated.
     layer: str | None
     body: list[str]  # The statements of `forward`, up to the one that assigns `RETURNED`.
@@ -98,9 +106,8 @@ def _trials(call: CellCall) -> list[Trial]:
 
 def _plan(call: CellCall, trial: Trial) -> ModelPlan:
     def planned(its: Trial) -> PlannedCall:
-        return _with_distinct_diagonals(
-            call.planned(Compared.RESULTS, its, Basis.PLAIN)
-        ).with_room()
+        bare = call.planned(Compared.RESULTS, its, Basis.PLAIN)
+        return _with_distinct_diagonals(bare).with_room()
 
     traced = planned(trial)
     inputs = {TRACED: _with_shaped_layer(traced)}
@@ -119,6 +126,7 @@ def _plan(call: CellCall, trial: Trial) -> ModelPlan:
         trial=trial.name,
         imports=[*imported(call.imports), *traced.imports],
         inputs=inputs,
+        arguments=tuple(tensors),
         parameters=tuple(variable.name for variable in tensors.values()),
         varied=tuple(variable.name for name, variable in tensors.items() if name in varied),
         layer=traced.layer.source() if traced.layer else None,

@@ -15,6 +15,7 @@ from probe_matrix.checks.transforms.definition import (
     Finding,
     Progress,
     TransformDefinition,
+    input_of,
     skipped,
 )
 from probe_matrix.checks.transforms.subject import Subject, is_ordinary, tensors_in
@@ -93,7 +94,7 @@ def _found(transform: Transform, subject: Subject, progress: Progress | None = N
         return finding
     if finding.error:
         operator = definition.operator_in(finding.error) or failures.operator_named(finding.error)
-        finding = finding._replace(failed_op=operator)
+        finding = finding._replace(failed_op=operator, input=input_of(finding.error))
         if finding.reason is TransformReason.RAISED and failures.is_data_dependent(finding.error):
             finding = finding._replace(reason=TransformReason.DATA_DEPENDENT)
     return finding._replace(stage=finding.stage or stages[-1])

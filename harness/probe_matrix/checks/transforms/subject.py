@@ -59,16 +59,17 @@ class Subject(NamedTuple):
                 if not buffer.is_quantized:
                     buffer.data = values
 
-    def widened(self) -> Subject | None:
+    def widened(self, only: Any = None) -> Subject | None:
         """The same in float64, or else 16-bit floats in float32. None if it takes neither."""
         tensors = [*tensors_in(self.inputs[0]), *self.model.parameters()]
         has_halves = any(it.dtype in _HALVES for it in tensors)
-        for dtype in (torch.float64, torch.float32) if has_halves else (torch.float64,):
+        wider = (torch.float64, torch.float32) if has_halves else (torch.float64,)
+        for dtype in (only,) if only else wider:
             with contextlib.suppress(Exception):
                 inputs = [in_dtype(arguments, dtype) for arguments in self.inputs]
-                wider = self._replace(model=copy.deepcopy(self.model).to(dtype), inputs=inputs)
-                wider.eager(inputs[0])
-                return wider
+                subject = self._replace(model=copy.deepcopy(self.model).to(dtype), inputs=inputs)
+                subject.eager(inputs[0])
+                return subject
         return None
 
 

@@ -19,6 +19,10 @@ STEP, OF_ESTIMATES = 1e-5, 2e-3
 COARSE_STEP, OF_COARSE_ESTIMATES = 1e-2, 3e-2
 
 
+def of_derivative(dtype: str) -> float:
+    return max(OF_ESTIMATES, 4 * tolerance_of(dtype))
+
+
 def tolerance_of(dtype: str) -> float:
     """`dtype` may start with `torch.`."""
     return _OF_RESULTS.get(dtype.rpartition(".")[2], _OF_FLOAT8)
