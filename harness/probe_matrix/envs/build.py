@@ -19,6 +19,7 @@ from probe_matrix.envs.cache import Manifest, require_room, room_needed, size_te
 from probe_matrix.envs.catalog import OWN_CHOICES, compile_lock, locked_packages
 from probe_matrix.envs.execstack import clear_executable_stacks
 from probe_matrix.envs.indexes import UvOptions
+from probe_matrix.envs.onnx_packages import onnx_requirements
 from probe_matrix.envs.plan import EnvPlan
 from probe_matrix.envs.pythons import how_to_get
 from probe_matrix.envs.requests import TORCHAO, ProvisionError, package_name
@@ -103,6 +104,14 @@ def _build(plan: EnvPlan, tell: Callable[[str], None], temporary: bool) -> Manif
         reminder = plan.restrictions.reminder
         tell(f"the index has no torchao that fits, so its keys will be not-built{reminder}")
         wanted = others
+    onnx = onnx_requirements(major_minor(build), plan.packages) if plan.request.onnx else []
+    if "onnx" in onnx:  # Without a wheel for this Python, uv would try to compile it.
+        source = source.plus("--only-binary=onnx")
+    if onnx and not compile_lock([*wanted, *onnx], plan.minors[0], source).ok:
+        reminder = plan.restrictions.reminder
+        tell(f"the index has no ONNX packages that fit, so onnx will be skipped{reminder}")
+        onnx = []
+    wanted = [*wanted, *onnx]
     # The checks compare many results with SciPy's, and say so where it is missing.
     with_scipy = wanted if "scipy" in map(package_name, wanted) else [*wanted, "scipy"]
     if not compile_lock(with_scipy, plan.minors[0], source).ok:
@@ -114,7 +123,7 @@ def _build(plan: EnvPlan, tell: Callable[[str], None], temporary: bool) -> Manif
     clear_executable_stacks(folder)
     installed, python, torch_file = _check_import(plan)
     _check_versions(plan, wanted, installed)
-    packages = [without_credentials(package) for package in plan.packages]
+    packages = [without_credentials(package) for package in (*plan.packages, *onnx)]
     index = plan.indexes.name
     return Manifest(
         python, index, packages, plan.settings, torch_file, temporary, sources=plan.sources

@@ -63,7 +63,7 @@ class EnvPlanner:
         self._settings = "" if names_build else _digest(self._indexes.settings)
         self._restrictions = user_restrictions()
         identity = (self._indexes.name, self._packages, self._chosen, *self._restrictions.identity)
-        self._digest = _digest(repr(identity))
+        self._digest = _digest(repr(identity) + ("onnx" if request.onnx else ""))
 
     def plans(self) -> list[EnvPlan]:
         """The plans, oldest release first. Raises InputError if the index has no such release."""

@@ -13,7 +13,6 @@ from packaging.version import Version
 
 from probe_matrix.core.ranges import ReleaseRange, parse_range, parse_ranges
 from probe_matrix.core.ranges import VersionForm as VersionForm
-from probe_matrix.core.transforms import ONNX_PACKAGES
 from probe_matrix.core.usage_error import InputError
 
 OLDEST = Version("1.4")
@@ -39,6 +38,7 @@ class EnvRequest:
     index: str | None = None  # Where torch comes from: a URL, a folder, or `cpu`, `cu126`, ...
     packages: tuple[str, ...] = ()
     python: str | None = None  # A minor version such as `3.11`, or an interpreter's path.
+    onnx: bool = False  # Whether to add the ONNX packages that fit the release, if there are any.
 
     def __post_init__(self) -> None:
         parse_version(self.version)
@@ -58,13 +58,6 @@ def with_torchao(request: EnvRequest) -> EnvRequest:
     if "torchao" in map(package_name, request.packages):
         return request
     return replace(request, packages=(*request.packages, "torchao"))
-
-
-def with_onnx(request: EnvRequest) -> EnvRequest:
-    """Adds what the transform `onnx` needs, but for the packages that the request names itself."""
-    named = set(map(package_name, request.packages))
-    added = [name for name in ONNX_PACKAGES if name not in named]
-    return replace(request, packages=(*request.packages, *added))
 
 
 @dataclass(frozen=True)

@@ -265,8 +265,9 @@ def _markdown_transforms(under: TransformTables) -> Iterator[str]:
     if groups:
         yield ""
     for group in groups:
-        yield f"- {escape(group.headline)} {escape(group.detail)}".rstrip()
-        yield f"  - {', '.join(map(escape, group.calls))}"
+        yield f"- {', '.join(map(escape, group.calls))}: {escape(group.headline)}"
+        if group.detail:
+            yield f"  - {escape(group.detail)}"
 
 
 def _markdown_caveats(groups: list[CaveatGroup]) -> Iterator[str]:

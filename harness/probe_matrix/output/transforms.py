@@ -16,6 +16,7 @@ from probe_matrix.core.text import count, first_line, one_line
 from probe_matrix.core.transforms import (
     ALL_TRANSFORMS,
     Transform,
+    TransformReason,
     TransformResult,
 )
 from probe_matrix.lookup.transformed import NOT_PROBED, is_plain_pass, sentence, words
@@ -24,6 +25,8 @@ from probe_matrix.output.tables import Table
 
 DOES_NOT_APPLY = "n/a"
 _WORST_FIRST = (Outcome.WRONG, Outcome.CRASH, Outcome.FAILS, Outcome.PASSED, Outcome.SKIPPED)
+# For these, the message says no more than the sentence does.
+_SELF_EXPLAINING = (TransformReason.SLOW_FALLBACK, TransformReason.NOT_CORE)
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class TransformGroup:
 
     headline: str  # With the stage, and the operator that stopped them.
     calls: list[str]  # Such as `torch.histc on CPU float32`.
-    detail: str  # The message of the first.
+    detail: str  # The message. It names its call if the others have another.
     has_failed: bool
 
 
@@ -86,7 +89,8 @@ class TransformTables:
         found: dict[tuple[object, ...], list[tuple[Cell, TransformResult]]] = defaultdict(list)
         for cell in self.cells:
             for result in cell.under:
-                if not is_plain_pass(result):
+                has_nothing_to_try = result.reason is TransformReason.NOT_DIFFERENTIABLE
+                if not is_plain_pass(result) and not has_nothing_to_try:
                     found[_cause(cell, result)].append((cell, result))
         ranked = sorted(
             found.values(), key=lambda it: (_WORST_FIRST.index(it[0][1].outcome), -len(it))
@@ -94,12 +98,21 @@ class TransformTables:
         return [self._group(members) for members in ranked]
 
     def _group(self, members: Sequence[tuple[Cell, TransformResult]]) -> TransformGroup:
-        _, first = members[0]
-        places: dict[str, list[str]] = defaultdict(list)
-        for cell, _ in members:
-            places[cell.op].append(self._where(cell))
-        calls = [f"{op} on {' and '.join(names)}" for op, names in places.items()]
-        return TransformGroup(sentence(first), calls, in_detail(first), first.failed)
+        example, first = members[0]
+        detail = "" if first.reason in _SELF_EXPLAINING else in_detail(first)
+        if detail and any(in_detail(result) != detail for _, result in members):
+            detail = f"for {self._calls([example])[0]}: {detail}"
+        calls = self._calls([cell for cell, _ in members])
+        return TransformGroup(sentence(first), calls, detail, first.failed)
+
+    def _calls(self, cells: Sequence[Cell]) -> list[str]:
+        releases: dict[str, list[str]] = defaultdict(list)
+        for cell in cells:
+            call = f"{cell.op} on {' '.join(self._targets.name(cell))}"
+            releases[call].append(self._labels[cell.environment])
+        if len(self._labels) == 1:
+            return list(releases)
+        return [f"{call} (in {', '.join(names)})" for call, names in releases.items()]
 
     def _where(self, cell: Cell) -> str:
         target = " ".join(self._targets.name(cell))
@@ -134,12 +147,14 @@ def _text(transform: Transform, cell: Cell, with_cause: bool = False) -> str:
     result = cell.result_under(transform)
     if result is None:
         return NOT_PROBED if _applies(transform, cell) else DOES_NOT_APPLY
-    cause = ", ".join(filter(None, (result.stage, result.failed_op))) if with_cause else ""
-    return f"{words(result)} ({cause})" if cause else words(result)
+    cause = ", ".join(filter(None, (result.stage, result.failed_op)))
+    if with_cause and cause and result.outcome is not Outcome.WRONG:
+        return f"{words(result)} ({cause})"
+    return words(result)
 
 
 def _cause(cell: Cell, result: TransformResult) -> tuple[object, ...]:
-    """Results share a group if its headline, and the message that is shown, hold for them all."""
+    """Results share a group if one operator stops them, or else if their message is the same."""
     cause = result.transform, result.outcome, result.reason, result.stage, result.failed_op
     if result.outcome is Outcome.WRONG:
         return *cause, cell.op

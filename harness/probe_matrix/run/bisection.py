@@ -21,7 +21,7 @@ from probe_matrix.core.versions import minor_of, pick_release
 from probe_matrix.envs.build import ensure
 from probe_matrix.envs.plan import EnvPlan, EnvPlanner
 from probe_matrix.envs.provision import Say, discard
-from probe_matrix.envs.requests import EnvRequest, with_onnx
+from probe_matrix.envs.requests import EnvRequest
 from probe_matrix.lookup.method import (
     BY_DTYPE,
     Method,
@@ -295,9 +295,7 @@ class CellFinder:
         return BisectStep(release, cell, False, problem, self.check, self.edition, self.under)
 
     def _plan(self, version: str) -> EnvPlan:
-        request = EnvRequest(version)
-        if self.under is Transform.ONNX:
-            request = with_onnx(request)
+        request = EnvRequest(version, onnx=self.under is Transform.ONNX)
         [plan] = EnvPlanner(request, self.say).plans()
         return plan
 

@@ -18,7 +18,7 @@ from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status
 from probe_matrix.core.transforms import Transform
 from probe_matrix.core.usage_error import InputError, unknown
-from probe_matrix.envs.requests import EnvRequest, split_versions, with_onnx, with_torchao
+from probe_matrix.envs.requests import EnvRequest, split_versions, with_torchao
 from probe_matrix.spec.parsing import (
     UserText,
     check_format,
@@ -91,7 +91,7 @@ class Matrix:
     def with_packages(self, request: EnvRequest) -> EnvRequest:
         """`request`, with torchao if a key is one of its classes, and what `onnx` needs."""
         if Transform.ONNX in self.under:
-            request = with_onnx(request)
+            request = replace(request, onnx=True)
         return with_torchao(request) if any(map(is_of_torchao, self.keys)) else request
 
     def may_name_python_calls(self) -> bool:
