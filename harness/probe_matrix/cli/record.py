@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--under",
         action="append",
         metavar="NAME",
-        help="add these transforms to releases that are recorded: all, or names such as compile,onnx",
+        help="add these transforms to recorded releases: all, or names such as compile,onnx",
     )
     add("--dtype", action="append", help="with --under: the dtypes (default: the matrix's)")
     add("--index", help="where torch comes from: a URL, a folder, or a build such as cu126")

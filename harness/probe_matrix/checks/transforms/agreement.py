@@ -13,7 +13,7 @@ from typing import Any, Callable, List, Sequence
 
 import torch
 
-from probe_matrix.checks.differences import dense_tensor, measured, other_form, said
+from probe_matrix.checks.differences import count_of, dense_tensor, measured, other_form, said
 from probe_matrix.checks.toolkit.closeness import compare_forms
 from probe_matrix.checks.toolkit.operands import scattered
 from probe_matrix.checks.transforms.definition import Finding, on_input
@@ -70,8 +70,8 @@ def _judged(subject: Subject, runs: Runs, first_runs: Sequence[Results]) -> Find
             finding = _wrong_values(subject, number, got, expected)
         if finding:
             return finding._replace(input=number)
-    if subject.unspecified or not expectations[0]:
-        return unchecked(subject.unspecified or "the call returns no tensor and no number")
+    if subject.unspecified or not any(count_of(it) for results in expectations for it in results):
+        return unchecked(subject.unspecified or "the call returns no values")
     return Finding(Outcome.PASSED, f"matches eager{how_far(subject)}")
 
 

@@ -10,7 +10,7 @@ import torch
 
 from probe_matrix.checks.rig import toolkit_scope
 from probe_matrix.checks.transforms.failures import message_of
-from probe_matrix.checks.transforms.planning import TRACED, Choice, ModelPlan
+from probe_matrix.checks.transforms.planning import TRACED, ZEROS, Choice, ModelPlan
 from probe_matrix.checks.transforms.registry import definition_of, try_in_detail
 from probe_matrix.checks.transforms.subject import Arguments, Subject, tensors_in
 from probe_matrix.checks.trial import RETURNED
@@ -48,7 +48,7 @@ def try_cell(
     problem, usable = "no model could be written for the call", []
     for plan in cell.plans:
         try:
-            usable.append(_subject_of(cell, plan))
+            usable.append(_subject_of(cell, plan, transform))
         except Exception as error:
             problem = f"as a model, the call fails in eager mode: {message_of(error)}"
         if usable and transform not in DERIVATIVES:
@@ -91,7 +91,7 @@ def _tried(transform: Transform, made: _Made, in_case_of_crash: Noting | None) -
     return for_script(tried.result, tried.input)
 
 
-def _subject_of(cell: CellModel, plan: ModelPlan) -> _Made:
+def _subject_of(cell: CellModel, plan: ModelPlan, transform: Transform) -> _Made:
     scope = _executed(plan, TRACED)
     traced = tuple(scope[name] for name in plan.parameters)
     subject = Subject(
@@ -111,7 +111,8 @@ def _subject_of(cell: CellModel, plan: ModelPlan) -> _Made:
         raise ValueError(f"its result has {size:,} elements")
 
     inputs = {TRACED: traced}
-    for name in plan.inputs.keys() - {TRACED}:
+    # At zero, many calls have no derivative.
+    for name in plan.inputs.keys() - {TRACED, ZEROS if transform in DERIVATIVES else TRACED}:
         with contextlib.suppress(Exception):  # These values may be out of the call's domain.
             arguments = _remade(plan, name)
             subject.eager(arguments)

@@ -10,13 +10,14 @@ from probe_matrix.calls.code import Steps, assignments, imported
 from probe_matrix.calls.dialect import LAYER
 from probe_matrix.calls.expression import Const, Name, assignment, invoke
 from probe_matrix.calls.recipe import ValueSpec
+from probe_matrix.calls.tensors import shape_of
 from probe_matrix.checks.registry import Check, definition_of
 from probe_matrix.checks.sides import CellCall, PlannedCall
-from probe_matrix.checks.trial import RETURNED, SIGNED, Basis, Compared, Trial, kit
+from probe_matrix.checks.trial import RETURNED, SIGNED, Basis, Compared, Special, Trial, kit
 from probe_matrix.core import dtypes
 from probe_matrix.core.keys import TensorKind
 
-TRACED, OTHER, NEGATIVES = "traced", "other", "signed"  # The sets of inputs.
+TRACED, OTHER, NEGATIVES, ZEROS = "traced", "other", "signed", "zeros"  # The sets of inputs.
 # Trials of the check `large` that are long enough to be vectorised, the likeliest to fit first.
 _LONG = ("35x35", "scaled", "long", "batch", "3x411")
 _SMALL = (Trial(name="small"), Trial(span=None, name="plain"))
@@ -77,7 +78,9 @@ class ModelPlan(NamedTuple):
         start = f"{RETURNED.name} = "
         if results == RETURNED.name and body[-1].startswith(start):
             results = body.pop()[len(start) :]
-        body.append(f"return as_tensors({results})" if converts else f"return {results}")
+        if converts:  # An exported graph needs an output, even if the call has none.
+            results = f"as_tensors([{results}]) or [torch.zeros(0)]"
+        body.append(f"return {results}")
         lines.append(f"    def forward({', '.join(('self', *self.parameters))}):")
         return [*lines, *(f"        {line}" for line in body)]
 
@@ -101,7 +104,17 @@ def _trials(call: CellCall) -> list[Trial]:
         return [_SMALL[-1]]
     large = [] if Check.LARGE in skipped else call.trials(definition_of(Check.LARGE))
     by_name = {it.name: it.by_itself._replace(span=Trial().span) for it in large}
-    return [*(by_name[name] for name in _LONG if name in by_name), *_SMALL]
+    long = [by_name[name] for name in _LONG if name in by_name]
+    return [*(it for it in long if not _outgrows_its_index(call, it)), *_SMALL]
+
+
+def _outgrows_its_index(call: CellCall, trial: Trial) -> bool:
+    """As a `src` of `scatter` would. That is valid, but rare, and not what the cell is about."""
+    resized = dict(trial.arguments)
+    shape = call.ingredients.first_shape
+    others = [value for name, value in call.variant.values.items() if name not in resized]
+    shapes = [shape_of(it) for it in others if isinstance(it, ValueSpec) and it.data is not None]
+    return len(resized) > 1 and shape in shapes
 
 
 def _plan(call: CellCall, trial: Trial) -> ModelPlan:
@@ -115,6 +128,8 @@ def _plan(call: CellCall, trial: Trial) -> ModelPlan:
     if trial.span and Check.SIGNED not in call.rules.skip:
         with contextlib.suppress(NoCall):
             inputs[NEGATIVES] = assignments(planned(trial._replace(span=SIGNED, draw=2)).steps)
+            with_zeros = trial._replace(span=SIGNED, special=Special.ZEROS, draw=3)
+            inputs[ZEROS] = assignments(planned(with_zeros).steps)
 
     tensors = traced.tensors
     written = [tensors[name].name for name in tensors if traced.mutates(name)]
