@@ -186,12 +186,17 @@ class CellDecoder:
         results = []
         for name, entry in entries.items():
             try:
-                results.append(self._shared[(read, name, *entry.items())])
+                results.append(self._shared[_token(read, name, entry)])
             except (KeyError, TypeError, AttributeError):
                 results.append(read(name, entry))
                 with suppress(TypeError):  # A field may hold a list or an object.
-                    self._shared[(read, name, *entry.items())] = results[-1]
+                    self._shared[_token(read, name, entry)] = results[-1]
         return results
+
+
+def _token(read: object, name: str, entry: Any) -> tuple[object, ...]:
+    """With the reader, so that a check's name is not let through as that of a transform."""
+    return read, name, *entry.items()
 
 
 def distinct(cells: Iterable[Cell]) -> list[Cell]:
