@@ -14,13 +14,17 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import is_python_call, split_op
 from probe_matrix.core.results import Environment, Results, default_engines
 from probe_matrix.core.status import FAILURES, Evidence, Kernel, Status
+from probe_matrix.core.transforms import TransformResult
 from probe_matrix.diagnose.facts import kernel_stem
+from probe_matrix.diagnose.kernels import operators_of
 from probe_matrix.errors.parser import kernel_in
 from probe_matrix.lookup.method import lacks_kernel
+from probe_matrix.lookup.transformed import sentence, words
 from probe_matrix.output.labels import environment_labels
 from probe_matrix.output.site.checks import Scorecard, scorecard
 from probe_matrix.output.site.numbering import SHARDS, Numbering, Store, inert_json, shard_of
 from probe_matrix.output.site.scripts import ScriptBook, Scriptwriter
+from probe_matrix.output.site.transforms import BuildTransforms, build_transforms
 
 NOT_PROBED = "."
 _LETTERS = {
@@ -42,11 +46,11 @@ _OUTCOMES = FAILURES | {Status.OK}
 _FIRST_FIELD = Cell._fields.index("status")
 FIELDS = tuple(name for name in Cell._fields[_FIRST_FIELD:] if name != "summaries")
 _shown = itemgetter(*map(Cell._fields.index, FIELDS))
-_MESSAGE, _CHECKS = FIELDS.index("message"), FIELDS.index("checks")
+_MESSAGE, _CHECKS, _UNDER = map(FIELDS.index, ("message", "checks", "under"))
 
 # Key, device, dtype and engine.
 SiteColumn = tuple[str, str, str, str | None]
-# The number of a cell's script or, if checks failed, that number followed by theirs.
+# The number of a cell's script or, if checks or transforms failed, that number followed by theirs.
 _Scripts = int | list[int]
 
 
@@ -100,7 +104,7 @@ class Shard:
 
 def _numbered(outcome: Any, values: Numbering) -> list[Any]:
     fields = list(outcome)
-    fields[_MESSAGE] = fields[_CHECKS] = None
+    fields[_MESSAGE] = fields[_CHECKS] = fields[_UNDER] = None
     numbers: list[Any] = [values[it] for it in fields]
     numbers[_MESSAGE] = _pieces(outcome[_MESSAGE], values)
     numbers[_CHECKS] = [
@@ -120,7 +124,17 @@ def _numbered(outcome: Any, values: Numbering) -> list[Any]:
         ]
         for it in outcome[_CHECKS]
     ]
+    numbers[_UNDER] = [_numbered_transform(it, values) for it in outcome[_UNDER]] or 0
     return numbers
+
+
+def _numbered_transform(result: TransformResult, values: Numbering) -> int:
+    """Its fields in their order, and then what is said of it. shards.js reads them."""
+    difference = result.difference and astuple(result.difference)
+    plain = result.reason, result.stage, result.failed_op, difference, result.trial
+    rest = [values[it] for it in (*plain, result.arguments, words(result), sentence(result))]
+    first = values[result.transform], values[result.outcome], _pieces(result.message, values)
+    return values[(*first, *rest)]
 
 
 def _pieces(message: str | None, values: Numbering) -> tuple[int, ...]:
@@ -141,6 +155,7 @@ class SiteBuild:
     targets: Sequence[SiteColumn]
     marks: dict[str, str]  # By overload, a letter for each target.
     scorecards: dict[str, dict[int, Scorecard]]  # By overload and target, where there are checks.
+    transforms: BuildTransforms
     kernels: frozenset[tuple[str, str, str]]  # Each is a C++ kernel, its overload and its key.
     shards: Sequence[str | None]
     scripts: Sequence[str | None] = ()
@@ -183,6 +198,7 @@ def builds_of(
             list(targets),  # type: ignore[arg-type]
             {op: _marks(own[op], places[op], len(targets)) for op in own},
             {op: cards for op in own if (cards := _scorecards(own[op], places[op]))},
+            build_transforms([it for op in places for it in own[op] if it.under], targets, schemas),
             frozenset(found for op in own for found in _kernels(own[op])),
             [store(shards[it].text()) if it in shards else None for it in range(SHARDS)],
             successors=_successors(earlier, schemas),
@@ -218,7 +234,8 @@ def _kernels(cells: Sequence[Cell]) -> Iterator[tuple[str, str, str]]:
     for cell in cells:
         if cell.status is Status.REFUSED and cell.message and not is_python_call(cell.op):
             kernel, stem = _kernel_in(cell.message)
-            if kernel and f"{stem}_".startswith(f"{split_op(cell.op)[1]}_"):
+            is_named = kernel and f"{stem}_".startswith(f"{split_op(cell.op)[1]}_")
+            if is_named or cell.op in operators_of(kernel)[:1]:
                 yield kernel, cell.op, cell.key
 
 

@@ -40,6 +40,8 @@ def entry_for(old: Results | None, new: Results) -> FeedEntry:
         return FeedEntry(release, None, title, f"{error}.")
     alerts = group_by_cause(comparison.regressions)
     lost = count(len(comparison.regressions), "regression") if alerts else "no regressions"
+    if comparison.reservation and not alerts:
+        lost += ", but some transforms were not compared"
     summary = f"Since {comparison.old_name}: {headline(comparison, len(alerts))}."
     return FeedEntry(
         release,

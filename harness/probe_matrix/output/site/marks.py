@@ -13,6 +13,7 @@ from typing import Any, cast
 from probe_matrix.output.site.builds import NOT_PROBED, SiteBuild, SiteColumn
 from probe_matrix.output.site.checks import UNCHECKED, Scorecard
 from probe_matrix.output.site.numbering import Numbering
+from probe_matrix.output.site.transforms import TransformTable
 
 
 class MarkTable:
@@ -35,6 +36,9 @@ class MarkTable:
         self.newest = self._part([[], *numbers])
         numbers += [self._numbers(*it) for it in newest_first[1:]]
         self.earlier = self._part(numbers)
+        self.transforms = TransformTable([build.transforms for build in builds], ops)
+        under = [self.transforms.rows(build.transforms) for build, _ in newest_first]
+        self.newest["under"], self.earlier["under"] = under[:1], under[1:]
 
     def ever_probed(self, op: str) -> str:
         """For each target, `1` if any release has a cell of `op`."""

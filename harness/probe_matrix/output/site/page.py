@@ -17,7 +17,7 @@ from probe_matrix.core.keys import DEVICES, TensorKind, keys_on
 from probe_matrix.core.opnames import is_python_call
 from probe_matrix.core.results import Results, gc_paused
 from probe_matrix.core.text import count, one_line
-from probe_matrix.diagnose.facts import CHECKED_KINDS, DTYPE_FAMILIES, UNRECORDED_KINDS
+from probe_matrix.diagnose.facts import CHECKED_KINDS, DTYPE_FAMILIES, IN_PLACE, UNRECORDED_KINDS
 from probe_matrix.diagnose.recorded import KERNEL_KINDS
 from probe_matrix.diagnose.rulebook import rulebook
 from probe_matrix.errors import refusals
@@ -35,10 +35,11 @@ ASSETS = Path(__file__).with_name("assets")
 _STYLES = ("theme", "layout", "marks", "matrix", "cell", "reports")
 # The scripts share one scope, and each is listed after those that it needs while loading.
 _SCRIPTS = (
-    *("dom", "marks", "method", "catalog", "checks", "shards", "earlier", "route", "search"),
-    *("machines", "rules", "check-rules", "causes", "differences", "downloads", "controls"),
-    *("selection", "grid", "matrix", "advice", "pasted", "strip", "checklist", "cell", "compare"),
-    *("chart", "overview", "main"),
+    *("dom", "marks", "method", "catalog", "checks", "transforms", "shards", "earlier", "route"),
+    *("search", "machines", "rules", "check-rules", "causes", "transform-rules", "differences"),
+    *("downloads", "controls", "selection", "grid", "transform-notes", "matrix", "advice"),
+    *("pasted", "strip", "checklist", "transformlist", "cell", "compare", "chart", "overview"),
+    "main",
 )
 
 # Written near the top of index.html and feed.xml, so that a later build may overwrite them.
@@ -132,5 +133,6 @@ def browser_data() -> dict[str, Any]:
         "dtypes": {name: normalise_dtype(name) for name in _DTYPE_ALIASES.split()},
         "quantized_dtypes": QUANTIZED,
         "dtype_families": DTYPE_FAMILIES,
+        "in_place": IN_PLACE,
         "kinds": {"unrecorded": UNRECORDED_KINDS, "checked": CHECKED_KINDS, "kernel": KERNEL_KINDS},
     }

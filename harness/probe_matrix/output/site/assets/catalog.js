@@ -12,17 +12,19 @@ const TARGETS = CATALOG.targets.map(([key, device, dtype, engine]) => ({
   engine,
 }));
 
+const isPythonCall = (name) => name.startsWith("torch.") && !name.includes("::");
+const baseName = (name) => name.split(isPythonCall(name) ? "(" : ".")[0];
+
 const OPERATORS = CATALOG.ops.map(([name, shard, probed], index) => {
   // A Python call has a module in place of the namespace, and a mode in place of the overload.
-  const isCall = name.startsWith("torch.") && !name.includes("::");
+  const isCall = isPythonCall(name);
   const parts = isCall ? /^([^(]*)\.([^(]*)(?:\((.*?)\)?)?$/s : /^(?:(.*?)::)?([^.]*)(?:\.(.*))?$/s;
   const [, namespace = "", local, overload = ""] = parts.exec(name);
-  const base = name.split(isCall ? "(" : ".")[0];
   return {
     index,
     name,
     isCall,
-    base,
+    base: baseName(name),
     namespace,
     local,
     overload,
@@ -102,6 +104,7 @@ function addMarks(part, first) {
   for (const name of Object.keys(ROWS)) ROWS[name] = ROWS[name].concat(part[name]);
   part.builds.forEach((numbers, i) => {
     const later = BUILDS[first - i + 1]?.rows;
+    BUILDS[first - i].under = part.under[i];
     BUILDS[first - i].rows = numbers.map((number, at) => (number < 0 ? later[at] : number));
   });
 }

@@ -121,17 +121,22 @@ function worksWith({ works_with: labels }) {
   return el("p", { id: "works-with" }, "The call does run with ", ways, ".");
 }
 
-async function cellDetails(op, place) {
+async function cellDetails(op, opened) {
+  const place = eagerPlace(opened);
   const loaded = await loadOperators(place.build, [op]);
   const cell = cellAt(op, place, loaded) ?? impliedCell(op, place);
   const advice = el("div", { class: "advice" }, await cellAdvice(op, place, cell));
   if (!cell) return advice;
   const text = [cell.exception, cell.message].filter((part) => part).join(": ");
+  const transforms = transformsSection(op, opened, cell);
+  const isUnder = Boolean(opened.column.transform);
   return [
+    isUnder && transforms,
     output(cell.exception ? "Error" : "Finding", text),
     cell.works_with.length > 0 && worksWith(cell),
     advice,
     checksSection(op, place, cell),
+    !isUnder && transforms,
     el("h3", {}, "Details"),
     facts(cell, place, loaded.get(op.name)?.schema),
     output("Last output of the process", cell.stderr),
@@ -152,6 +157,11 @@ function verdict(op, place) {
   return el("div", { class: "verdict" }, fullChip(letter, grade), meaning);
 }
 
+function eagerLine(op, place) {
+  const link = el("a", { href: cellHref(op, place) }, "In eager mode");
+  return el("p", { class: "note", id: "in-eager" }, link, `: ${appearanceAt(op, place).spoken}.`);
+}
+
 function cellContent(op, place) {
   const { column, build } = place;
   const pasted = pastedErrorAt(op, column);
@@ -164,7 +174,8 @@ function cellContent(op, place) {
         .filter((it) => it)
         .join(" · "),
     ),
-    verdict(op, place),
+    column.transform ? transformVerdict(op, place) : [verdict(op, place), transformsInBrief(op, place)],
+    column.transform && eagerLine(op, eagerPlace(place)),
     pasted &&
       notice(
         "The cause and remedy below are for the error that you pasted.",
@@ -179,6 +190,7 @@ function showCell(route) {
   if (!route.op) return dialog.open && dialog.close();
   const op = OPERATOR_NAMED.get(route.op) ?? search(route.op).meant[0];
   const column = columnNamed(route.on ?? CATALOG.keys[0].name);
+  const transform = transformNamed(route.transform ?? "");
   const build = buildNamed(route.in ?? route.release ?? BUILDS.at(-1).label);
   const missing = !op
     ? `the operator ${route.op}`
@@ -199,7 +211,7 @@ function showCell(route) {
       "div",
       { class: "content" },
       op && column && build
-        ? cellContent(op, placeOf(column, build))
+        ? cellContent(op, placeOf({ ...column, ...(transform && { transform }) }, build))
         : notice(`These results do not cover ${missing}.`),
     ),
   );

@@ -23,7 +23,8 @@ function outcomeChip(result) {
 const shellWord = (text) =>
   /^[\w@%+:,./][\w@%+=:,./-]*$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`;
 
-function reproCommand(cell, build, check) {
+/** `what` is the option that names the check or the transform, with its value. */
+function reproCommand(cell, build, what) {
   const { imports = [] } = build.environment;
   // A run of one build, or with the user's own modules, is repeated in the user's interpreter.
   const options = [
@@ -32,7 +33,7 @@ function reproCommand(cell, build, check) {
     ["--engine", cell.engine],
     ["--torch", BUILDS.length > 1 && !imports.length && build.release],
     ...imports.map((module) => ["--import", module]),
-    ["--check", check],
+    what,
   ];
   const given = options
     .filter(([, value]) => value)
@@ -72,7 +73,7 @@ function checkItem(op, build, cell, result) {
     result.arguments.length > 0 && note(`With ${result.arguments.join(", or with ")}:`),
     message && el("pre", { class: "message", tabindex: "0" }, message),
     differenceNote(result.difference),
-    codeBlock(reproCommand(cell, build, check), `the command for ${check}`),
+    codeBlock(reproCommand(cell, build, ["--check", check]), `the command for ${check}`),
     lazyDetails(["Script", el("span", { class: "unseen" }, ` of ${check}`)], () =>
       fillLater(el("div"), checkScript(op, build, cell, result)),
     ),

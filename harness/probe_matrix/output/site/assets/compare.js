@@ -10,9 +10,9 @@ const KINDS = [
     "regression",
     "Regressions",
     "bad",
-    "It worked, was accepted in a dry run, had a kernel or passed a check, and no longer does.",
+    "It worked, was accepted in a dry run, had a kernel, or passed a check or a transform, and no longer does.",
   ],
-  ["gain", "Gains", "good", "It runs, is accepted in a dry run, has a kernel or passes a check now."],
+  ["gain", "Gains", "good", "It runs, is accepted in a dry run, has a kernel, or passes a check or a transform now."],
   [
     "change",
     "Other changes",
@@ -45,24 +45,30 @@ const DIFFERENCE_FIELDS = [
   "check_message",
   "old_evidence",
   "newly_found",
+  "under",
+  "old_reason",
+  "reason",
+  "stage",
 ];
 
 /** A cell counts once, however many of its checks differ. */
 const cellsIn = (differences) => distinct(differences.map((it) => it.now)).length;
 
-/** The chip of one side of a difference: the outcome of its check, or else the cell's mark. */
-function sideChip(cell, check, build) {
+/** The chip of one side of a difference: that of its transform or check, or else the cell's mark. */
+function sideChip(cell, { check, under }, build) {
+  if (under) return transformChip(markOfResult(resultUnder(cell, under)));
   if (check) return outcomeChip(resultOf(cell, check));
   return chip(markOf(cell), scorecardOf(cell, build).grade);
 }
 
 /** What else differs between the two runs of a cell, and could be the real cause. */
-function remarks(differences, to) {
+function remarks(differences, from, to) {
   const differ = (old, now) => old && now && old !== now;
-  const texts = differences.flatMap(({ op, kind, old, now }) => [
+  const texts = differences.flatMap(({ op, kind, under, old, now }) => [
     now.status === "absent" && successorOf(op.name, to) && `successor: ${successorOf(op.name, to)}`,
     differ(old.engine, now.engine) && `default engine was ${old.engine}`,
     kind === "regression" && differ(old.recipe, now.recipe) && "the recipe changed too",
+    under === "onnx" && differ(onnxVersions(from), onnxVersions(to)) && `before with ${onnxVersions(from)}`,
   ]);
   return distinct(texts.filter((text) => text));
 }
@@ -70,11 +76,12 @@ function remarks(differences, to) {
 /** The cells of one overload that changed in the same way share a line. */
 function differenceRows(members, from, to) {
   const route = currentRoute();
-  const link = ({ op, now }) => {
+  const link = ({ op, now, under }) => {
     const column = {
       key: now.key,
       dtype: now.dtype,
       engine: now.engine === to.engine || now.status === "absent" ? "" : now.engine,
+      transform: under,
     };
     const label =
       now.dtype === usualDtype(now.key) && !column.engine ? now.key : columnName(column);
@@ -89,25 +96,28 @@ function differenceRows(members, from, to) {
         {},
         operatorName(same[0].op),
         same[0].check && el("small", {}, ` ${same[0].check} check`),
+        same[0].under && el("small", {}, ` under ${same[0].under}`),
       ),
       el(
         "span",
         { class: "move" },
-        sideChip(same[0].old, same[0].check, from),
+        sideChip(same[0].old, same[0], from),
         el("span", { role: "img", "aria-label": "became" }, "→"),
-        sideChip(same[0].now, same[0].check, to),
+        sideChip(same[0].now, same[0], to),
       ),
       el(
         "span",
         { class: "places" },
         same.map(link),
-        remarks(same, to).map((text) => el("span", { class: "faint" }, text)),
+        remarks(same, from, to).map((text) => el("span", { class: "faint" }, text)),
       ),
     );
-  const side = (cell, check, build) =>
-    check ? shownOutcome(resultOf(cell, check)) : markOf(cell) + scorecardOf(cell, build).grade;
-  const rows = groupBy(members, ({ op, check, old, now }) =>
-    [op.name, check, side(old, check, from), side(now, check, to)].join(" "),
+  function side(cell, { check, under }, build) {
+    if (under) return resultUnder(cell, under).words;
+    return check ? shownOutcome(resultOf(cell, check)) : markOf(cell) + scorecardOf(cell, build).grade;
+  }
+  const rows = groupBy(members, (it) =>
+    [it.op.name, it.check, it.under, side(it.old, it, from), side(it.now, it, to)].join(" "),
   );
   const list = el("ul", { class: "differences" });
   return [list, inPortions(list, [...rows.values()], draw, 20, 200)];
@@ -134,9 +144,21 @@ function kindSection([kind, title, , meaning], differences, from, to) {
   return el("section", { id: `${kind}s` }, el("h2", {}, title), body);
 }
 
+function transformFields(before, after) {
+  return {
+    under: after.transform,
+    old_outcome: before.outcome,
+    outcome: after.outcome,
+    old_reason: before.reason,
+    reason: after.reason,
+    stage: after.stage,
+    failed_op: after.failed_op,
+  };
+}
+
 /** Uses the field names of `probe-matrix diff --json`. */
 function collectDifferences(from, to, compared, differences) {
-  const rows = differences.map(({ kind, cause, why, check, old, now, newlyFound }) => {
+  const rows = differences.map(({ kind, cause, why, check, under, old, now, newlyFound }) => {
     const { op, key, dtype, engine, evidence, failed_op = null } = now;
     return {
       kind,
@@ -156,6 +178,7 @@ function collectDifferences(from, to, compared, differences) {
       outcome: check && resultOf(now, check).outcome,
       check_message: check && resultOf(now, check).message,
       newly_found: newlyFound,
+      ...(under && transformFields(resultUnder(old, under), resultUnder(now, under))),
     };
   });
   const lists = KINDS.map(([kind]) => [`${kind}s`, rows.filter((row) => row.kind === kind)]);
@@ -197,8 +220,20 @@ function olderChecksNotice(cells, build, consequence) {
   return cells > 0 && notice(`${said} ${consequence}: ${count(cells, "cell")}.`);
 }
 
+/** `cells` has, for each cell, the transforms under which only `tried` has an answer. */
+function oneSidedNotice(cells, tried, other) {
+  const names = TRANSFORMS.filter((name) => cells.some((own) => own.includes(name))).join(", ");
+  return (
+    cells.length > 0 &&
+    notice(
+      `Tried under ${names} in torch ${tried.release}, but skipped or not probed in torch ${other.release}, `,
+      `so not compared: ${count(cells.length, "cell")}.`,
+    )
+  );
+}
+
 async function comparison(from, to, key) {
-  const { compared, differences: all, uneven, lessClosely } = await compareBuilds(from, to);
+  const { compared, differences: all, uneven, lessClosely, oneSided } = await compareBuilds(from, to);
   if (!compared)
     return notice(
       `torch ${from.label} and ${to.label} have no cell in common, so nothing was compared.`,
@@ -227,6 +262,8 @@ async function comparison(from, to, key) {
     unevenNotice(uneven.now, to, from),
     olderChecksNotice(lessClosely.old, from, "is listed as newly found, and is no regression"),
     olderChecksNotice(lessClosely.now, to, "cannot show there"),
+    oneSidedNotice(oneSided.old, from, to),
+    oneSidedNotice(oneSided.now, to, from),
     el("ul", { class: "totals" }, kinds.map(total)),
     el(
       "div",

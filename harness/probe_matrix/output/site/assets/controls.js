@@ -30,6 +30,10 @@ function adjusted(choice) {
   const route = currentRoute();
   const { name, ...typed } = splitQuery(route.q ?? "");
   const changes = { ...typed, q: name, ...choice };
+  // Checks and transforms each have outcomes of their own.
+  const isSwitch = "under" in choice && Boolean(choice.under) !== Boolean(typed.under ?? route.under);
+  if (isSwitch) Object.assign(changes, { check: "", outcome: "" });
+  if (choice.by && (changes.under ?? route.under) === "all") changes.under = TRIED_TRANSFORMS[0];
   const dtype = changes.dtype ?? route.dtype;
   const isLost =
     choice.key && CATALOG.dtypes.includes(dtype) && !dtypesOn(choice.key).includes(dtype);

@@ -29,9 +29,10 @@ const editionOf = (cell) => Math.max(0, ...cell.checks.map((it) => (hasFailed(it
 const isOnlyDerived = (cell) => methodOf(cell) === "derived" && cell.status !== "absent";
 
 /**
- * Resolves to {compared, differences, uneven, lessClosely}. A difference is {op, kind, why, check,
- * cause, old, now, newlyFound}. `uneven` counts the cells that had a dry run only in the old build,
- * and only in the new, and `lessClosely` those that had older checks there.
+ * Resolves to {compared, differences, uneven, lessClosely, oneSided}. A difference is {op, kind, why,
+ * check, under, cause, old, now, newlyFound}. `uneven` counts the cells that had a dry run only in
+ * the old build, and only in the new, and `lessClosely` those that had older checks there.
+ * `oneSided` lists, for each cell that has any, the transforms with an answer only there.
  */
 async function compareBuilds(from, to) {
   const [before, after] = await Promise.all([loadOperators(from), loadOperators(to)]);
@@ -39,6 +40,7 @@ async function compareBuilds(from, to) {
   const differences = [];
   const uneven = { old: 0, now: 0 };
   const lessClosely = { old: 0, now: 0 };
+  const oneSided = { old: [], now: [] };
   let compared = 0;
   function consider(op, old, now, rule) {
     const rulings = [rule(old, now, to, from), ...judgeChecks(old, now, to, from)];
@@ -53,6 +55,13 @@ async function compareBuilds(from, to) {
       const difference = why && { op, kind, why, check, drift, warning, old, now, newlyFound };
       if (difference) differences.push({ ...difference, cause: causeOf(difference, to) });
     }
+    for (const ruling of judgeTransforms(old, now)) {
+      const difference = { ...ruling, op, old, now, check: null, newlyFound: false };
+      differences.push({ ...difference, cause: transformCause(difference) });
+    }
+    const [lost, found] = [answeredOnlyIn(old, now), answeredOnlyIn(now, old)];
+    if (lost.length) oneSided.old.push(lost);
+    if (found.length) oneSided.now.push(found);
   }
   for (const op of OPERATORS) {
     const [olds, nows] = [before, after].map((side) => side.get(op.name)?.cells ?? []);
@@ -67,5 +76,5 @@ async function compareBuilds(from, to) {
         consider(op, old, absentCell(op, old, to), judge);
     }
   }
-  return { compared, differences, uneven, lessClosely };
+  return { compared, differences, uneven, lessClosely, oneSided };
 }

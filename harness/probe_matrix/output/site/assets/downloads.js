@@ -64,8 +64,8 @@ const CELL_FIELDS = ["op", "key", "device", "dtype", "engine", ...CATALOG.fields
 // A new column goes to the end, where it moves no other.
 const CSV_FIELDS = [
   "torch",
-  ...CELL_FIELDS.filter((field) => field !== "works_with"),
-  ...["caveats", "check_messages", "values", "remarks", "works_with"],
+  ...CELL_FIELDS.filter((field) => field !== "works_with" && field !== "under"),
+  ...["caveats", "check_messages", "values", "remarks", "works_with", "under", "under_messages"],
 ];
 
 /** As Cell.to_json writes it: the fields after `message` only where they hold something. */
@@ -83,10 +83,16 @@ function storedCell(cell, build) {
       ...(edition > 1 && { edition }),
     },
   ];
+  // So are `words` and `sentence`.
+  const storedUnder = ({ transform, outcome, message, script, words, sentence, ...others }) => [
+    transform,
+    { outcome, message, ...Object.fromEntries(Object.entries(others).filter(([, it]) => holds(it))) },
+  ];
   return {
     environment: build.environment.id,
     ...Object.fromEntries(fields.map((it) => [it, cell[it] ?? null])),
     ...(cell.checks.length && { checks: Object.fromEntries(cell.checks.map(stored)) }),
+    ...(cell.under.length && { under: Object.fromEntries(cell.under.map(storedUnder)) }),
   };
 }
 
@@ -94,6 +100,8 @@ function csvRow(cell, build) {
   const outcomes = cell.checks.map((it) => `${it.check}: ${it.outcome}`);
   const messages = cell.checks.filter((it) => it.message).map((it) => `${it.check}: ${it.message}`);
   const scorecard = scorecardOf(cell, build);
+  const fates = cell.under.map((it) => `${it.transform}: ${it.words}`);
+  const told = (it) => `${it.transform}: ${[it.sentence, it.message].filter((part) => part).join(" ")}`;
   return {
     torch: build.environment.torch,
     ...cell,
@@ -102,6 +110,8 @@ function csvRow(cell, build) {
     check_messages: messages.join("\n"),
     values: valuesWords(scorecard),
     remarks: scorecard.remarks,
+    under: cell.status === "ok" && !fates.length ? "not probed" : fates,
+    under_messages: cell.under.filter((it) => it.reason || it.outcome !== "passed").map(told).join("\n"),
   };
 }
 
@@ -114,7 +124,7 @@ function impliedCell(op, place) {
 
 function downloadName(builds, filters) {
   const releases = distinct([builds[0].label, builds.at(-1).label]).join("-to-");
-  const names = ["query", "namespace", "key", "dtype", "engine", "status", "check", "outcome"];
+  const names = ["query", "namespace", "key", "dtype", "engine", "under", "status", "check", "outcome"];
   const chosen = names.filter((it) => filters[it] !== filters.usual[it]).map((it) => filters[it]);
   const words = ["torch", releases, ...chosen, filters.changed && "changed"];
   return words

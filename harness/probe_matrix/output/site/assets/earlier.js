@@ -8,7 +8,9 @@ const loadEarlier = async () => hasEarlier() || addEarlier(await loadShard(CATAL
 if (typeof CATALOG.earlier !== "string") addEarlier(CATALOG.earlier);
 
 const needsEarlier = (route) =>
-  ["view", "op", "by", "release", "changed"].some((name) => route[name]) || currentMemo()?.pasted;
+  ["view", "op", "by", "release", "changed", "under"].some((name) => route[name]) ||
+  splitQuery(route.q ?? "").under ||
+  currentMemo()?.pasted;
 
 /** Calls `then` at once if they are there. Otherwise the page says that it waits, or why it failed. */
 function withEarlier(then) {

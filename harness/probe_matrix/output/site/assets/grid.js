@@ -5,6 +5,14 @@ const MORE_ROWS = 100;
 // As many cells as a slow machine draws in one frame. A keystroke waits only for these.
 const CELLS_AT_ONCE = 40;
 
+function transformHeading({ key, dtype, transform }) {
+  return [
+    el("span", { class: "kind" }, "under "),
+    el("span", { class: "backend", title: TRANSFORM_LABELS.get(transform) }, transform),
+    el("small", {}, ` ${key} ${dtype}`),
+  ];
+}
+
 function columnHeading({ key, dtype, engine }) {
   // A subclass has its package, if any, in the place of the kind of tensor.
   const isSubclass = KEYS.get(key).kind === "Subclass";
@@ -18,21 +26,31 @@ function columnHeading({ key, dtype, engine }) {
 }
 
 /** The columns: a place each, or a gap between two releases. */
-function slotsOf({ filters, places }) {
+function slotsOf({ filters, shown: places }) {
   if (!filters.byRelease) return places.map((place) => ({ place }));
   return TIMELINE.map(({ build, gap }) => (build ? { place: places[build.index] } : { gap }));
 }
 
 function slotHeading({ place, gap }, byRelease) {
   if (gap) return el("span", { class: "faint" }, gap);
-  return byRelease ? place.build.label : columnHeading(place.column);
+  if (byRelease) return place.build.label;
+  return place.column.transform ? transformHeading(place.column) : columnHeading(place.column);
 }
 
 function describePlace(op, { column, build }, spoken) {
-  return `${spoken}: ${op.name} on ${columnName(column)}, torch ${build.label}`;
+  const under = column.transform ? ` under ${column.transform}` : "";
+  return `${spoken}: ${op.name}${under} on ${columnName(column)}, torch ${build.label}`;
+}
+
+function transformLink(op, place, route) {
+  const mark = transformMarkAt(op, place);
+  const title = describePlace(op, place, mark.words);
+  const attributes = { href: cellHref(op, place, route), title, "aria-label": title };
+  return dress(transformChip(mark, "a"), attributes, []);
 }
 
 function cellLink(op, place, route, doubts) {
+  if (place.column.transform) return transformLink(op, place, route);
   const { letter, grade, spoken } = appearanceAt(op, place, doubts);
   const link = chip(letter, grade, "a");
   link.setAttribute("href", cellHref(op, place, route));
@@ -119,7 +137,10 @@ function keepTabStop(event) {
 function gridFrame(selection) {
   const [slots, { byRelease }] = [slotsOf(selection), selection.filters];
   const corner = el("th", { scope: "col" }, "Operator", el("small", {}, " the core ones first"));
-  const headings = slots.map((slot) => el("th", { scope: "col" }, slotHeading(slot, byRelease)));
+  const firstUnder = !byRelease && slots.find(({ place }) => place.column.transform);
+  const heading = (slot) =>
+    el("th", { scope: "col", class: slot === firstUnder && "parted" }, slotHeading(slot, byRelease));
+  const headings = slots.map(heading);
   const layout = byRelease ? "by-release" : "by-key";
   const table = el(
     "table",
@@ -160,7 +181,8 @@ function fillGrid(frame, selection, route, caption) {
 
 /** While typing, the frame is reused, so it keeps its scroll position and forces no layout. */
 function showGrid(selection, route, caption, isTyping) {
-  const { filters, columns } = selection;
+  const { filters, shown } = selection;
+  const columns = shown.map((place) => place.column);
   const headed = JSON.stringify([filters.byRelease, filters.build.label, columns]);
   const standing = $("#grid .scroller");
   if (isTyping && standing?.headed === headed) return fillGrid(standing, selection, route, caption);

@@ -284,7 +284,7 @@ function fullChip(letter, grade) {
   return node;
 }
 
-function legend(letters, grades, hasWorkaround) {
+function legend(letters, grades, hasWorkaround, more) {
   const used = [...MARKS.values()].filter((mark) => letters.has(mark.letter));
   const alike = groupBy(used, (mark) => mark.symbol + mark.meaning);
   const shown = [...alike.values()].map(([first]) => first);
@@ -324,5 +324,6 @@ function legend(letters, grades, hasWorkaround) {
           "With a corner: it fails, but a quantized:: operator of the same name runs.",
         ),
     ),
+    more,
   );
 }

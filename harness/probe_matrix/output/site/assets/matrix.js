@@ -7,13 +7,23 @@ const matrixControls = {
   key: selectControl("key", "Dispatch key"),
   dtype: selectControl("dtype", "Dtype"),
   engine: selectControl("engine", "Engine"),
+  under: selectControl("under", "Transform"),
   namespace: selectControl("namespace", "Namespace"),
   status: selectControl("status", "Status"),
   check: selectControl("check", "Check"),
   outcome: selectControl("outcome", "Check outcome"),
+  transformOutcome: selectControl("outcome", "Transform outcome"),
   changed: checkControl("changed", "Only what changed"),
 };
 let shownSelection;
+
+function updateTransformControls({ under, byRelease, outcome }) {
+  const names = TRANSFORMS.filter((it) => it === under || TRIED_TRANSFORMS.includes(it));
+  const choices = [["", "Eager mode"], ...(byRelease ? [] : [["all", "All"]]), ...asOptions(names)];
+  matrixControls.under.update(names.length || under ? choices : [], under);
+  const outcomes = [["", "Any"], ...TRANSFORM_OUTCOME_FILTERS];
+  matrixControls.transformOutcome.update(under ? outcomes : [], outcome);
+}
 
 function updateControls(filters) {
   const { by, release, key, dtype, engine, namespace, status, check, outcome, changed } =
@@ -40,12 +50,15 @@ function updateControls(filters) {
     filters.build.label,
     null,
   );
-  key.update([...(byRelease ? [] : [["", "All"]]), ...asOptions([...KEYS.keys()])], filters.key);
+  const needsKey = byRelease || filters.under;
+  key.update([...(needsKey ? [] : [["", "All"]]), ...asOptions([...KEYS.keys()])], filters.key);
   dtype.update(worded(filters.dtypes), filters.dtype, usual.dtype);
   engine.update(ENGINES.length ? worded(filters.engines) : [], filters.engine, usual.engine);
   namespace.update([["", "All"], ...asOptions(NAMESPACES)], filters.namespace);
   status.update([["", "Any"], ["failing", "Any failure"], ...asOptions(statuses)], filters.status);
-  const offersChecks = CHECKED_BUILDS.length > 0 || filters.check || filters.outcome;
+  updateTransformControls(filters);
+  const offersChecks =
+    !filters.under && (CHECKED_BUILDS.length > 0 || filters.check || filters.outcome);
   check.update(offersChecks ? [["", "Any"], ...asOptions(CHECKS)] : [], filters.check);
   outcome.update(offersChecks ? [["", "Any"], ...OUTCOME_FILTERS] : [], filters.outcome);
   changed.update(filters.changed, BUILDS.length === 1);
@@ -53,9 +66,10 @@ function updateControls(filters) {
 
 function tally({ filters, ops, columns }) {
   const { byRelease, build, changed } = filters;
+  const under = filters.under && `under ${filters.under === "all" ? "transforms" : filters.under} `;
   const where = byRelease
-    ? `on ${columns[0] ? columnName(columns[0]) : filters.key}`
-    : `in torch ${build.environment.torch}`;
+    ? `${under}on ${columns[0] ? columnName(columns[0]) : filters.key}`
+    : `${under}in torch ${build.environment.torch}`;
   const earlier = BUILDS[build.index - 1];
   const since = byRelease
     ? "between releases"
@@ -92,6 +106,7 @@ function dryRunRemark(places) {
 }
 
 function checksNote({ filters }) {
+  if (filters.under) return false;
   const text = uncheckedRemark(filters.byRelease ? BUILDS : [filters.build]);
   return text && el("span", { class: "note" }, ` ${text}`);
 }
@@ -101,8 +116,8 @@ function bestMatchNotice({ filters, places, ops, best }, route) {
   if (!best || !ops.length) return false;
   const name = el("code", {}, best.name);
   if (!ops.includes(best)) {
-    const { q, by, release } = route;
-    const link = el("a", { href: href({ q, by, release }) }, "Clear the filters");
+    const { q, by, release, under } = route;
+    const link = el("a", { href: href({ q, by, release, under }) }, "Clear the filters");
     return notice("A filter hides the best match, ", name, ". ", link);
   }
   const hasCell = (place) => targetAt(best, place) !== undefined;
@@ -119,7 +134,8 @@ function bestMatchNotice({ filters, places, ops, best }, route) {
 }
 
 function emptyState({ filters, named }) {
-  const reset = href({ q: named ? filters.query : "" });
+  const under = newestUnder(filters.under) && filters.under;
+  const reset = href({ q: named ? filters.query : "", under });
   if (named) {
     const text = "Nothing that was probed passes these filters.";
     return el(
@@ -148,9 +164,11 @@ function showMatrix(route) {
   const chosen = Object.keys(matrixControls).filter((name) => route[name]).length;
   $("#filters summary").textContent = chosen ? `Filters (${chosen} set)` : "Filters";
   const caption = tally(selection);
-  fill($("#tally"), caption, ops.length > 0 && hardwareNote(selection), checksNote(selection));
+  const notes = [checksNote(selection), transformsNote(selection, route)];
+  fill($("#tally"), caption, ops.length > 0 && hardwareNote(selection), notes);
   $("#matrix-downloads").hidden = $("#legend").hidden = ops.length === 0;
-  fill($("#ignored"), ignoredNotice(filters.ignored), bestMatchNotice(selection, route));
+  const notices = [notTriedNotice(selection, route), standInNotice(selection)];
+  fill($("#ignored"), ignoredNotice(filters.ignored), notices, bestMatchNotice(selection, route));
   const isTyping = document.activeElement === searchBox;
   if (ops.length) showGrid(selection, route, caption, isTyping);
   else fill($("#grid"), emptyState(selection));
@@ -184,7 +202,7 @@ function setUpMatrix() {
   );
   const isPossible = (grade) => CHECKED_BUILDS.length && (grade !== "unknown" || BUILDS.length > 1);
   const grades = [...GRADES.keys()].filter(isPossible);
-  fill($("#legend"), legend(LETTERS, grades, KEYS.has("QuantizedCPU")));
+  fill($("#legend"), legend(LETTERS, grades, KEYS.has("QuantizedCPU"), transformLegend()));
   searchBox.addEventListener("input", onTyping);
   // The box would join the lines of a traceback, so the text is taken before it gets there.
   document.addEventListener("paste", (event) => {

@@ -1,6 +1,6 @@
 // The state of the page is the fragment of its URL, so that every view can be linked to.
 
-const NO_CELL = { op: "", on: "", in: "" };
+const NO_CELL = { op: "", on: "", in: "", transform: "" };
 const routeListeners = [];
 // The entry of the history that the page shows already, if the browser has not been told of it.
 let unwritten;
@@ -26,6 +26,7 @@ const cellState = (op, { column, build }) => ({
   op: op.name,
   on: columnName(column),
   in: build.label,
+  transform: column.transform,
 });
 const cellHref = (op, place, route = currentRoute()) => href({ ...route, ...cellState(op, place) });
 

@@ -195,7 +195,7 @@ function search(query) {
   };
 }
 
-/** `addmm float16` is the name `addmm` with a filter. Returns {name, key, dtype}. */
+/** `addmm float16` is the name `addmm` with a filter. Returns {name, key, dtype, under}. */
 function splitQuery(query) {
   const found = {};
   const keyNamed = (word) =>
@@ -205,12 +205,15 @@ function splitQuery(query) {
   const dtypeNamed = (word) =>
     [word, CATALOG.dtype_names[word]].find((it) => CATALOG.dtypes.includes(it));
   const [first, ...later] = query.trim().split(/\s+/);
+  // No operator is called after a transform, so its name may also come first, or stand alone.
+  const leading = transformNamed(first);
+  if (leading) return { ...splitQuery(later.join(" ")), under: leading };
   const kept = later.filter((typed) => {
     const word = typed.toLowerCase().replace(/^torch\./, "");
-    const [key, dtype] = [keyNamed(word), dtypeNamed(word)];
-    Object.assign(found, key && { key }, dtype && { dtype });
-    return !key && !dtype;
+    const [key, dtype, under] = [keyNamed(word), dtypeNamed(word), transformNamed(typed)];
+    Object.assign(found, key && { key }, dtype && { dtype }, under && { under });
+    return !key && !dtype && !under;
   });
   if (kept.length === later.length) return { name: query };
-  return { ...found, name: [first, ...kept.filter((it) => !/^(on|with|in)$/.test(it))].join(" ") };
+  return { ...found, name: [first, ...kept.filter((it) => !/^(on|with|in|under)$/.test(it))].join(" ") };
 }

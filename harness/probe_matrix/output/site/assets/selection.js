@@ -12,6 +12,10 @@ const OUTCOME_FILTERS = new Map([
   ...[...FAILED, "passed", "skipped"].map((outcome) => [outcome, outcome]),
   ["not-checked", "not checked"],
 ]);
+const TRANSFORM_OUTCOME_FILTERS = new Map([
+  ...[...OUTCOME_FILTERS].filter(([name]) => !["fault", "not-checked"].includes(name)),
+  ["not-probed", "not probed"],
+]);
 const CORE_FIRST = distinct([...CORE, ...OPERATORS]);
 
 function columnsFor(keys, dtype, engine) {
@@ -44,28 +48,37 @@ function filtersOf(route) {
   const choose = chooser(route, ignored);
   const byRelease = choose.one("by", BUILDS.length > 1 ? ["release"] : [], "") === "release";
   const { name: query, ...typed } = splitQuery(route.q ?? "");
+  // Columns that are releases show one transform.
+  const under = typed.under ?? choose.one("under", [...(byRelease ? [] : ["all"]), ...TRANSFORMS], "");
+  // Under a transform, the release and the key are by default ones that have an answer.
+  const [askedKey, askedDtype] = [typed.key ?? route.key, typed.dtype ?? route.dtype];
+  const newest = under && (newestUnder(under, askedKey, askedDtype) ?? newestUnder(under));
   const holder = CATALOG.keys.find((it) => !typed.dtype || dtypesOn(it.name).includes(typed.dtype));
-  const key = typed.key ?? choose.one("key", [...KEYS.keys()], byRelease ? holder.name : "");
-  const several = !byRelease && (FITS_WHOLE || key !== "");
+  const tried = under && TRIED_COLUMNS.filter(isTriedFor(under, "", askedDtype));
+  const usualKey = (tried && (tried.find((it) => it.key === "CPU") ?? tried[0])?.key) || (byRelease || under ? holder.name : "");
+  const key = typed.key ?? choose.one("key", [...KEYS.keys()], usualKey);
+  const isNarrow = byRelease || Boolean(under);
+  const several = !isNarrow && (FITS_WHOLE || key !== "");
   const usual = { dtype: several ? "all" : "usual", engine: several ? "all" : "default" };
-  const any = byRelease ? [] : ["all"];
+  const any = isNarrow ? [] : ["all"];
   const isOnKey = (dtype) => !key || dtypesOn(key).includes(dtype);
   const dtypes = ["usual", ...any, ...CATALOG.dtypes.filter(isOnKey)];
   const engines = ["default", ...any, ...ENGINES];
-  // Columns that are releases have one dtype and engine, whatever was chosen before.
+  // Columns that are releases or transforms have one dtype and engine, whatever was chosen before.
   const narrowed = (name, allowed) =>
-    route[name] === "all" && byRelease ? usual[name] : choose.one(name, allowed, usual[name]);
+    route[name] === "all" && isNarrow ? usual[name] : choose.one(name, allowed, usual[name]);
   return {
     query: query.trim() ? query : "",
     byRelease,
-    build: choose.build("release", BUILDS.at(-1)),
+    under,
+    build: choose.build("release", newest || BUILDS.at(-1)),
     namespace: choose.one("namespace", NAMESPACES, ""),
     key,
     dtype: typed.dtype ?? narrowed("dtype", dtypes),
     engine: narrowed("engine", engines),
     status: choose.one("status", ["failing", ...[...MARKS.values()].map((it) => it.status)], ""),
-    check: choose.one("check", CHECKS, ""),
-    outcome: choose.one("outcome", [...OUTCOME_FILTERS.keys()], ""),
+    check: choose.one("check", under ? [] : CHECKS, ""),
+    outcome: choose.one("outcome", [...(under ? TRANSFORM_OUTCOME_FILTERS : OUTCOME_FILTERS).keys()], ""),
     changed: Boolean(route.changed) && BUILDS.length > 1,
     usual,
     dtypes,
@@ -74,8 +87,18 @@ function filtersOf(route) {
   };
 }
 
+/** "Only what changed" under transforms: two releases tried the call, and it fared otherwise. */
+function transformChangeTest({ byRelease, build }, places) {
+  const earlier = BUILDS[build.index - 1];
+  const pairs = earlier ? places.map((place) => [placeOf(place.column, earlier), place]) : [];
+  const differ = (op, among) =>
+    distinct(among.map((place) => triedMarkAt(op, place)).filter((it) => it)).length > 1;
+  return (op) => (byRelease ? [places] : pairs).some((among) => differ(op, among));
+}
+
 /** The test of a row for "only what changed". A cell that was not probed has not changed. */
 function changeTest(filters, places) {
+  if (filters.under) return transformChangeTest(filters, places);
   const known = (letter) => letter !== NOT_PROBED;
   // Ignore the releases before an operator was added, or nearly every row would have changed.
   const sinceArrival = (op) =>
@@ -110,10 +133,18 @@ function checkTest({ check, outcome }) {
     (check ? checksNotMade(op, place).includes(check) : scorecardAt(op, place) === UNCHECKED);
 }
 
+/** The test of a transform's cell for the filter by outcome. */
+function transformTest({ outcome }) {
+  if (outcome === "not-probed")
+    return (op, place) => hasRun(markAt(op, place)) && !triedMarkAt(op, place);
+  const isWanted = (mark) => (outcome === "failed" ? hasFailed(mark) : mark.outcome === outcome);
+  return (op, place) => !outcome || isWanted(transformMarkAt(op, place));
+}
+
 /** The test of a cell for the filters that are about what happened. */
 function cellTest(filters) {
   const { status } = filters;
-  const hasOutcome = checkTest(filters);
+  const hasOutcome = filters.under ? transformTest(filters) : checkTest(filters);
   const hasStatus = (letter) =>
     !status || (status === "failing" ? isFailure(letter) : MARKS.get(letter).status === status);
   return (op, place) => hasStatus(markAt(op, place)) && hasOutcome(op, place);
@@ -130,27 +161,71 @@ function rowTest(filters, places, meant) {
     status || (letter === NOT_PROBED ? meant.includes(op) : showsAbsent || letter !== "a");
   // Most operators exist in the newest release, so checking it first is fastest.
   const newestFirst = [...places].reverse();
+  // Likewise, the thousands of overloads that were not transformed would bury the calls that were.
+  const isAnswered = (op) => meant.includes(op) || places.some((it) => triedMarkAt(op, it));
+  const needsAnswer = filters.under && !status && filters.outcome !== "not-probed";
   return (op) =>
     (!namespace || op.namespace === namespace) &&
+    (!needsAnswer || isAnswered(op)) &&
     newestFirst.some((place) => isListed(op, markAt(op, place)) && passes(op, place)) &&
     (!changed || hasChanged(op));
 }
 
+/**
+ * A column for each transform that the build tried, for one of `columns`: the first that has any,
+ * and among several dtypes the key's usual one. A transform that was asked for always has a column.
+ */
+function transformColumns(columns, { under, build }) {
+  const namesFor = ({ key, dtype }) =>
+    TRANSFORMS.filter((name) => triedIn(build).some(isTriedFor(name, key, dtype)));
+  const having = columns.filter((it) => namesFor(it).length > 0);
+  const column = having.find((it) => it.dtype === usualDtype(it.key)) ?? having[0];
+  if (!under) return column ? namesFor(column).map((transform) => ({ ...column, transform })) : [];
+  const all = TRIED_TRANSFORMS.length ? TRIED_TRANSFORMS : TRANSFORMS;
+  const names = under === "all" ? (column ? namesFor(column) : all) : [under];
+  return columns.flatMap((it) => names.map((transform) => ({ ...it, transform })));
+}
+
+/** Under a transform, the default dtype is one that it was tried with, if the key's usual is not. */
+function dtypeToShow({ under, key, dtype }) {
+  if (!under || dtype !== "usual") return dtype;
+  const tried = TRIED_COLUMNS.filter(isTriedFor(under, key)).map((it) => it.dtype);
+  return tried.length && !tried.includes(usualDtype(key)) ? tried[0] : dtype;
+}
+
+/** By each of the overloads in `ops` that has no result of its own, the calls that answer for it. */
+function standInsFor(ops, { under, byRelease, build }) {
+  const from = under && (byRelease || !triedIn(build).length ? newestUnder(under) : build);
+  if (!from || ops.some((op) => op.isCall)) return new Map();
+  const known = standInsIn(from);
+  return new Map(ops.filter((op) => known.has(op)).map((op) => [op, known.get(op)]));
+}
+
+/** `shown` are the places that the table has, and `places` those that the filters are about. */
 function select(filters) {
   // A key that only other releases were probed on would be a column of blanks.
   const probed = distinct(filters.build.targets.map(([key]) => key));
   // So would a dtype, unless it is asked for by name.
   const hasDtype = ({ key, dtype }) =>
     filters.dtype !== "all" || filters.build.targets.some((it) => it[0] === key && it[2] === dtype);
-  const columns = columnsFor(
+  const eager = columnsFor(
     filters.key ? [filters.key] : [...KEYS.keys()].filter((key) => probed.includes(key)),
-    filters.dtype,
+    dtypeToShow(filters),
     filters.engine,
   ).filter(hasDtype);
   const builds = filters.byRelease ? BUILDS : [filters.build];
-  const places = builds.flatMap((build) => columns.map((column) => placeOf(column, build)));
+  const placesOf = (some) => builds.flatMap((build) => some.map((it) => placeOf(it, build)));
+  const transformed = filters.byRelease && !filters.under ? [] : transformColumns(eager, filters);
+  const columns = filters.under ? transformed : eager;
+  const places = placesOf(columns);
+  const shown = filters.byRelease ? places : placesOf([...eager, ...transformed]);
   const { meant, near } = filters.query ? search(filters.query) : { meant: [] };
-  const named = near ? distinct([...meant, ...near]) : CORE_FIRST;
-  const ops = named.filter(rowTest(filters, places, meant));
-  return { filters, columns, places, ops, named: named.length, best: meant[0] };
+  const standIns = standInsFor(meant.length ? meant : /[*?[]/.test(filters.query) ? near : [], filters);
+  const calls = [...standIns.values()].flat();
+  const named = near ? distinct([...calls, ...meant, ...near]) : CORE_FIRST;
+  // An overload that only shares its name with a Python call has nothing to add under a transform.
+  const own = filters.under && meant.some((op) => op.isCall) ? meant.filter((op) => op.isCall) : meant;
+  const ops = named.filter(rowTest(filters, places, calls.length ? calls : own));
+  const best = calls[0] ?? meant[0];
+  return { filters, columns, places, shown, ops, standIns, named: named.length, best };
 }

@@ -47,7 +47,26 @@ function outcomeOf(shard, number) {
       excuse: values[excuse],
     };
   }
+  function transformed([transform, outcome, message, ...numbers]) {
+    const [reason, stage, failed_op, difference, trial, labels, words, sentence] = numbers.map(
+      (it) => values[it],
+    );
+    return {
+      transform: values[transform],
+      outcome: values[outcome],
+      message: text(message),
+      reason,
+      stage,
+      failed_op,
+      trial,
+      difference: difference && named(difference),
+      arguments: labels,
+      words,
+      sentence,
+    };
+  }
   const read = (value, field) => {
+    if (field === "under") return (value || []).map((it) => transformed(values[it]));
     if (field === "checks") return value.map((it) => result(values[it]));
     return field === "message" ? text(value) : values[value];
   };
@@ -56,14 +75,13 @@ function outcomeOf(shard, number) {
   );
 }
 
-/** `scripts` is the number of the call's script, or a list that goes on with its failed checks'. */
+/** `scripts` is the number of the call's script, or a list that goes on with those of failures. */
 function withScripts(cell, scripts) {
   if (!Array.isArray(scripts)) return Object.assign(cell, { script: scripts });
   const [script, ...others] = scripts;
-  const checks = cell.checks.map((it) =>
-    hasFailed(it) ? { ...it, script: others.shift() } : it,
-  );
-  return { ...cell, script, checks };
+  const withScript = (it) => (hasFailed(it) ? { ...it, script: others.shift() } : it);
+  const checks = cell.checks.map(withScript);
+  return { ...cell, script, checks, under: cell.under.map(withScript) };
 }
 
 /** By name, the {schema, cells} of each overload in one shard of a build. */
@@ -114,6 +132,7 @@ function absentCell(op, { key, device, dtype, engine }, build) {
     warnings: [],
     checks: [],
     works_with: [],
+    under: [],
   };
 }
 

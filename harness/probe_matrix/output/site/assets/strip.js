@@ -2,10 +2,10 @@
 
 function ranges(op, column, doubts) {
   const runs = [];
+  const spokenAt = (place) =>
+    column.transform ? transformMarkAt(op, place).words : appearanceAt(op, place, doubts).spoken;
   for (const { build, gap } of TIMELINE) {
-    const { spoken } = build
-      ? appearanceAt(op, placeOf(column, build), doubts)
-      : MARKS.get(NOT_PROBED);
+    const spoken = build ? spokenAt(placeOf(column, build)) : MARKS.get(NOT_PROBED).spoken;
     const names = build ? [build.label] : gap.split("–");
     if (runs.at(-1)?.spoken === spoken) runs.at(-1).names.push(...names);
     else runs.push({ spoken, names });
@@ -39,7 +39,7 @@ function strip(op, { column, build: shown }) {
   return [
     el("ol", { class: "strip" }, steps),
     el("p", { class: "note", id: "ranges" }, ranges(op, column, doubts)),
-    unevenNote(op, column),
+    !column.transform && unevenNote(op, column),
     steps.some((step) => $("[data-grade=unknown]", step)) &&
       note(
         "Releases with a question mark were not checked for the fault, so they may have it too.",
