@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from probe_matrix.core.outcomes import Outcome
-from probe_matrix.core.transforms import Transform, TransformReason, TransformResult
+from probe_matrix.core.transforms import DERIVATIVES, Transform, TransformReason, TransformResult
 
 NOT_PROBED = "not probed"
 
@@ -90,7 +90,9 @@ def _how_it_passed(result: TransformResult) -> str:
     if result.reason:
         return f"it runs ({result.reason})"
     if result.transform is Transform.CORE_ATEN:
-        return "only Core ATen operators remain"
+        return "only Core ATen operators remain, and its result agrees with eager mode"
+    if result.transform in DERIVATIVES:
+        return "it runs, and its derivative agrees with a reference"
     return "it runs, and its result agrees with eager mode"
 
 

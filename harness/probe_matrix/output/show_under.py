@@ -16,12 +16,19 @@ from probe_matrix.core.keys import key_named, key_order
 from probe_matrix.core.opnames import is_python_call
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Results
-from probe_matrix.core.status import Status
+from probe_matrix.core.status import FAILURES, Status
 from probe_matrix.core.text import count, first_line, wrapped
 from probe_matrix.core.transforms import Transform, TransformReason, TransformResult
 from probe_matrix.core.versions import short_release
 from probe_matrix.lookup.names import Selection, answer_order
-from probe_matrix.lookup.support import History, histories, joined_ranges, verdict
+from probe_matrix.lookup.support import (
+    History,
+    Span,
+    TransformSpan,
+    histories,
+    joined_ranges,
+    verdict,
+)
 from probe_matrix.lookup.transform_search import (
     StandIns,
     TransformAnswer,
@@ -37,7 +44,7 @@ _NAMES_SHOWN = 6
 _MOST_EXPLAINED = 12  # Calls. A longer answer is a table alone.
 
 _LEGEND = {
-    None: "the call ran under the transform, on the inputs that were tried, and agreed with eager.",
+    None: "on the inputs that were tried, it agrees with eager mode or a reference derivative.",
     TransformReason.SLOW_FALLBACK: "vmap has no batching rule, and loops over the batch.",
     TransformReason.VALUES_UNCHECKED: "they are random or unspecified, or there are none.",
     TransformReason.GRAPH_BREAK: "it raises with fullgraph=True, and else runs in eager mode.",
@@ -116,31 +123,30 @@ def _over_releases(
 
 
 def _ranges(history: History, transforms: Sequence[Transform]) -> Rows:
-    rows: Rows = []
+    """Where a release has no result at all, one text runs across the columns."""
+    parts: list[tuple[Span | TransformSpan, tuple[str, ...]]] = []
     for span in history.spans:
-        if span.status is Status.OK:
-            place = history.key, history.dtype
-            parts = [(it, _columns(it.results, transforms, *place)) for it in span.under]
-            rows += [(label, *texts) for label, texts in joined_ranges(parts)]
-        elif span.status in (None, Status.ABSENT):
-            rows.append((span.label, span.verdict))
-        else:
-            rows.append((span.label, f"in eager mode: {span.verdict}"))
-    return rows
+        if span.status in FAILURES:
+            parts.append((span, (f"in eager mode: {span.verdict}",)))
+        elif span.status is Status.ABSENT:
+            parts.append((span, (span.verdict,)))
+        elif span.status is not Status.OK:
+            parts.append((span, (NOT_PROBED,)))
+        for part in span.under:
+            texts = _columns(part.results, transforms, history.key, history.dtype)
+            parts.append((part, texts if part.results else (NOT_PROBED,)))
+    return [(label, *texts) for label, texts in joined_ranges(parts)]
 
 
 def _explanations(found: Results, selection: Selection) -> list[str]:
-    """A sentence and the message for each selected result that is not a plain pass."""
+    """A sentence and the message for each selected result. A pass's tells how far it was tried."""
     lines: list[str] = []
     # By call, key and releases, and then by what is said, the dtypes of which it is said.
     said: dict[tuple[str, str, str], dict[tuple[str, str], list[str]]] = defaultdict(dict)
     for history in histories(found):
         for part in history.under:
-            for result in filter(selection.holds_transform, part.results):
-                if not is_plain_pass(result):
-                    text = sentence(result), first_line(result.message, 280)
-                    own = said[history.op, history.key, part.label]
-                    own.setdefault(text, []).append(history.dtype)
+            for pair in _said_of(list(filter(selection.holds_transform, part.results))):
+                said[history.op, history.key, part.label].setdefault(pair, []).append(history.dtype)
     for (op, key, releases), texts in said.items():
         lines.append(terminal_line(f"{op} on {key}, in torch {releases}"))
         for (text, message), dtypes in texts.items():
@@ -148,6 +154,20 @@ def _explanations(found: Results, selection: Selection) -> list[str]:
             lines += map(terminal_line, wrapped(message, "      "))
         lines.append("")
     return lines
+
+
+def _said_of(results: Sequence[TransformResult]) -> list[tuple[str, str]]:
+    """Each is a sentence and a message to put below it. Passes that read alike share a sentence."""
+    texts = []
+    passes: dict[str, list[Transform]] = defaultdict(list)
+    for result in results:
+        if not is_plain_pass(result):
+            texts.append((sentence(result), first_line(result.message, 280)))
+        elif result.message:
+            passes[first_line(result.message)].append(result.transform)
+    for message, names in passes.items():
+        texts.append((f"It passes under {', '.join(names)}: {message}.", ""))
+    return texts
 
 
 def _legend(results: Iterable[TransformResult]) -> list[str]:
@@ -221,11 +241,13 @@ def _why_no_result(answer: TransformAnswer, selection: Selection) -> str:
     if tried := _tried(found, selection):
         return _why_no_outcome(found, tried, selection)
     where = releases_text(found.environments)
-    if found.cells and all(cell.status is not Status.OK for cell in found.cells):
+    if found.cells and all(cell.status in (*FAILURES, Status.ABSENT) for cell in found.cells):
         verdicts = ", ".join(sorted({verdict(cell) for cell in found.cells}))
         text = f"Only a call that runs is transformed, and in {where} these are: {verdicts}."
     else:
         names = " or ".join(it for it in Transform if it in (selection.transforms or ()))
+        if len(selection.transforms or ()) == len(Transform):
+            names = "any transform"
         text = f"That was {NOT_PROBED} under {names} in {where}, so nothing is known either way."
     if not answer.elsewhere:
         return f"{text} To try it: pytest --probe-matrix --probe-op=CALL --probe-under=NAME"
@@ -265,10 +287,10 @@ def brief_lines(found: Results, selection: Selection) -> list[str]:
         failing = [it.dtype for it in own if _fails_alone(it, last.results)]
         if failing:
             text += f" More fails with {', '.join(dict.fromkeys(failing))}."
-        lines += wrapped(text)
-    if lines:
-        lines.append("For the details, and for what was not probed, add --under all.")
-    return lines
+        lines.append(terminal_line(text))
+    if not lines:
+        return []
+    return ["", *lines, "For the details, and for what was not probed, add --under all.", ""]
 
 
 def _fails_alone(history: History, usual: Iterable[TransformResult]) -> bool:

@@ -51,7 +51,7 @@ def written_for_checks(book, where, schemas, cells):
     writer, ops, numbers = Scriptwriter(book, where, schemas), [], []
     for each in cells:
         ops += [each.op] * len(each.failed_checks)
-        numbers += writer.check_numbers(each, writer.numbers(each.op, [each])[0])
+        numbers += writer.failure_numbers(each, writer.numbers(each.op, [each])[0])
     return texts(book, ops, numbers)
 
 

@@ -212,10 +212,11 @@ def _successors(before: Mapping[str, str], after: Mapping[str, str]) -> list[tup
 
 
 def _scripts(writer: Scriptwriter, op: str, cells: Sequence[Cell]) -> list[_Scripts]:
-    return [
-        [call, *writer.check_numbers(cell, call)] if cell.checks and cell.failed_checks else call
-        for cell, call in zip(cells, writer.numbers(op, cells), strict=True)
-    ]
+    scripts: list[_Scripts] = []
+    for cell, call in zip(cells, writer.numbers(op, cells), strict=True):
+        failures = writer.failure_numbers(cell, call)
+        scripts.append([call, *failures] if failures else call)
+    return scripts
 
 
 def _marks(cells: Sequence[Cell], places: Sequence[int], width: int) -> str:

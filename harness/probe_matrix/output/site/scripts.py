@@ -1,4 +1,4 @@
-"""The scripts of cells and of failed checks. A call is planned once for all its releases."""
+"""The scripts of cells, failed checks and transforms. A call is planned once for all releases."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from probe_matrix.core.outcomes import CheckResult
 from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status
 from probe_matrix.output.script import check_script
+from probe_matrix.output.script.transformed import transform_script
 from probe_matrix.output.site.numbering import SHARDS, Numbering, Store, inert_json, shard_of
 
 NO_CALL, OTHER_RECIPE, NO_SCHEMA = -1, -2, -3
@@ -85,9 +86,9 @@ class Chapter:
 
     parts: Numbering = field(default_factory=Numbering)
     scripts: Numbering = field(default_factory=Numbering)
-    # What `write_ahead` found: by environment and overload, and for the checks by cell.
+    # What `write_ahead` found: by environment and overload, and for the failures by cell.
     calls_ahead: dict[tuple[str, str], list[int]] = field(default_factory=dict)
-    checks_ahead: dict[CellId, list[int]] = field(default_factory=dict)
+    failures_ahead: dict[CellId, list[int]] = field(default_factory=dict)
 
     def add(self, script: str) -> int:
         return self.scripts[tuple([self.parts[part] for part in script.split("\n\n\n")])]
@@ -123,12 +124,12 @@ class Scriptwriter:
         self._planner = CallPlanner(book.recipe_index, self._schema_index, environment.torch)
 
     def write_ahead(self, op: str, cells: Sequence[Cell]) -> None:
-        """Leaves in the book what `numbers` and `check_numbers` will be asked for these cells."""
+        """Leaves in the book what `numbers` and `failure_numbers` will be asked for these cells."""
         chapter, calls = self._chapter(op), self.numbers(op, cells)
         chapter.calls_ahead[self._environment, op] = calls
         for cell, call in zip(cells, calls, strict=True):
-            if cell.failed_checks:
-                chapter.checks_ahead[cell.id] = self.check_numbers(cell, call)
+            if failures := self.failure_numbers(cell, call):
+                chapter.failures_ahead[cell.id] = failures
 
     def numbers(self, op: str, cells: Sequence[Cell]) -> list[int]:
         """For each cell of `op`, its script's number, or a negative code for why it has none."""
@@ -141,12 +142,22 @@ class Scriptwriter:
             self._note_schemas(plans)
         return numbers
 
-    def check_numbers(self, cell: Cell, call: int) -> list[int]:
-        """The same for each failed check of a cell, given the number of its call's script."""
-        if call < 0:
-            return [call] * len(cell.failed_checks)
-        if ahead := self._chapter(cell.op).checks_ahead.get(cell.id):
+    def failure_numbers(self, cell: Cell, call: int) -> list[int]:
+        """The same for a cell's failed checks and then its failed transforms, given its call's."""
+        if not (cell.checks or cell.under):
+            return []
+        checks, transforms = cell.failed_checks, [it for it in cell.under if it.failed]
+        if call < 0 or not (checks or transforms):
+            return [call] * (len(checks) + len(transforms))
+        if ahead := self._chapter(cell.op).failures_ahead.get(cell.id):
             return ahead
+        numbers = self._check_numbers(cell) if checks else []
+        for result in transforms:
+            script = partial(transform_script, self._planner, cell, result, self._imports)
+            numbers.append(self._add(cell.op, script))
+        return numbers
+
+    def _check_numbers(self, cell: Cell) -> list[int]:
         plans, rules = self._plans[cell.op], self._planner.check_rules(cell.op, cell.id.target)
         numbers = []
         for result in cell.failed_checks:

@@ -40,7 +40,7 @@ _LOOKS: dict[Outcome | TransformReason | None, tuple[str, str, str, str]] = {
     Outcome.PASSED: (
         *("✓=", "passes", "good solid"),
         "The call ran under the transform, on the inputs that were tried, and agreed with eager "
-        "mode.",
+        "mode or with a reference derivative.",
     ),
     TransformReason.VALUES_UNCHECKED: (
         *("✓?", "unchecked", "unchecked solid"),

@@ -174,8 +174,9 @@ function cellContent(op, place) {
         .filter((it) => it)
         .join(" · "),
     ),
-    column.transform ? transformVerdict(op, place) : [verdict(op, place), transformsInBrief(op, place)],
-    column.transform && eagerLine(op, eagerPlace(place)),
+    column.transform
+      ? [transformVerdict(op, place), eagerLine(op, eagerPlace(place))]
+      : [verdict(op, place), transformsInBrief(op, place)],
     pasted &&
       notice(
         "The cause and remedy below are for the error that you pasted.",
@@ -211,7 +212,7 @@ function showCell(route) {
       "div",
       { class: "content" },
       op && column && build
-        ? cellContent(op, placeOf({ ...column, ...(transform && { transform }) }, build))
+        ? cellContent(op, placeOf({ ...column, transform }, build))
         : notice(`These results do not cover ${missing}.`),
     ),
   );

@@ -64,11 +64,12 @@ function sideChip(cell, { check, under }, build) {
 /** What else differs between the two runs of a cell, and could be the real cause. */
 function remarks(differences, from, to) {
   const differ = (old, now) => old && now && old !== now;
+  const [had, has] = [from, to].map(onnxVersions);
   const texts = differences.flatMap(({ op, kind, under, old, now }) => [
     now.status === "absent" && successorOf(op.name, to) && `successor: ${successorOf(op.name, to)}`,
     differ(old.engine, now.engine) && `default engine was ${old.engine}`,
     kind === "regression" && differ(old.recipe, now.recipe) && "the recipe changed too",
-    under === "onnx" && differ(onnxVersions(from), onnxVersions(to)) && `before with ${onnxVersions(from)}`,
+    under === "onnx" && differ(had, has) && `before with ${had}`,
   ]);
   return distinct(texts.filter((text) => text));
 }

@@ -111,7 +111,7 @@ function csvRow(cell, build) {
     values: valuesWords(scorecard),
     remarks: scorecard.remarks,
     under: cell.status === "ok" && !fates.length ? "not probed" : fates,
-    under_messages: cell.under.filter((it) => it.reason || it.outcome !== "passed").map(told).join("\n"),
+    under_messages: cell.under.map(told).join("\n"),
   };
 }
 

@@ -205,9 +205,10 @@ function splitQuery(query) {
   const dtypeNamed = (word) =>
     [word, CATALOG.dtype_names[word]].find((it) => CATALOG.dtypes.includes(it));
   const [first, ...later] = query.trim().split(/\s+/);
-  // No operator is called after a transform, so its name may also come first, or stand alone.
+  // A transform may also come first, or stand alone, unless an operator has its name.
   const leading = transformNamed(first);
-  if (leading) return { ...splitQuery(later.join(" ")), under: leading };
+  if (leading && !OPERATORS.some((op) => op.local === first))
+    return { ...splitQuery(later.join(" ")), under: leading };
   const kept = later.filter((typed) => {
     const word = typed.toLowerCase().replace(/^torch\./, "");
     const [key, dtype, under] = [keyNamed(word), dtypeNamed(word), transformNamed(typed)];

@@ -49,15 +49,17 @@ function filtersOf(route) {
   const byRelease = choose.one("by", BUILDS.length > 1 ? ["release"] : [], "") === "release";
   const { name: query, ...typed } = splitQuery(route.q ?? "");
   // Columns that are releases show one transform.
-  const under = typed.under ?? choose.one("under", [...(byRelease ? [] : ["all"]), ...TRANSFORMS], "");
+  const transforms = byRelease ? TRANSFORMS : ["all", ...TRANSFORMS];
+  const under = typed.under ?? choose.one("under", transforms, "");
+  const outcomes = under ? TRANSFORM_OUTCOME_FILTERS : OUTCOME_FILTERS;
   // Under a transform, the release and the key are by default ones that have an answer.
   const [askedKey, askedDtype] = [typed.key ?? route.key, typed.dtype ?? route.dtype];
   const newest = under && (newestUnder(under, askedKey, askedDtype) ?? newestUnder(under));
   const holder = CATALOG.keys.find((it) => !typed.dtype || dtypesOn(it.name).includes(typed.dtype));
-  const tried = under && TRIED_COLUMNS.filter(isTriedFor(under, "", askedDtype));
-  const usualKey = (tried && (tried.find((it) => it.key === "CPU") ?? tried[0])?.key) || (byRelease || under ? holder.name : "");
-  const key = typed.key ?? choose.one("key", [...KEYS.keys()], usualKey);
   const isNarrow = byRelease || Boolean(under);
+  const hasAnswer = (it) => under && TRIED_COLUMNS.some(isTriedFor(under, it.name, askedDtype));
+  const usualKey = isNarrow ? (CATALOG.keys.find(hasAnswer) ?? holder).name : "";
+  const key = typed.key ?? choose.one("key", [...KEYS.keys()], usualKey);
   const several = !isNarrow && (FITS_WHOLE || key !== "");
   const usual = { dtype: several ? "all" : "usual", engine: several ? "all" : "default" };
   const any = isNarrow ? [] : ["all"];
@@ -78,7 +80,7 @@ function filtersOf(route) {
     engine: narrowed("engine", engines),
     status: choose.one("status", ["failing", ...[...MARKS.values()].map((it) => it.status)], ""),
     check: choose.one("check", under ? [] : CHECKS, ""),
-    outcome: choose.one("outcome", [...(under ? TRANSFORM_OUTCOME_FILTERS : OUTCOME_FILTERS).keys()], ""),
+    outcome: choose.one("outcome", [...outcomes.keys()], ""),
     changed: Boolean(route.changed) && BUILDS.length > 1,
     usual,
     dtypes,
@@ -220,12 +222,13 @@ function select(filters) {
   const places = placesOf(columns);
   const shown = filters.byRelease ? places : placesOf([...eager, ...transformed]);
   const { meant, near } = filters.query ? search(filters.query) : { meant: [] };
-  const standIns = standInsFor(meant.length ? meant : /[*?[]/.test(filters.query) ? near : [], filters);
+  const isGlob = !meant.length && /[*?[]/.test(filters.query);
+  const standIns = standInsFor(isGlob ? near : meant, filters);
   const calls = [...standIns.values()].flat();
   const named = near ? distinct([...calls, ...meant, ...near]) : CORE_FIRST;
   // An overload that only shares its name with a Python call has nothing to add under a transform.
-  const own = filters.under && meant.some((op) => op.isCall) ? meant.filter((op) => op.isCall) : meant;
-  const ops = named.filter(rowTest(filters, places, calls.length ? calls : own));
+  const answering = filters.under ? [...calls, ...meant.filter((op) => op.isCall)] : [];
+  const ops = named.filter(rowTest(filters, places, answering.length ? answering : meant));
   const best = calls[0] ?? meant[0];
   return { filters, columns, places, shown, ops, standIns, named: named.length, best };
 }

@@ -26,20 +26,22 @@ function transformFacts(result, place) {
 
 function transformItem(op, place, cell, result) {
   const { transform, message } = result;
+  const command = reproCommand(cell, place.build, ["--under", transform]);
   const failure = () => [
     message && el("pre", { class: "message", tabindex: "0" }, message),
     differenceNote(result.difference),
-    codeBlock(reproCommand(cell, place.build, ["--under", transform]), `the command for ${transform}`),
+    codeBlock(command, `the command for ${transform}`),
     lazyDetails(["Script", el("span", { class: "unseen" }, ` under ${transform}`)], () =>
       fillLater(el("div"), transformScript(op, place.build, cell, result)),
     ),
   ];
+  const details = hasFailed(result) ? failure() : message && note(message);
   return el(
     "li",
     { "data-transform": transform },
     transformChip(markOfResult(result)),
     el("p", { class: "question" }, el("strong", {}, transform), " ", result.sentence),
-    el("div", {}, transformFacts(result, place), hasFailed(result) ? failure() : message && note(message)),
+    el("div", {}, transformFacts(result, place), details),
   );
 }
 
