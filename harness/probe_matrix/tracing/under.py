@@ -10,16 +10,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from probe_matrix.core.outcomes import FAILED, Outcome
-from probe_matrix.core.transforms import Transform, TransformReason, TransformResult
+from probe_matrix.core.transforms import DERIVATIVES, Transform, TransformReason, TransformResult
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import minor_of, release_order
 from probe_matrix.diagnose.explain import Diagnosis, explain
+from probe_matrix.diagnose.facts import REFUSED
+from probe_matrix.errors.wordings import ErrorKind
 from probe_matrix.lookup.transformed import is_plain_pass
 from probe_matrix.store.record import Record
 from probe_matrix.tracing.answers import Answer, Forecast, Obstacle, Verdict
 from probe_matrix.tracing.findings import Findings, TransformedModels, release_in
 from probe_matrix.tracing.forecast import look_ahead_by_name
 from probe_matrix.tracing.tracer.events import Hindered, Hindrance, ModelsChosen, Transformed
+
+# The model ran in eager mode, so an error that reads like one of these has another cause.
+_OF_EAGER_MODE = (ErrorKind.DTYPE, ErrorKind.BACKEND, ErrorKind.NO_ENGINE, ErrorKind.INPUT)
 
 
 def look_under(
@@ -37,7 +42,7 @@ def look_under(
         torch=own,
         operators=tuple(obstacles),
         warnings=tuple(_warnings(report, chosen, models)),
-        notes=tuple(_notes(chosen, models)),
+        notes=tuple(dict.fromkeys(_notes(chosen, models))),
         under=transform,
         models=tuple(models),
         tried_on=own,
@@ -106,6 +111,8 @@ def _warnings(
 def _notes(chosen: ModelsChosen | None, models: Sequence[Transformed]) -> Iterator[str]:
     if chosen and chosen.left_out:
         yield f"left out, as not the model: {', '.join(dict.fromkeys(chosen.left_out))}"
+    if len({model.name for model in models}) > 1:
+        yield "each model was tried by itself, and the script's code between them was not"
     for model in models:
         if model.export_options:
             yield (
@@ -149,7 +156,8 @@ def _obstacle(found: Hindered, model: Transformed, own: str | None, record: Reco
     diagnosis = _diagnosis(found, own, record)
     if diagnosis is None:
         return obstacle
-    if found.kind in (Hindrance.PYTHON_VALUE, Hindrance.PYTHON_SIZE):
+    is_python = found.kind in (Hindrance.PYTHON_VALUE, Hindrance.PYTHON_SIZE)
+    if is_python or (found.op is None and diagnosis.kind is ErrorKind.DATA_DEPENDENT):
         # The error's text alone cannot tell the model's Python from an operator, but we can.
         return replace(obstacle, remedies=diagnosis.remedies)
     return replace(obstacle, cause=diagnosis.cause, remedies=diagnosis.remedies)
@@ -179,11 +187,14 @@ def _reason(found: Hindered, transform: Transform) -> str:
         case Hindrance.FROZEN_VALUE:
             return f"the value that Python gets from {found.call} is kept as a constant"
         case Hindrance.MODEL:
-            return f"the whole model {_ending(found, when, where)}, and no single call explains it"
-    return f"{found.call} {_ending(found, when, where)}"
+            ending = _ending(found, transform, when, where)
+            return f"the whole model {ending}, and no single call explains it"
+    return f"{found.call} {_ending(found, transform, when, where)}"
 
 
-def _ending(found: Hindered, when: str, where: str) -> str:
+def _ending(found: Hindered, transform: Transform, when: str, where: str) -> str:
+    if found.outcome is Outcome.WRONG and transform in DERIVATIVES:
+        return "gets a wrong derivative"
     if found.outcome is Outcome.WRONG:
         return "gives another result than in eager mode"
     if found.outcome is Outcome.CRASH:
@@ -199,7 +210,10 @@ def _diagnosis(found: Hindered, own: str | None, record: Record) -> Diagnosis | 
     """What `explain` says of the transform's own error."""
     if found.error is None:
         return None
-    return next(iter(explain(found.error, release=own, record=record)), None)
+    for diagnosis in explain(found.error, release=own, record=record):
+        if diagnosis.kind not in _OF_EAGER_MODE and diagnosis.causes[0].id != REFUSED:
+            return diagnosis
+    return None
 
 
 def _recorded(

@@ -57,7 +57,7 @@ def _summary(forecast: Forecast, transform: Transform, places: Sequence[Sequence
         return "unknown"
     if forecast.verdict is Verdict.UNKNOWN:
         return f"it {_PASSES[transform]}, but its values could not be checked"
-    summary = f"it {_PASSES[transform]}, with the right result for the inputs that were tried"
+    summary = f"it {_PASSES[transform]}, correctly for these inputs"
     if any(model.reason is TransformReason.SLOW_FALLBACK for model in forecast.models):
         summary += ", but in a slow loop"
     return summary

@@ -155,6 +155,8 @@ class Tracer:
             self._report(Gap(what))
 
     def note_uncaught(self, error: BaseException) -> None:
+        if self.models and error is self.models.exporters_error:
+            return  # It is no failure of eager mode, and the transform's report explains it.
         self._survey.report_uncaught(error)
 
     def note_warning(self, category: type, message: str) -> None:

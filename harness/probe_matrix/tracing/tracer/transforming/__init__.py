@@ -3,10 +3,11 @@
     keeper, runs       learn which models a script calls, and with what
     search             tries the whole model, and if that fails, its parts
     steps, flow        list the calls of one eager run, and how their tensors depend on each other
-    alone              makes a small module of some of those calls
+    calls, alone       try those calls in small modules of their own
     pinning            makes a model in which some calls only return their eager results
     breaks             has Dynamo list its graph breaks
     attempts           hands one module to the transform, and finds the line of its error
+    wrappers           fits a model's arguments and results to a transform
     isolation          does all this in a child, and goes on after a crash
 
 Note [Only the whole model decides]

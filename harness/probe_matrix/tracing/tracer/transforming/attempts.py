@@ -16,10 +16,11 @@ from probe_matrix.checks.transforms import failures
 from probe_matrix.checks.transforms.registry import try_in_detail
 from probe_matrix.checks.transforms.subject import Subject
 from probe_matrix.core.outcomes import Outcome
-from probe_matrix.core.transforms import Transform, TransformReason, TransformResult
+from probe_matrix.core.transforms import DERIVATIVES, Transform, TransformReason, TransformResult
 from probe_matrix.tracing.tracer.events import CallSite
 from probe_matrix.tracing.tracer.reading.places import place_of
 from probe_matrix.tracing.tracer.shared.owners import Owner, module_of, owner_of
+from probe_matrix.tracing.tracer.transforming.gradients import failure_of_first_derivative
 from probe_matrix.tracing.tracer.transforming.isolation import Journal, LostChild
 from probe_matrix.tracing.tracer.transforming.runs import ModelInputs
 from probe_matrix.tracing.tracer.transforming.wrappers import subject_of
@@ -58,17 +59,30 @@ def _attempt(
 ) -> ModelAttempt:
     try:
         trial = make()
+    except Exception as error:
+        return _not_tried(transform, f"no copy could be made: {failures.message_of(error)}")
+    try:
         subject = subject_of(trial.module, trial.inputs, transform)
-        usable = [it for it in subject.inputs[1:] if _runs(subject, it)]
-        subject = subject._replace(inputs=[subject.inputs[0], *usable])
-        tried = try_in_detail(transform, subject, journal.note_stage)
+        subject.eager(subject.inputs[0])
     except Exception as error:
         return _not_tried(transform, f"it fails in eager mode: {failures.message_of(error)}")
-    if tried.result.failed and _changes_by_itself(subject, tried.result):
+    usable = [it for it in subject.inputs[1:] if _runs(subject, it)]
+    subject = subject._replace(inputs=[subject.inputs[0], *usable])
+    try:
+        tried = try_in_detail(transform, subject, journal.note_stage)
+    except Exception as error:
+        return _not_tried(transform, f"the attempt raised {failures.message_of(error)}")
+    if transform in DERIVATIVES and not tried.result.failed:
+        tried = failure_of_first_derivative(transform, subject) or tried
+    if tried.result.reason is TransformReason.NOT_DIFFERENTIABLE:
+        why = "no output has a gradient with respect to a floating-point input"
+        return ModelAttempt(tried.result._replace(message=why))
+    was_compared = tried.result.outcome in (Outcome.PASSED, Outcome.WRONG)
+    if was_compared and trial.users is not None and _changes_by_itself(subject):
         return _not_tried(
             transform,
-            "it gives another result each time in eager mode, even with the same seed and buffers,"
-            " so there is nothing to compare with",
+            "it went through, but in eager mode it gives another result each time, even with the"
+            " same seed and buffers. An exporter freezes such state, or a draw from `random`",
         )
     if tried.error is None:
         return ModelAttempt(tried.result)
@@ -88,15 +102,16 @@ def _runs(subject: Subject, arguments: tuple[object, ...]) -> bool:
     return True
 
 
-def _changes_by_itself(subject: Subject, result: TransformResult) -> bool:
-    """A model that keeps state in Python, or draws from `random`, makes any result look wrong."""
-    if result.outcome is not Outcome.WRONG:
-        return False
+def _changes_by_itself(subject: Subject) -> bool:
+    """If it does, a right result may look wrong, and a wrong one may pass for rounding."""
     try:
         first, second = (subject.eager(subject.inputs[0]) for _ in range(2))
-        torch.testing.assert_close(first, second, equal_nan=True)
     except Exception:
         return True
+    try:
+        torch.testing.assert_close(first, second, equal_nan=True)
+    except Exception as error:  # It also raises for a kind of tensor that it cannot compare.
+        return isinstance(error, AssertionError)
     return False
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import torch
@@ -12,10 +13,20 @@ from torch.overrides import TorchFunctionMode
 from probe_matrix.tracing.tracer.reading.calls import Args, Function, Kwargs, python_call
 from probe_matrix.tracing.tracer.shared.owners import Owner, owner_of
 from probe_matrix.tracing.tracer.shared.stack import live_frames
-from probe_matrix.tracing.tracer.watching.patches import replaced
+from probe_matrix.tracing.tracer.watching.patches import replaced, wrapped_by
 
 CallHandler = Callable[[Function, Args, Kwargs], object]
 
+# These hand a tensor's values to Python.
+VALUE_READS = (
+    *("__bool__", "__int__", "__float__", "__complex__", "__index__", "__contains__", "__array__"),
+    *("__format__", "__repr__", "item", "tolist", "numpy", "equal", "allclose", "is_nonzero"),
+)
+# A tracer's tensors have their own versions of some of those, which no mode sees.
+_TRACERS_TENSORS = (
+    ("torch._subclasses.fake_tensor", "FakeTensor"),
+    ("torch._subclasses.functional_tensor", "FunctionalTensor"),
+)
 _is_compiling = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: False)
 
 
@@ -51,23 +62,33 @@ def python_name(function: Function) -> str:
     name = python_call(function, (), {}).name
     if hasattr(function, "_schema") or hasattr(function, "_qualified_op_name"):
         return name
-    return str(torch.overrides.resolve_name(function) or name).replace(".__get__", "")
+    resolved = str(torch.overrides.resolve_name(function) or name)
+    if resolved.startswith("Tensor."):
+        resolved = f"torch.{resolved}"
+    return resolved.replace(".__get__", "").replace("torch.functional.", "torch.")
 
 
 @contextmanager
 def handling_calls(handle: CallHandler) -> Iterator[None]:
     """A custom `autograd.Function` is one call, since a transform treats it as one."""
     mode = _HandlingMode(handle)
-    real = vars(torch.autograd.Function).get("apply")
-    if real is None:  # Before torch 2.0 it is written in C++.
-        with mode:
-            yield
-        return
+    real_apply: Any = vars(torch.autograd.Function).get("apply")
 
     def apply(cls: type, *args: object, **kwargs: object) -> object:
-        return mode.handle(real.__get__(None, cls), args, kwargs)
+        return mode.handle(real_apply.__get__(None, cls), args, kwargs)
 
-    with replaced(torch.autograd.Function, "apply", classmethod(apply)), mode:
+    def handled(method: Function) -> Function:
+        return lambda *args, **kwargs: mode.handle(method, args, kwargs)
+
+    with ExitStack() as stack:
+        if real_apply:  # Before torch 2.0 it is written in C++.
+            stack.enter_context(replaced(torch.autograd.Function, "apply", classmethod(apply)))
+        for module, name in _TRACERS_TENSORS:
+            kind = getattr(sys.modules.get(module), name, None)
+            for method in ("tolist", "numpy"):
+                if kind and method in vars(kind):
+                    stack.enter_context(wrapped_by(kind, method, handled))
+        stack.enter_context(mode)
         yield
 
 

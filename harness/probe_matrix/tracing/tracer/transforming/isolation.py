@@ -29,8 +29,18 @@ from probe_matrix.core.transforms import TransformStage
 from probe_matrix.tracing.tracer.detours.snapshot import gpus_in_use
 
 SECONDS_FOR_AN_ATTEMPT = 1800.0
-_MAX_LOSSES = 24  # It takes five to find one crashing call among sixteen.
+_MAX_LOSSES = 48  # It takes five to find one crashing call among sixteen.
 _CANNOT_FORK = 3  # A child's exit code.
+# An exporter that fails may leave a mode on, or a key off. Every later attempt would then fail.
+_STATES = (
+    "_dispatch_tls_local_include_set",
+    "_dispatch_tls_local_exclude_set",
+    "_len_torch_dispatch_stack",
+    "_len_torch_function_stack",
+    "_is_torch_function_enabled",
+    "_are_functorch_transforms_active",
+    "_is_tracing",
+)
 
 _Result = TypeVar("_Result")
 
@@ -54,6 +64,7 @@ class _Began(NamedTuple):
 
 class _Ended(NamedTuple):
     result: Any
+    needs_new_child: bool
 
 
 class _Returned(NamedTuple):
@@ -66,17 +77,24 @@ class Journal:
     def __init__(self, file: IO[bytes] | None = None, known: list[Any] | None = None) -> None:
         self._file = file
         self._known = list(known or ())
+        self._is_damaged = False
 
     def attempt(self, make: Callable[[], _Result]) -> _Result | LostChild:
         """The search must ask for the same attempts, in the same order, in every child."""
         if self._known:
             known: _Result | LostChild = self._known.pop(0)
             return known
+        if self._is_damaged:
+            return LostChild("was left unusable by an earlier attempt", False, False, None)
         self.note_stage(None)
         if self._file:
             signal.setitimer(signal.ITIMER_REAL, SECONDS_FOR_AN_ATTEMPT)
+        before = _dispatch_state()
         result = make()
-        self.write(_Ended(result))
+        self._is_damaged = _dispatch_state() != before
+        self.write(_Ended(result, self._is_damaged))
+        if self._is_damaged and self._file:
+            os._exit(0)
         return result
 
     def note_stage(self, stage: TransformStage | None) -> None:
@@ -102,11 +120,16 @@ def isolated(search: Callable[[Journal], _Result], prepare: Callable[[], None]) 
         if isinstance(last, _Returned):
             result: _Result = last.result
             return result
-        if not isinstance(last, _Began):
-            raise SearchLost(f"the process that tried it {_loss(status, None).how}")
         known += [entry.result for entry in entries if isinstance(entry, _Ended)]
-        known.append(_loss(status, last.stage))
+        if isinstance(last, _Began):
+            known.append(_loss(status, last.stage))
+        elif not (isinstance(last, _Ended) and last.needs_new_child):
+            raise SearchLost(f"the process that tried it {_loss(status, None).how}")
     raise SearchLost(f"the process that tried it was lost {_MAX_LOSSES} times")
+
+
+def _dispatch_state() -> list[str]:
+    return [str(getattr(torch._C, name)()) for name in _STATES if hasattr(torch._C, name)]
 
 
 def _can_fork() -> bool:

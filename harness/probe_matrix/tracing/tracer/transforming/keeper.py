@@ -20,9 +20,8 @@ from torch import nn
 from probe_matrix.core.text import count
 from probe_matrix.core.transforms import Transform
 from probe_matrix.tracing.tracer.reading.calls import Args, Function, Kwargs
-from probe_matrix.tracing.tracer.reading.places import current_place, running_modules
+from probe_matrix.tracing.tracer.reading.places import current_place
 from probe_matrix.tracing.tracer.reading.scope import Scope, current_scope
-from probe_matrix.tracing.tracer.shared.owners import module_of
 from probe_matrix.tracing.tracer.shared.roles import StackRole, is_inside
 from probe_matrix.tracing.tracer.shared.stack import live_frames
 from probe_matrix.tracing.tracer.shared.trees import leaves
@@ -64,6 +63,7 @@ class ModelKeeper:
     """Holds the script's latest models, by `id`, and for each thread whether one is running."""
 
     def __init__(self) -> None:
+        self.exporters_error: Exception | None = None  # The last that the script's own one raised.
         self._models: dict[int, _KeptModel] = {}
         self._gaps: dict[str, None] = {}
         self._thread = threading.local()
@@ -92,8 +92,12 @@ class ModelKeeper:
             if run:
                 self._models[id(run.model)].is_exported = True
                 run.export_options = _options_among(arguments)
-        with self._busy():
-            yield
+        try:
+            with self._busy():
+                yield
+        except Exception as error:
+            self.exporters_error = error
+            raise
 
     def choose(self, transform: Transform) -> ModelChoice:
         choice = ModelChoice(gaps=list(self._gaps))
@@ -167,10 +171,15 @@ def _is_ordinary_call(args: Args, kwargs: Kwargs) -> bool:
 
 def _calling_method(model: Function) -> str | None:
     """The method that calls the model from outside any call of a module, such as `Net.forward`."""
-    for module in reversed(running_modules(live_frames())):
-        if uncompiled(module) is not model:
-            frames = [frame for frame in live_frames() if module_of(frame) is module]
-            return f"{type(module).__name__}.{frames[-1].f_code.co_name}"
+    for frame in reversed(list(live_frames())):
+        code = frame.f_code
+        if not code.co_argcount:
+            continue
+        first = frame.f_locals.get(code.co_varnames[0])
+        kind = type(first)
+        is_method = issubclass(kind, nn.Module) and hasattr(kind, code.co_name)
+        if is_method and uncompiled(first) is not model:
+            return f"{kind.__name__}.{code.co_name}"
     return None
 
 

@@ -198,12 +198,26 @@ class ModelSearch:
         if isinstance(breaks, LostChild):
             self._notes.append(f"the process that listed its graph breaks {breaks.how}")
             return
+        reads = {_innermost(step.place) for step in self._steps if step.call.gives_python_a_value}
         for answer in breaks:
-            if answer.place and not self._is_listed(answer.place):
+            if answer.place is None:
+                continue
+            if self._is_listed(answer.place):
+                self._use_own_words(answer, answer.place)
+            else:
                 kind = Hindrance.GRAPH_BREAK
-                if answer.result.reason is TransformReason.DATA_DEPENDENT:
+                needs_values = answer.result.reason is TransformReason.DATA_DEPENDENT
+                if needs_values or _innermost(answer.place) in reads:
                     kind = Hindrance.PYTHON_VALUE
                 self._add_without_call(kind, answer)
+
+    def _use_own_words(self, answer: ModelAttempt, place: CallSite) -> None:
+        """A line that `torch.export` has confirmed gets Dynamo's error, as the user would."""
+        for index, (number, found) in enumerate(self._found):
+            is_read = found.kind in (Hindrance.PYTHON_VALUE, Hindrance.PYTHON_SIZE)
+            if is_read and _innermost(found.place) == _innermost(place):
+                own = replace(found, message=answer.result.message, error=answer.error)
+                self._found[index] = number, own
 
     def _try_the_rest(self, whole: ModelAttempt) -> bool:
         """Lists the error that nothing found so far explains. Says whether none is left."""

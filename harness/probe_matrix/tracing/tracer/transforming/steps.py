@@ -18,15 +18,14 @@ from probe_matrix.tracing.tracer.reading.places import current_place
 from probe_matrix.tracing.tracer.shared.roles import StackRole, plays
 from probe_matrix.tracing.tracer.shared.trees import map_leaves, model_items, tensors_in
 from probe_matrix.tracing.tracer.transforming.flow import TensorFlow
-from probe_matrix.tracing.tracer.transforming.interception import CallLine, handling_calls
+from probe_matrix.tracing.tracer.transforming.interception import (
+    VALUE_READS,
+    CallLine,
+    handling_calls,
+)
 from probe_matrix.tracing.tracer.transforming.runs import ModelInputs, autocast_now
 from probe_matrix.tracing.tracer.watching.patches import replaced
 
-# These hand a tensor's values to Python.
-_VALUE_READS = (
-    *("__bool__", "__int__", "__float__", "__complex__", "__index__", "__contains__", "__array__"),
-    *("__format__", "__repr__", "item", "tolist", "numpy", "equal", "allclose", "is_nonzero"),
-)
 _DETACHING = ("torch.Tensor.detach", "torch.detach", "torch.Tensor.data")
 _HIGHER_ORDER = getattr(torch._ops, "HigherOrderOperator", ())
 
@@ -138,7 +137,7 @@ class _Walk:
             kwargs=slotted_kwargs,
             tensors=tensors,
             autocast=autocast_now(),
-            gives_python_a_value=name.startswith("torch.") and name.split(".")[-1] in _VALUE_READS,
+            gives_python_a_value=name.startswith("torch.") and name.split(".")[-1] in VALUE_READS,
         )
 
     def _passes_on(self, call: DistinctCall, returned: list[torch.Tensor]) -> bool:

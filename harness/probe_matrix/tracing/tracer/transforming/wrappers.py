@@ -6,16 +6,19 @@ types. The other transforms are about tensors alone, so they get those, whatever
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Iterator, Mapping, Sequence, Tuple
 
 import torch
 from torch import nn
 
-from probe_matrix.checks.transforms.subject import Subject
+from probe_matrix.checks.transforms.subject import Subject, copied, leaves
 from probe_matrix.core.transforms import DERIVATIVES, Transform
 from probe_matrix.tracing.tracer.shared.trees import model_items, tensors_in, update_tensors
 from probe_matrix.tracing.tracer.transforming.runs import ModelInputs
 
+_Path = Tuple[
+    Tuple[bool, Any], ...
+]  # For each level, whether its key is an attribute, and the key.
 _CONSTANTS = (type(None), bool, int, float, str)  # A tracer writes these into its graph.
 
 
@@ -23,9 +26,35 @@ def subject_of(model: nn.Module, inputs: Sequence[ModelInputs], transform: Trans
     if transform in (Transform.VMAP, *DERIVATIVES):
         return Subject(_OfTensors(model, inputs[0]), [tuple(each.tensors) for each in inputs])
     arguments = [tuple(it for it in _values(each) if not _is_constant(it)) for each in inputs]
-    if not inputs[0].kwargs and len(arguments[0]) == len(inputs[0].args):
-        return Subject(model, arguments)
-    return Subject(_Positional(model, inputs[0]), arguments)
+    has_constants = len(arguments[0]) < len(inputs[0].args)
+    # The ONNX exporter would take a dict at the end for the keyword arguments.
+    has_dict = any(isinstance(value, dict) for value in arguments[0])
+    if inputs[0].kwargs or has_constants or has_dict:
+        model = _Positional(model, inputs[0])
+        arguments = [(each,) for each in arguments]
+    subject = Subject(model, arguments)
+    if transform is Transform.COMPILE:
+        return _with_visible_results(subject)
+    return subject
+
+
+def _with_visible_results(subject: Subject) -> Subject:
+    """Dynamo lets a model return a dataclass, whose tensors have to be compared too."""
+    with subject.keeping_buffers():
+        output = subject.model(*copied(subject.inputs[0]))
+    paths = tuple(_paths_to_tensors(output))
+    if len(paths) <= sum(map(torch.is_tensor, leaves(output))):
+        return subject
+    return subject._replace(model=_Picking(subject.model, paths))
+
+
+def _paths_to_tensors(value: object) -> Iterator[_Path]:
+    if isinstance(value, torch.Tensor):
+        yield ()
+    is_attribute = not isinstance(value, (Mapping, list, tuple))
+    for key, item in model_items(value) or ():
+        for rest in _paths_to_tensors(item):
+            yield ((is_attribute, key), *rest)
 
 
 def _values(inputs: ModelInputs) -> list[Any]:
@@ -37,7 +66,7 @@ def _is_constant(value: object) -> bool:
 
 
 class _Positional(nn.Module):  # type: ignore[misc]
-    """Its `forward` is plain enough for Dynamo to read."""
+    """It takes one tuple. Its `forward` is plain enough for Dynamo to read."""
 
     def __init__(self, model: nn.Module, example: ModelInputs) -> None:
         super().__init__()
@@ -48,7 +77,7 @@ class _Positional(nn.Module):  # type: ignore[misc]
         self._is_given = tuple(not _is_constant(value) for value in values)
         self._constants = tuple(value if _is_constant(value) else None for value in values)
 
-    def forward(self, *given: object) -> object:
+    def forward(self, given: tuple[object, ...]) -> object:
         args, kwargs, used = [], {}, 0
         for name, is_given, value in zip(self._names, self._is_given, self._constants):
             if is_given:
@@ -59,6 +88,22 @@ class _Positional(nn.Module):  # type: ignore[misc]
             else:
                 kwargs[name] = value
         return self.model(*args, **kwargs)
+
+
+class _Picking(nn.Module):  # type: ignore[misc]
+    def __init__(self, model: nn.Module, paths: tuple[_Path, ...]) -> None:
+        super().__init__()
+        self.model = model
+        self._paths = paths
+
+    def forward(self, *given: object) -> list[torch.Tensor]:
+        output, tensors = self.model(*given), []
+        for path in self._paths:
+            value = output
+            for is_attribute, key in path:
+                value = getattr(value, key) if is_attribute else value[key]
+            tensors.append(value)
+        return tensors
 
 
 class _OfTensors(nn.Module):  # type: ignore[misc]
