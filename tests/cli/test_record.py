@@ -9,14 +9,17 @@ import pytest
 
 from probe_matrix.cli.main import main
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Device, Environment, Results
 from probe_matrix.core.status import Evidence, Status
+from probe_matrix.core.transforms import ONNX_PACKAGES, Transform, TransformReason, TransformResult
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.envs.provision import provision
 from probe_matrix.run import recording
 from probe_matrix.store.files import write_results
 from probe_matrix.store.locks import locked
 from probe_matrix.store.record import Record
+from probe_matrix.store.recorded_transforms import with_transforms_of
 from support.wheels import Index, built, isolate, versions_in
 
 WATCH = Path(__file__).parents[2] / ".github/scripts/watch-probe"
@@ -32,6 +35,19 @@ def results_of(release, on_cuda=Status.REGISTERED):
     evidence = Evidence.EXECUTED if executed else Evidence.DISPATCHER
     cuda = cpu._replace(key="CUDA", device="cuda", status=on_cuda, evidence=evidence)
     return Results([environment], [cpu, cuda])
+
+
+def with_transforms(results, transforms, answer, onnx):
+    cpu, cuda = results.cells
+    under = tuple(TransformResult(transform, **answer) for transform in transforms)
+    versions = dict.fromkeys(ONNX_PACKAGES, onnx) if Transform.ONNX in transforms else {}
+    return Results(
+        [replace(results.environments[0], **versions)], [cpu._replace(under=under), cuda]
+    )
+
+
+def recorded_under(release):
+    return {it.transform: it.outcome for it in Record().load(release).cells[0].under}
 
 
 @pytest.fixture
@@ -52,10 +68,11 @@ def sweeps(index, monkeypatch):
             self.checks, self.folder = matrix.checks, folder
             if release in self.errors:
                 raise self.errors.pop(release)
-            return results_of(release)
+            self.dtypes = matrix.dtypes
+            return with_transforms(results_of(release), matrix.under, self.answer, self.onnx)
 
     sweeps = Sweeps()
-    sweeps.errors = {}
+    sweeps.errors, sweeps.answer, sweeps.onnx = {}, {"outcome": Outcome.PASSED}, "1.0"
     monkeypatch.setattr(recording, "sweep", sweeps)
     return sweeps
 
@@ -85,6 +102,40 @@ def test_the_flag_replaces_the_checks_of_the_matrix(sweeps, tmp_path):
     assert sweeps.checks == ("empty",)
     assert main(["record", "2.8.0", "--spec=m.yaml", "--checks=backward", "--checks=Values"]) == 0
     assert sweeps.checks == ("values", "backward")
+
+
+def test_transforms_are_added_to_a_recorded_release_and_outlive_a_new_probe(sweeps):
+    assert main(["record", "2.7.0"]) == 0
+    assert main(["record", "2.7", "--under=onnx", "--dtype=half,long"]) == 0
+    assert (sweeps, sweeps.checks, sweeps.dtypes) == (["2.7.0"] * 2, (), ("float16", "int64"))
+    sweeps.answer = {"outcome": Outcome.FAILS}
+    assert main(["record", "2.7", "--under=vmap"]) == 0
+    assert main(["record", "2.7.0", "--force"]) == 0
+    assert recorded_under("2.7.0") == {"onnx": "passed", "vmap": "fails"}
+    assert Record().load("2.7.0").environments[0].onnxruntime == "1.0"
+    assert on_cuda("2.7.0") == [Status.REGISTERED]
+
+
+def test_a_machine_without_the_tools_leaves_the_recorded_transforms_alone(sweeps, capsys):
+    assert main(["record", "2.8"]) == main(["record", "2.8", "--under=compile"]) == 0
+    skip = {"outcome": Outcome.SKIPPED, "reason": TransformReason.MISSING_TOOL}
+    sweeps.answer = {**skip, "message": "no C++ compiler"}
+    assert main(["record", "2.8", "--under=compile"]) == 1
+    assert "no transform could be added: no C++ compiler" in capsys.readouterr().err
+    assert recorded_under("2.8.0") == {"compile": "passed"}
+
+
+def test_a_cell_takes_the_transforms_only_of_the_same_call_and_of_one_set_of_packages():
+    passed = {"outcome": Outcome.PASSED}
+    old = with_transforms(results_of("2.8.0"), [Transform.ONNX, Transform.VMAP], passed, "1.0")
+    other = old.cells[0]._replace(op="aten::g")
+    old = replace(old, cells=[old.cells[0], other])
+    new = with_transforms(results_of("2.8.0"), [Transform.ONNX], {"outcome": Outcome.FAILS}, "2.0")
+    new = replace(new, cells=[new.cells[0], new.cells[0]._replace(op="aten::g", recipe="another")])
+    added = with_transforms_of(old, new)
+    found = [[(it.transform, it.outcome) for it in cell.under] for cell in added.results.cells]
+    assert found == [[("onnx", "fails"), ("vmap", "passed")], [("vmap", "passed")]]
+    assert (added.answered, added.dropped, added.results.environments[0].onnx) == (1, 1, "2.0")
 
 
 def test_an_interrupted_run_is_resumed(sweeps, tmp_path, capsys):
@@ -165,6 +216,9 @@ def test_it_waits_for_another_process_that_records_the_release(sweeps, tmp_path)
         ([], "name the releases to record"),
         (["2.6.0", "2.7.9"], "the nearest: 2.7.0, 2.7.1"),
         (["2.6.0", "--checks=valeus"], "--checks: unknown check 'valeus'; did you mean values?"),
+        (["2.6.0", "--under=onnx"], "first run: probe-matrix record 2.6.0"),
+        (["2.6.0", "--under=onx"], "unknown transform 'onx'; did you mean onnx?"),
+        (["2.6.0", "--dtype=half"], "--dtype needs --under"),
         (["2.6.0", "-o", "cpu.json"], "cannot write in cpu.json"),
         (["2.6.0", "--merge", "cpu.json"], "cpu.json has no verdict that was executed on a GPU"),
         (["--merge", "gpu.json"], "first run: probe-matrix record 2.6.0"),

@@ -26,7 +26,9 @@ from probe_matrix.core.transforms import (
 Noting = Callable[[TransformResult], None]
 
 _FILE = "<model>"
-_MOST_ELEMENTS = 200_000  # Of a result. Comparing more would take longer than the transform.
+# Past these, smaller inputs are tried. A graph with an output for each element, as that of `tolist`
+# has, takes minutes to compile.
+_MOST_RESULTS, _MOST_ELEMENTS = 64, 200_000
 
 
 class CellModel(NamedTuple):
@@ -106,9 +108,10 @@ def _subject_of(cell: CellModel, plan: ModelPlan, transform: Transform) -> _Made
         converts = not _is_of_tensors(subject.model(*_remade(plan, TRACED)))
     if converts:
         subject = subject._replace(model=_model(plan, scope, converts=True))
-    size = sum(it.numel() for it in tensors_in(subject.eager(traced)))
-    if size > _MOST_ELEMENTS and plan is not cell.plans[-1]:
-        raise ValueError(f"its result has {size:,} elements")
+    results = tensors_in(subject.eager(traced))
+    is_large = len(results) > _MOST_RESULTS or sum(it.numel() for it in results) > _MOST_ELEMENTS
+    if is_large and plan is not cell.plans[-1]:
+        raise ValueError("its results are too large")
 
     inputs = {TRACED: traced}
     # At zero, many calls have no derivative.
