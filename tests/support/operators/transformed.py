@@ -82,7 +82,7 @@ def never_random(x):
 
 @composite
 def other_distribution(x):
-    return torch.rand_like(x) * (2.0 if is_traced(x) else 1.0)
+    return torch.rand(x.shape) * (2.0 if is_traced(x) else 1.0)
 
 
 @composite
