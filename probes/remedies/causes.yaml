@@ -4,6 +4,7 @@
 #
 # A cause has:
 #   id, summary, text  its name, a short description, and the explanation that is printed
+#   headline           the answer's first line, where that of the error's kind would mislead
 #   when, also         the conditions under which it is the likely cause, or a second one
 #   tell_apart         how the user can recognise it. When two causes are named, both need this
 #   upgrade            a sentence that answers "Upgrade?" in place of the record
@@ -11,11 +12,14 @@
 #
 # A remedy has:
 #   causes, when          the causes for which it is offered, and an optional condition
+#   first                 a condition under which it comes before the cause's other remedies
+#   on_copy               true if its code makes the call on a copy, which an in-place call must not
 #   text, code, language  what is printed. `$name` stands for that fact, and `$$` for a dollar
 #                         sign. The language defaults to python
 #   given                 code that runs before each snippet, after the file's `setup`
 #   failing, fails_on     the snippet that raises, and the releases on which it does. `current` is
-#                         the installed one, and the only one that has torchvision and torchao
+#                         the installed one, and the only one that has torchvision, torchao and ONNX.
+#                         `converters` is that one with ExecuTorch and Core ML Tools
 #   fixed, fixed_on       the corrected snippet, which has to contain every line of `code` and is
 #                         `code` by default. It runs on `current` and `fails_on`, or on `fixed_on`
 #   then                  code that asserts that the result is right
@@ -26,7 +30,7 @@
 # `not FACT` negates, '' matches an unknown fact, and `since: '2.13'` holds where the release is
 # known to be 2.13 or later. The facts are:
 #   `kind`        the error's kind as in explain's JSON, or refused for any other message
-#   `wording`     the id of the entry of errors/wordings.json that it matched
+#   `wording`     the id of the entry of errors/wordings.json or transforms.json that it matched
 #   `op`, `failed_op`  the overload that was called, and the one that failed
 #   `namespace`, `local_name`  the parts of op before and after ::
 #   `origin`      torch or extension
@@ -36,7 +40,7 @@
 #                 torchao, jagged, masked, dtensor or subclass
 #   `dtype`, `kernel`  the dtype, and the C++ kernel that the error names
 #   `feature`     what else is not supported: per-channel, backward and those of refusals.json
-#   `wants`       the dtype or layout that the error asks for instead
+#   `wants`       the dtype, layout or version that the error asks for instead
 #   `quantized`   yes or no: whether the failure has to do with quantization
 #   `kernels`     the keys that have a kernel, from the error or the record. Any one may match
 #   `source`, `library`  the failing line, and the installed package that holds it
@@ -45,7 +49,14 @@
 #   `equivalent`, `equivalent_from`  the call of a quantized:: operator that runs, and since when
 #   `operator`, `dtype_words`, `example`, `method`  for texts: the operator, function or kernel;
 #                 the dtype or "complex numbers"; a failing line; add or mul
-#   `clues`       what surrounds the error: python, cpp, compile, old-release. Any one may match.
+#   `under`       the compiler, exporter or transform that raised it, as in explain's JSON
+#   `in_place`    yes or no: whether the failing call is known to write into its argument
+#   `python_op`   op as Python spells it: torch.ops.aten.sin.default
+#   `recorded`    runs, if the record's last verdict on this very call is that it runs
+#   `transformed`, `works_on`  passes or fails, if the record has the call under that transform,
+#                 and the release in which it passes, unless the user has that one already
+#   `clues`       what surrounds the error: python, cpp, compile, old-release, autocast, constructor,
+#                 generate, initializer, importing. Any one may match.
 #                 The command check adds check, and what it knows of the model:
 #                   transformer     it has attention, and no more convolutions than linear layers
 #                   reads-weights   its code reads the weight of a quantized layer
@@ -69,6 +80,20 @@
     This is a warning, and the result is right. The backend has no kernel for $operator, so each
     call copies its tensors to the CPU and back, which is slow.
 
+- id: constant-on-meta
+  when:
+    - {key: Meta, name: &scalar [local_scalar_dense, item, equal, allclose, is_nonzero], clues: constructor}
+    - {kind: meta-value, clues: constructor, source: '.*\.(tolist|numpy)\(.*'}
+  also: {key: Meta, name: *scalar, not kind: data-dependent, not clues: [compile, check]}
+  summary: a constant was made on the Meta device
+  text: >-
+    A tensor that the model makes for itself in __init__, such as a list of rates, was read, and it
+    is on the Meta device, where it has no data. from_pretrained and init_empty_weights run __init__
+    with Meta as the default device, and a checkpoint fills only parameters and buffers.
+  tell_apart: the tensor comes from torch.arange, torch.tensor or the like, and not from a checkpoint
+  upgrade: No. A Meta tensor has no data in any release.
+  upgrade_helps: false
+
 - id: meta-value
   when:
     - {kind: meta-value}
@@ -76,8 +101,8 @@
   also: {key: Meta, kind: no-kernel, not clues: compile, not wording: [no-fake-registered, no-fake-kernel, fake-unsupported]}
   summary: a value was read from a Meta tensor
   text: >-
-    A value was read from a Meta tensor, which has a shape and no data. The model was built on the
-    meta device, or offloaded, and its weights were never loaded.
+    A value was read from a Meta tensor, which has a shape and no data. Most often the model was
+    built on the meta device, or offloaded, and this tensor was not loaded afterwards.
   tell_apart: a parameter or buffer has `is_meta` although you meant to compute with it
   upgrade: No. A Meta tensor has no data in any release.
   upgrade_helps: false
@@ -90,9 +115,23 @@
   tell_apart: you use Meta tensors on purpose, or through torch.compile or torch.export
 
 - id: release-too-new
-  when: [{kind: no-operator, last_release: .+}, {wording: removed-function}]
+  when: [{kind: no-operator, last_release: .+}, {wording: removed-function}, {feature: removed}]
   summary: this release is too new
   text: This release of PyTorch is too new for the code. It has removed $operator.
+
+- id: extension-mismatched
+  when:
+    - {feature: failed-import}
+    - {kind: no-operator, namespace: &domain [torchvision, torchaudio], wording: operator-does-not-exist}
+    - {kind: no-operator, namespace: *domain, clues: importing}
+    - {kind: no-operator, namespace: *domain, library: *domain}
+  summary: the extension does not match this torch
+  headline: $namespace could not load its compiled operators
+  text: >-
+    The Python code of $namespace runs, but its compiled library did not load. Nearly always the two
+    builds do not match: it was built for another release of torch, or for another CUDA version.
+  upgrade: Not torch alone. The two builds must match.
+  upgrade_helps: false
 
 - id: extension-not-loaded
   when: {kind: no-operator, not origin: torch}

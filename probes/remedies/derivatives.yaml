@@ -22,6 +22,7 @@ causes:
   - id: no-forward-derivative
     when: {feature: forward-mode}
     summary: no forward-mode derivative
+    headline: There is no forward-mode derivative for $operator
     text: >-
       Forward-mode differentiation, which torch.func.jvp, jacfwd and hessian use, is not implemented
       for $operator. It has its own formulas, so backward() may work all the same.
@@ -29,6 +30,7 @@ causes:
   - id: no-second-derivative
     when: [{feature: double-backward}, {kind: no-derivative, name: '.*backward.*'}]
     summary: no second derivative
+    headline: A second derivative stopped at $operator
     text: >-
       A gradient was differentiated again, as in a gradient penalty, a Hessian or anything else with
       create_graph=True, and $operator has no second derivative.
@@ -45,9 +47,9 @@ remedies:
     causes: [out-with-gradients]
     text: Use the returned tensor. If you need no gradient, keep out= and call it under torch.no_grad().
     code: |
-      y = torch.add(a, b)  # in place of torch.add(a, b, out=y)
+      y = failing_call(a, b)  # in place of failing_call(a, b, out=y)
     fails_on: [current, 1.8.1]
-    given: a, b, y = x, x, torch.empty(3)
+    given: failing_call, a, b, y = torch.add, x, x, torch.empty(3)
     failing: torch.add(a, b, out=y)
     then: assert torch.autograd.grad(y.sum(), x)[0].tolist() == [2, 2, 2]
 
@@ -94,14 +96,33 @@ remedies:
 
   - id: compose-from-simple-operators
     causes: [no-second-derivative, no-forward-derivative]
+    when: {name: 'hardsigmoid.*'}
     text: Write the function with simpler operators, which have derivatives of every order.
     code: |
-      y = (x / 6 + 0.5).clamp(0, 1)  # this example replaces F.hardsigmoid(x)
+      y = (x / 6 + 0.5).clamp(0, 1)  # in place of F.hardsigmoid(x)
     fails_on: [current]
     failing: second_derivative(F.hardsigmoid, x)
     then: |
       assert torch.allclose(y, F.hardsigmoid(x))
       assert torch.allclose(second_derivative(lambda _: y * y, x), torch.tensor([1, 1, 0]) / 18)
+
+  - id: difference-of-gradients
+    causes: [no-second-derivative, no-forward-derivative]
+    when: [{not feature: forward-mode}, {name: '.*backward.*'}]
+    text: >-
+      Write the call with simpler operators, or estimate the product of the Hessian and a vector v
+      from two first derivatives. The estimate is far more accurate in float64.
+    code: |
+      def gradient(x):
+          x = x.detach().requires_grad_()
+          return torch.autograd.grad(loss_of(x), x)[0]
+
+      product = (gradient(x + 1e-3 * v) - gradient(x - 1e-3 * v)) / 2e-3
+    fails_on: [current]
+    given: >-
+      x, v, loss_of = x.double(), torch.ones(3), lambda x: F.hardsigmoid(x).square().sum()
+    failing: second_derivative(loss_of, x)
+    then: assert torch.allclose(product.float(), torch.tensor([1, 1, 0]) / 18, atol=1e-4)
 
   - id: rounding-division
     causes: [no-derivative]

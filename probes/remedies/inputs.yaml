@@ -66,6 +66,7 @@ causes:
   - id: no-batching-rule
     when: {feature: vmap}
     summary: vmap cannot batch this call
+    headline: vmap has no batching rule for $operator
     text: >-
       torch.vmap, which jacrev and per-sample gradients use too, has no rule for $operator. If this
       is a warning, vmap made the call in a loop, and the result is right.
@@ -92,6 +93,7 @@ causes:
 remedies:
   - id: coalesce-first
     causes: [uncoalesced-input]
+    on_copy: true
     text: Coalesce the tensor, which adds up the values of an index that occurs twice.
     code: |
       y = failing_call(x.coalesce())
@@ -103,6 +105,7 @@ remedies:
 
   - id: all-dimensions-sparse
     causes: [hybrid-input]
+    on_copy: true
     text: Make every dimension sparse. The dense copy on the way needs memory.
     code: |
       y = failing_call(x.to_dense().to_sparse())
@@ -121,6 +124,7 @@ remedies:
   - id: convert-to-sparse-layout
     causes: [other-layout]
     when: {wants: [sparse_coo, sparse_csr, sparse_csc]}
+    on_copy: true
     text: Convert the tensor first.
     code: |
       y = failing_call(x.to_sparse(layout=torch.$wants))
@@ -171,6 +175,7 @@ remedies:
 
   - id: avoid-the-kernel
     causes: [device-too-old]
+    on_copy: true
     text: Turn off the option that selects this kernel, such as float8 or flash attention, or use the CPU.
     code: |
       y = failing_call(x.float().cpu()).to(x.device)
@@ -185,7 +190,7 @@ remedies:
     untested: which engine takes it depends on the layer and the machine
 
   - id: loop-over-batch
-    causes: [no-batching-rule]
+    causes: [no-batching-rule, vmap-reads-value, vmap-dynamic-shape, transform-has-no-memory]
     text: Make the call in a loop, in place of vmap.
     code: |
       y = torch.stack([failing_call(row) for row in x])
@@ -227,6 +232,7 @@ remedies:
 
   - id: compute-as-the-reference
     causes: [wrong-result]
+    on_copy: true
     text: Make the call on a dense float tensor on the CPU, and compare. Then report the bug to PyTorch.
     code: |
       y = failing_call(x.to_dense().cpu().double())  # for a quantized tensor: x.dequantize()
@@ -234,6 +240,7 @@ remedies:
 
   - id: dequantize-input
     causes: [per-channel-input]
+    on_copy: true
     text: Make the call in float. If the tensor is a weight, you can do so before you quantize it.
     code: |
       y = failing_call(x.dequantize())
@@ -246,6 +253,7 @@ remedies:
 
   - id: make-contiguous
     causes: [non-contiguous-input]
+    on_copy: true
     text: Pass a contiguous copy. For an embedding, it is the indices that need one.
     code: |
       y = failing_call(x.contiguous())

@@ -35,6 +35,7 @@ remedies:
        no-second-derivative, per-channel-input, non-contiguous-input, jagged-lacks-operator,
        masked-lacks-operator, dtensor-lacks-operator]
     when: {runs_from: .+}
+    first: {not quantized: 'yes'}
     text: Upgrade to torch $runs_from or later.
     language: shell
     code: |
@@ -45,19 +46,27 @@ remedies:
     fixed: y = torch.addmm(x.half(), x.half(), x.half())
     then: assert y.float().equal(2 * x)
 
-  - id: use-linalg-qr
-    causes: [release-too-new, operator-not-in-release]
-    when: {op: 'aten::qr'}
-    text: Call its replacement.
+  - id: upgrade-for-transform
+    causes: [no-second-derivative, no-forward-derivative, no-batching-rule, not-core-aten, inductor-lowering]
+    when: {works_on: .+, runs_from: ''}
+    first: {}
+    text: If your release is older than $works_on, upgrade. Our test call works there.
+    language: shell
     code: |
-      Q, R = torch.linalg.qr(x)  # for some=False, pass mode="complete"
-    fails_on: [current]
-    fixed_on: [current, 1.8.1]
-    failing: torch.qr(x)
-    then: assert torch.allclose(Q @ R, x)
+      pip install --upgrade "torch>=$works_on"
+    fails_on: [2.1.2]
+    fixed_on: [current]
+    given: |
+      def second_derivative(x):
+          y = torch.nn.functional.grid_sample(x[None, None], x[None, None, :, :2] / 3, align_corners=True)
+          [first] = torch.autograd.grad(y.square().sum(), x, create_graph=True)
+          return torch.autograd.grad(first.sum(), x)[0]
+    failing: second_derivative(x.requires_grad_())
+    fixed: y = second_derivative(x.requires_grad_())
+    then: assert y.abs().sum() > 0
 
   - id: pin-release
-    causes: [release-too-new]
+    causes: [release-too-new, named-tensors-removed]
     when: {last_release: .+}
     text: Until the code is ported, stay on the last recorded release that has it.
     language: shell
@@ -101,9 +110,11 @@ remedies:
       Call the public function, with dense tensors on the CPU or on CUDA. For a vendor's device,
       import or upgrade its package.
     code: |
-      y = torch.nn.functional.conv2d(x.to_dense().cpu(), weight.cpu())  # for a convolution
+      y = public_function(x.to_dense().cpu())  # and likewise for its other tensors
     fails_on: [current]
-    given: x, weight = x[None, None], torch.ones(1, 1, 1, 1)
+    given: |
+      x, weight = x[None, None], torch.ones(1, 1, 1, 1)
+      public_function = lambda x: torch.nn.functional.conv2d(x, weight)
     failing: torch.ops.aten.convolution_overrideable(x, weight, None, [1], [0], [1], False, [0], 1)
     then: assert y.equal(x)
 
@@ -118,7 +129,7 @@ remedies:
     then: assert torch.ops.torchvision.nms(torch.ones(1, 4), torch.ones(1), 0.5).tolist() == [0]
 
   - id: reinstall-together
-    causes: [extension-without-device, extension-not-loaded]
+    causes: [extension-without-device, extension-not-loaded, extension-mismatched]
     when: {namespace: [torchvision, torchaudio]}
     text: >-
       Reinstall torch and $namespace in one command and from one index, so that the builds match.
@@ -127,7 +138,7 @@ remedies:
     code: |
       pip install --force-reinstall torch $namespace  # add your CUDA --index-url
       python -c "import torch, $namespace; print(torch.__version__, $namespace.__version__)"
-    untested: needs a GPU and a mismatched installation
+    untested: needs a mismatched installation
 
   - id: rebuild-extension
     causes: [extension-without-device, extension-not-loaded]

@@ -59,6 +59,45 @@ reached_by:
   aten::native_batch_norm: [nn.BatchNorm2d]
   aten::_local_scalar_dense: [x.item(), float(x), 'if x:']
 
+# Added to a remedy that is marked `on_copy`, if the failing call writes into its argument.
+in_place_warning: Your call works in place, and would change only the copy, so go on with y in place of x.
+
+# For an error with one of these features, the transform under which the record is asked.
+recorded_under:
+  script-operator: onnx
+  script-arguments: onnx
+  script-complex: onnx
+  script-shape: onnx
+  onnx-operator: onnx
+  onnx-translation: onnx
+  dynamo-export: onnx
+  not-core: core-aten
+  lowering: compile
+  vmap: vmap
+  forward-mode: forward-ad
+  double-backward: double-backward
+
+# The recorded Python call of an operator, where its name does not tell. Names are compared without
+# their namespace, overload, leading underscores, and a last word `forward` or `backward`.
+python_calls:
+  upsample_bilinear2d_aa: torch.nn.functional.interpolate(antialias)
+  upsample_bilinear2d: torch.nn.functional.interpolate(bilinear)
+  upsample_bicubic2d: torch.nn.functional.interpolate(bicubic)
+  upsample_linear1d: torch.nn.functional.interpolate(linear)
+  upsample_trilinear3d: torch.nn.functional.interpolate(trilinear)
+  upsample_nearest_exact2d: torch.nn.functional.interpolate(nearest-exact)
+  grid_sampler: torch.nn.functional.grid_sample
+  grid_sampler_2d: torch.nn.functional.grid_sample
+  linalg_solve_ex: torch.linalg.solve
+  linalg_det: torch.linalg.det
+  fft_r2c: torch.fft.rfft
+  fft_c2r: torch.fft.irfft
+  fft_c2c: torch.fft.fft
+  unique2: torch.unique
+  scaled_dot_product_flash_attention_for_cpu: torch.nn.functional.scaled_dot_product_attention
+  gru: torch.nn.GRU
+  lstm: torch.nn.LSTM
+
 notes:
   - when: {clues: guessed-name}
     text: The name $operator was joined from two lines. If the second is no part of it, remove that line.

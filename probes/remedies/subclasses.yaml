@@ -16,8 +16,25 @@ setup: |
       return distribute_tensor(tensor, init_device_mesh("cpu", (1,)), [Shard(0)])
 
 causes:
+  - id: fsdp-hooks-bypassed
+    when:
+      - {feature: mixed-subclass, clues: generate}
+      - {feature: mixed-subclass, name: [embedding, linear, matmul, convolution, layer_norm, rms_norm]}
+    also: {feature: mixed-subclass, not name: ['foreach_.*', 'fused_.*', copy], not clues: check}
+    summary: a sharded weight was used without FSDP's hooks
+    headline: $operator was given a DTensor and a plain tensor
+    text: >-
+      A weight that is still sharded met a plain input. FSDP2 gathers a module's weights in hooks,
+      which run only when the module is called. Another method, such as generate(), bypasses them.
+    tell_apart: the model went through fully_shard, and you call a method of it other than forward
+    upgrade: No. Every release gathers the weights only in its hooks.
+    upgrade_helps: false
+
   - id: mixed-dtensor
     when: {feature: mixed-subclass}
+    also: {feature: mixed-subclass, not clues: generate}
+    headline: $operator was given a DTensor and a plain tensor
+    tell_apart: you use tensor parallelism or DTensors directly, or only some parameters are sharded
     summary: a DTensor and a plain tensor met in one call
     text: >-
       $operator was given both a DTensor and a plain tensor. DTensor cannot tell how the plain one
@@ -31,6 +48,7 @@ causes:
     text: >-
       torchao has put a tensor subclass in place of a weight. That class implements only the few
       operators that its layer needs, such as linear, and not this call of $operator.
+    upgrade: Possibly, but of torchao. Its releases add operators to these classes, and those of torch do not.
 
   - id: jagged-lacks-operator
     when: {layout: jagged}
@@ -57,11 +75,13 @@ causes:
     text: >-
       The call was given a tensor subclass that does not implement $operator. Quantized weights,
       DTensors and the fake tensors of torch.compile are such subclasses; `type(x)` shows which.
+    upgrade: Possibly, but of the package that defines the class. A newer one may have the operator.
 
 remedies:
   - id: dequantize-subclass
     causes: [torchao-lacks-operator]
     when: {not key: 'torchao\.(NF4|Float8Training)Tensor', library: ''}
+    on_copy: true
     text: Make the call on a float copy of the weight.
     code: |
       y = failing_call(weight.dequantize())
@@ -83,6 +103,7 @@ remedies:
   - id: restore-nf4
     causes: [torchao-lacks-operator]
     when: {key: 'torchao\.NF4Tensor'}
+    on_copy: true
     text: Make the call on a float copy of the weight.
     code: |
       y = failing_call(weight.get_original_weight())
@@ -97,6 +118,7 @@ remedies:
   - id: restore-float8
     causes: [torchao-lacks-operator]
     when: {key: 'torchao\.Float8TrainingTensor'}
+    on_copy: true
     text: Make the call on the tensor in its original precision.
     code: |
       y = failing_call(x.to_original_precision())
@@ -125,6 +147,17 @@ remedies:
       quantize_(model, config, filter_fn=lambda m, name: isinstance(m, nn.Linear) and name != skipped)
     then: assert failing_call(model[0].weight) == dense.sum() and type(model[1].weight) is type(weight)
 
+  - id: upgrade-torchao
+    causes: [torchao-lacks-operator]
+    first: [{recorded: runs}, {key: 'torchao\.(AffineQuantized|LinearActivationQuantized)Tensor'}]
+    text: >-
+      A newer torchao may implement this call, or quantize to another class that does. Each torchao
+      is built for certain releases of torch, so upgrade both, and quantize again.
+    language: shell
+    code: |
+      pip install --upgrade torch torchao
+    untested: needs an older torchao
+
   - id: unbind-jagged
     causes: [jagged-lacks-operator]
     text: >-
@@ -141,6 +174,7 @@ remedies:
 
   - id: fill-masked
     causes: [masked-lacks-operator]
+    on_copy: true
     text: >-
       Fill the masked places with a value that does not change the result, such as 0 for a sum, and
       make the call on that plain tensor.
@@ -155,15 +189,16 @@ remedies:
     then: assert y.equal((dense * (dense > 3)).cumsum(0))
 
   - id: step-without-foreach
-    causes: [dtensor-lacks-operator]
+    causes: [dtensor-lacks-operator, mixed-dtensor]
     when: {name: ['foreach_.*', 'fused_.*']}
     text: The call handles many parameters at once. Have the optimizer, or clip_grad_norm_, take one at a time.
     code: |
       optimizer = torch.optim.AdamW(model.parameters(), foreach=False, fused=False)
-    untested: only earlier releases refuse it
+    untested: needs an earlier release, or a model that is partly sharded
 
   - id: gather-dtensor
     causes: [dtensor-lacks-operator]
+    on_copy: true
     text: >-
       Gather the whole tensor and make the call on that. Every rank must run this line, and needs
       the memory for it.
@@ -175,8 +210,32 @@ remedies:
     failing: failing_call(x)
     then: assert y.equal(torch.pdist(dense))
 
+  - id: register-fsdp-method
+    causes: [fsdp-hooks-bypassed]
+    text: Register the method once, after fully_shard, so that the hooks run around it too.
+    code: |
+      from torch.distributed.fsdp import register_fsdp_forward_method
+
+      register_fsdp_forward_method(model, "generate")  # or the method that you call
+    fails_on: [current]
+    given: |
+      from torch.distributed.fsdp import fully_shard
+
+      class Decoder(nn.Module):
+          def __init__(self):
+              super().__init__()
+              self.embed = nn.Embedding.from_pretrained(dense, freeze=False)
+
+          def generate(self, tokens):
+              return self.embed(tokens)
+
+      model, tokens = fully_shard(Decoder(), mesh=sharded(dense).device_mesh), torch.tensor([1, 2])
+    failing: model.generate(tokens)
+    then: assert model.generate(tokens).equal(dense[1:3])
+
   - id: replicate-plain-tensor
     causes: [mixed-dtensor]
+    when: {not name: ['foreach_.*', 'fused_.*']}
     text: If the plain tensor is the same on every rank, make it a replicated DTensor.
     code: |
       from torch.distributed.tensor import DTensor
@@ -189,6 +248,7 @@ remedies:
 
   - id: unwrap-subclass
     causes: [subclass-lacks-operator]
+    on_copy: true
     text: >-
       Make the call on a plain tensor, or add the operator to the class's __torch_dispatch__ or
       __torch_function__. Each class has its own way back to a plain tensor.

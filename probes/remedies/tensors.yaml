@@ -10,6 +10,7 @@ remedies:
   - id: make-dense
     causes: [no-kernel-for-layout, needs-strided, release-too-old, refused]
     when: [{layout: [sparse, sparse_csr, mkldnn]}, {layout: '', feature: layout}]
+    on_copy: true
     text: Make the tensor dense for this call. A dense copy of a large sparse tensor needs memory.
     code: |
       y = failing_call(x.to_dense())
@@ -50,6 +51,7 @@ remedies:
 
   - id: contiguous-float32
     causes: [library-refuses]
+    on_copy: true
     text: Make the call on contiguous float32 tensors. If that fails too, try a smaller batch.
     code: |
       y = failing_call(x.float().contiguous())
@@ -69,6 +71,7 @@ remedies:
   - id: cast-as-asked
     causes: [unsupported-dtype]
     when: {not wants: [float32, '', 'qu?int8', 'float8.*']}
+    on_copy: true
     text: The error asks for $wants. Cast the argument that it names, if its values fit that dtype.
     code: |
       y = failing_call(x.to(torch.$wants))
@@ -108,6 +111,7 @@ remedies:
   - id: widen-unsigned
     causes: [unsupported-dtype]
     when: {dtype: [uint16, uint32, uint64], wants: '', not feature: numpy}
+    on_copy: true
     text: Few operators take unsigned types other than uint8. Compute in int64, which is exact below 2**63.
     code: |
       y = failing_call(x.long())
@@ -123,6 +127,7 @@ remedies:
       wants: ''
       name: &integer ['bitwise_.*', 'i?(and|or|xor|[lr]shift)', gcd, lcm, bincount, repeat_interleave]
       dtype: ['b?float.*', 'complex.*', bool]
+    on_copy: true
     text: This operator takes integers, or for masks, booleans.
     code: |
       y = failing_call(x.long())  # or x.bool()
@@ -140,14 +145,58 @@ remedies:
       loss = criterion(output, target.long())
     untested: needs a GPU
 
+  - id: float32-and-copy-back
+    causes: [unsupported-dtype]
+    when: {in_place: 'yes', dtype: ['b?float16', 'float8.*'], wants: [float32, ''], not name: *integer}
+    text: >-
+      The call writes into its argument, and x.float() is a copy. Make the call on that copy and
+      write the result back, or make the call before you cast the model.
+    code: |
+      with torch.no_grad():
+          x.copy_(failing_call(x.float()))
+    fails_on: [current, 2.1.2]
+    given: x, failing_call = nn.Linear(3, 3).bfloat16().weight, nn.init.orthogonal_
+    failing: failing_call(x)
+    then: assert x.dtype == torch.bfloat16 and torch.allclose(x.float() @ x.float().t(), dense, atol=0.02)
+
+  # An error does not say whether autocast was on, and this code is right either way.
   - id: cast-to-float32
     causes: [unsupported-dtype]
     when:
-      not name: *integer
-      not dtype: [float32, 'complex.*', 'u?int[1-7]', 'float4_.*', 'bits.*']
-      not feature: [complex, numpy]
-      not kernel: 'nll_loss.*index'
-      wants: [float32, '']
+      - not name: *integer
+        dtype: [float16, bfloat16]
+        not feature: numpy
+        not kernel: 'nll_loss.*index'
+        not release: &before_autocast '1\.\d(\..*)?'
+        wants: [float32, '']
+        in_place: 'no'
+      - {dtype: '', wants: float32, not feature: [complex, integer, numpy], not release: *before_autocast, in_place: 'no'}
+    text: >-
+      Compute in float32, for this call or for the whole model. Turn autocast off around the call,
+      since it would cast back. x.float() is a copy, so an in-place call leaves x as it was.
+    code: |
+      with torch.autocast(x.device.type, enabled=False):
+          y = failing_call(x.float())  # for a layer, its weights too: model.float()
+    fails_on: [current, 2.1.2]
+    given: |
+      x, failing_call = 2 * dense.bfloat16(), lambda x: torch.linalg.det(x @ x)
+      torch.autocast("cpu").__enter__()
+    failing: failing_call(x.float())
+    then: assert y == 64 and y.dtype == torch.float32
+
+  - id: cast-to-float
+    causes: [unsupported-dtype]
+    when:
+      - not name: *integer
+        not dtype: [float32, float16, bfloat16, 'complex.*', 'u?int[1-7]', 'float4_.*', 'bits.*', '']
+        not feature: [complex, numpy]
+        not kernel: 'nll_loss.*index'
+        wants: [float32, '']
+      - {not name: *integer, dtype: '', not feature: [complex, numpy], wants: ''}
+      - {dtype: '', wants: float32, feature: integer}
+      - {dtype: '', wants: float32, not feature: [complex, numpy], in_place: 'yes'}
+      - {not name: *integer, dtype: [float16, bfloat16, ''], wants: [float32, ''], not feature: [complex, numpy], release: *before_autocast}
+    on_copy: true
     text: Compute in float32, for this call or for the whole model.
     code: |
       y = failing_call(x.float())  # for a layer, its weights too: model.float()
@@ -160,6 +209,7 @@ remedies:
   - id: widen-complex
     causes: [unsupported-dtype]
     when: {dtype: complex32}
+    on_copy: true
     text: Few operators take complex32. Compute in complex64.
     code: |
       y = failing_call(x.cfloat())
@@ -187,6 +237,7 @@ remedies:
     when:
       - {dtype: 'complex.*', not name: *integer, wants: [float32, '']}
       - {feature: complex, not name: *ordering}
+    on_copy: true
     text: Make the call on real numbers, if it makes sense for each part alone.
     code: |
       y = torch.complex(failing_call(x.real), failing_call(x.imag))  # or failing_call(x.abs())
@@ -199,6 +250,7 @@ remedies:
   - id: cast-from-float32
     causes: [unsupported-dtype]
     when: {dtype: float32, wants: [float32, ''], not name: *integer, not kernel: 'nll_loss.*index'}
+    on_copy: true
     text: Cast the argument to a dtype that the operator takes. Indices and counts are int64.
     code: |
       y = failing_call(x.long())  # or x.half(), for a kernel that is written for half precision
@@ -224,6 +276,7 @@ remedies:
 
   - id: gather-calls-on-cpu
     causes: [cpu-fallback]
+    on_copy: true
     text: >-
       If the call is rare, nothing needs to change. If it is in a loop, move the tensor once and
       make all such calls on the CPU, or use an operator that the device has.
@@ -234,6 +287,7 @@ remedies:
   - id: call-on-cpu
     causes: [no-kernel-for-device, device-refuses, extension-without-device, release-too-old, unnamed-key]
     when: {not device: [cpu, meta, ''], layout: dense}
+    on_copy: true
     text: Make this one call on the CPU.
     code: |
       y = failing_call(x.cpu()).to(x.device)
@@ -242,6 +296,7 @@ remedies:
   - id: call-on-gpu
     causes: [no-kernel-for-device]
     when: {device: cpu, kernels: CUDA}
+    on_copy: true
     text: The operator has a CUDA kernel. Make this call on a GPU.
     code: |
       y = failing_call(x.cuda()).to(x.device)
@@ -254,6 +309,33 @@ remedies:
     code: |
       print(x.device, x.layout, x.dtype, x.is_quantized)
     untested: it finds the fault and does not mend it
+
+  - id: make-constant-on-cpu
+    causes: [constant-on-meta]
+    text: Say on which device the constant is made, in the line of __init__ that makes it.
+    code: |
+      rates = torch.arange(4, device="cpu")  # likewise for torch.tensor, linspace and the others
+    fails_on: [current]
+    given: |
+      import transformers
+
+      def pretrained(make_rates):
+          class Model(transformers.PreTrainedModel):
+              config_class = transformers.PretrainedConfig
+
+              def __init__(self, config):
+                  super().__init__(config)
+                  self.rates, self.layer = [rate.item() for rate in make_rates()], nn.Linear(2, 2)
+                  self.post_init()
+
+          Model(transformers.PretrainedConfig()).save_pretrained("saved")
+          return Model.from_pretrained("saved")
+    failing: 'pretrained(lambda: torch.arange(4))'
+    fixed: |
+      def make_rates():
+          rates = torch.arange(4, device="cpu")
+          return rates
+    then: assert pretrained(make_rates).rates == [0, 1, 2, 3]
 
   - id: load-real-weights
     causes: [meta-value]

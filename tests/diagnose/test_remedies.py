@@ -16,7 +16,8 @@ from support.explain import small_record
 
 RUNNER = Path(__file__).parents[1] / "support" / "run_snippets.py"
 TESTED = [rule for rule in rulebook().remedies if rule.trial]
-RELEASES = sorted({name for rule in TESTED for name in rule.trial.fails_on + rule.trial.fixed_on})
+RELEASES = {name for rule in TESTED for name in rule.trial.fails_on + rule.trial.fixed_on}
+CONVERTERS = "executorch==1.6.0 coremltools==9.0 attrs cattrs flatbuffers pyaml ruamel.yaml"
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +30,9 @@ def advise(record, op, failed_op, key, dtype=None, **rest):
     return advice_for(failure, look_up(failure, record))
 
 
-def run(python, snippets):
+def run(python, snippets, *packages):
     done = subprocess.run(
-        [python, "-I", RUNNER],
+        [python, "-I", RUNNER, *packages],
         input=json.dumps(list(snippets.values())),
         capture_output=True,
         text=True,
@@ -44,15 +45,17 @@ def statements(code):
     return [line.partition("  #")[0].strip() for line in code.splitlines()]
 
 
-def prove(python, release, record):
+def prove(python, release, record, *packages):
     failing = [rule for rule in TESTED if release in rule.trial.fails_on]
-    errors = run(python, {rule.id: f"{rule.trial.given}\n{rule.trial.failing}" for rule in failing})
-    printed = {}
-    for name, error in errors.items():
-        assert error, f"{name} does not fail"
-        offered = {r.id: r.code for each in explain(error, record=record) for r in each.remedies}
-        assert name in offered, error
-        printed[name] = offered[name]
+    snippets = {rule.id: f"{rule.trial.given}\n{rule.trial.failing}" for rule in failing}
+    printed, unoffered = {}, {}
+    for name, error in run(python, snippets, *packages).items():
+        found = explain(error, record=record) if error else []
+        offered = {remedy.id: remedy.code for each in found for remedy in each.remedies}
+        if name in offered:
+            printed[name] = offered[name]
+        else:
+            unoffered[name] = error or "It does not fail."
     fixes = {}
     for rule in TESTED:
         if release in rule.trial.fixed_on:
@@ -61,7 +64,8 @@ def prove(python, release, record):
             if rule.language == "python" and "$" not in code:
                 assert set(statements(code)) <= set(statements(fixed)), rule.id
             fixes[rule.id] = f"{rule.trial.given}\n{fixed}\n{rule.trial.then}"
-    assert run(python, fixes) == dict.fromkeys(fixes)
+    unfixed = {name: error for name, error in run(python, fixes, *packages).items() if error}
+    assert (unoffered, unfixed) == ({}, {})
 
 
 def test_remedies_work_on_the_current_torch(record):
@@ -69,9 +73,17 @@ def test_remedies_work_on_the_current_torch(record):
 
 
 @pytest.mark.releases
-@pytest.mark.parametrize("release", [name for name in RELEASES if name != CURRENT])
+@pytest.mark.parametrize("release", sorted(RELEASES - {CURRENT, "converters"}))
 def test_remedies_work_on_an_old_release(release, release_python, record):
     prove(release_python(release), release, record)
+
+
+@pytest.mark.releases
+def test_remedies_work_in_executorch_and_core_ml_tools(record, tmp_path):
+    # Without their dependencies, which would replace the installed torch.
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path]
+    subprocess.run([*install, *CONVERTERS.split()], check=True, capture_output=True)
+    prove(sys.executable, "converters", record, tmp_path)
 
 
 def test_every_cause_has_a_remedy():

@@ -34,6 +34,7 @@ def test_shared_case(case):
         assert sighting.count == error.get("count", 1)
         assert sighting.error.kernel == error.get("kernel", sighting.error.kernel)
         assert sighting.error.function == error.get("function", sighting.error.function)
+        assert sighting.error.under == error.get("under", sighting.error.under)
         keys = list(sighting.error.kernel_keys)
         assert keys == error.get("kernel_keys", keys)
 

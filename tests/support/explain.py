@@ -8,9 +8,12 @@ from pathlib import Path
 
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_named
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Kernel, Status
+from probe_matrix.core.transforms import Transform, TransformReason, TransformResult, TransformStage
 from probe_matrix.store.record import Record
+from support.results import cell, results
 
 CASES = json.loads((Path(__file__).parents[1] / "errors/cases.json").read_text("utf-8"))
 TEXTS = {case["name"]: case["text"] for case in CASES}
@@ -119,11 +122,14 @@ DAMAGE = {
 
 
 def record_of(folder, releases, schemas=None):
-    """`releases` maps a release to lines of `OP KEY[/DTYPE] STATUS [FAILED_OP or message]`."""
+    """`releases` maps a release to lines of `OP KEY[/DTYPE] STATUS [DETAIL]`.
+
+    The detail is the operator that failed, the message, or a transform under which the call passes.
+    """
     record = Record(folder)
     for release, lines in releases.items():
         cells = [_cell(release, *line.split(" ", 3)) for line in lines]
-        known = {cell.op: (schemas or {}).get(cell.op, f"{cell.op}() -> ()") for cell in cells}
+        known = {it.op: (schemas or {}).get(it.op, f"{it.op}() -> ()") for it in cells}
         environment = Environment(release, release, "3.11.7", "linux-x86_64")
         record.store(Results([environment], cells, patterns=["*"], schemas={release: known}))
     return record
@@ -133,6 +139,7 @@ def _cell(release, op, target, status, detail=None):
     key, _, dtype = target.partition("/")
     kernel = Kernel(status) if status in ("own", "composite") else None
     status = Status.REGISTERED if kernel else Status(status)
+    passes_under = detail and status is Status.OK
     return Cell(
         release,
         op,
@@ -145,7 +152,25 @@ def _cell(release, op, target, status, detail=None):
         failed_op=(detail or op) if status is Status.NO_KERNEL else None,
         message=detail if status is Status.REFUSED else None,
         kernel=kernel,
+        under=(TransformResult(Transform(detail), Outcome.PASSED),) if passes_under else (),
     )
+
+
+def transformed_releases():
+    """The calls of one release under ONNX export, and a later release in which none was tried."""
+    passes = TransformResult(Transform.ONNX, Outcome.PASSED)
+    fails = passes._replace(
+        outcome=Outcome.FAILS,
+        reason=TransformReason.RAISED,
+        stage=TransformStage.TRANSLATION,
+        failed_op="prims::lgamma",
+    )
+    calls = {"torch.fft.fft2": passes, "torch.roll": passes, "torch.lgamma": fails}
+    tried = [cell(call, under=(result,)) for call, result in calls.items()]
+    return [
+        results("2.14.1", *tried, patterns=["*"]),
+        results("2.15.0", *map(cell, calls), patterns=["*"]),
+    ]
 
 
 def small_record(folder):
@@ -196,6 +221,7 @@ def small_record(folder):
             "aten::roll CUDA own",
             "aten::flip CUDA composite",
             "aten::rms_norm CPU ok",
+            "torch.nn.functional.grid_sample CPU ok double-backward",
         ],
     }
     softmax = "quantized::softmax(Tensor qx, int dim, float output_scale, int output_zero_point)"

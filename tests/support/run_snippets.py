@@ -1,12 +1,17 @@
-"""Runs a JSON list of snippets in any torch, each in a forked child. Prints their tracebacks."""
+"""Runs a JSON list of snippets in any torch, each in a forked child. Prints their tracebacks.
 
+Its arguments are further folders with packages.
+"""
+
+import gc
 import importlib
 import json
 import os
 import sys
+import tempfile
 import traceback
 import warnings
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 
 import torch
 
@@ -23,15 +28,35 @@ def run(snippet):
     return None
 
 
+sys.path += sys.argv[1:]
 snippets = json.load(sys.stdin)
 # These take seconds to import, which each child would spend again.
-for name, sign in {"torchao": "torchao", "torch.distributed.tensor": "DTensor"}.items():
+SLOW_IMPORTS = {
+    "torchao": "torchao",
+    "torch.distributed.tensor": "DTensor",
+    "torch._dynamo": "torch.export.export",
+    "onnxruntime": "onnxruntime",
+    "torch._inductor.compile_fx": "with_inductor",
+    "executorch.exir": "in_executorch",
+    "coremltools": "coremltools",
+}
+for name, sign in SLOW_IMPORTS.items():
     if any(sign in snippet for snippet in snippets):
-        importlib.import_module(name)
+        with redirect_stdout(sys.stderr), suppress(ImportError):
+            importlib.import_module(name)
+if any("onnxruntime" in snippet for snippet in snippets):
+    # The first export of a process takes seconds longer than the next.
+    torch.set_num_threads(1)
+    torch.onnx.export(torch.nn.ReLU().eval(), (torch.ones(2),), verbose=False)
+gc.freeze()
 for snippet in snippets:
     child = os.fork()
     if child == 0:
-        print(json.dumps(run(snippet)), flush=True)
+        answers = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)  # The exporters' C++ prints too.
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            print(json.dumps(run(snippet)), file=answers, flush=True)
         os._exit(0)
     if os.waitpid(child, 0)[1]:
         print(json.dumps("the process died"), flush=True)

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import argparse
 
+from probe_matrix.core.locations import REPORTS
+from probe_matrix.diagnose.kernels import store_kernels
 from probe_matrix.diagnose.rulebook import store_rulebook
 from probe_matrix.lookup.names import store_aliases
 from probe_matrix.store.indexing import write_index
@@ -22,6 +24,8 @@ def main() -> None:
         return
     record = Record()
     indexed = write_index(record)
+    if record.folder == REPORTS:
+        store_kernels(record)
     print(f"indexed {len(indexed)} of the {len(record.releases())} releases in {record.folder}")
 
 

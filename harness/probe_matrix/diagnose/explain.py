@@ -13,6 +13,7 @@ from probe_matrix.core.results import gc_paused
 from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import release_named
 from probe_matrix.diagnose.facts import Symptom, facts_of
+from probe_matrix.diagnose.kernels import operators_of
 from probe_matrix.diagnose.recorded import RecordedFacts, best_known, callers, look_up
 from probe_matrix.diagnose.remedies import Advice, Cause, Remedy, advice_for
 from probe_matrix.diagnose.rulebook import rulebook
@@ -22,6 +23,7 @@ from probe_matrix.diagnose.sentences import (
     runs_on_text,
     upgrade_advice,
 )
+from probe_matrix.diagnose.transformed import look_up_transformed
 from probe_matrix.errors.logs import decode, find_errors
 from probe_matrix.errors.wordings import ErrorKind, Frame, LoggedError
 from probe_matrix.lookup.names import recorded_spelling
@@ -61,6 +63,8 @@ class Diagnosis:
     feature: str | None = None
     function: str | None = None
     device_assumed: bool = False
+    under: str | None = None
+    transformed: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
@@ -129,6 +133,7 @@ def _symptom(sighting: LoggedError, release: str | None) -> Symptom:
         error.feature,
         error.function,
         error.wants,
+        error.under,
     )
 
 
@@ -140,7 +145,8 @@ def _diagnose(sighting: LoggedError, symptom: Symptom, record: Record | None) ->
         op = recorded_spelling(symptom.op, record)
         symptom = replace(symptom, op=op, failed_op=op)
     recorded = look_up(symptom, record) if record else None
-    advice = advice_for(symptom, recorded)
+    transformed = look_up_transformed(symptom, record) if record else None
+    advice = advice_for(symptom, recorded, transformed)
     diagnosis = Diagnosis(
         sighting.error.kind,
         base_name(recorded.op) if recorded and symptom.function and not symptom.op else symptom.op,
@@ -158,13 +164,21 @@ def _diagnose(sighting: LoggedError, symptom: Symptom, record: Record | None) ->
         feature=symptom.feature,
         function=symptom.function,
         device_assumed=sighting.error.device_is_assumed,
+        under=symptom.under,
+        transformed=transformed.text() if transformed else None,
     )
     if record is None:
         return replace(diagnosis, upgrade=_NOT_LOOKED_UP)
-    return _with_record(diagnosis, symptom, recorded, record)
+    diagnosis = _with_record(diagnosis, symptom, recorded, record)
+    if transformed and not advice.causes[0].upgrade and not (recorded and recorded.runs_from):
+        helps, upgrade = transformed.upgrade(symptom)
+        return replace(diagnosis, upgrade_helps=helps, upgrade=upgrade)
+    return diagnosis
 
 
 def _reached_by(symptom: Symptom, advice: Advice) -> tuple[str, ...]:
+    if symptom.under:
+        return ()  # A transform reaches an operator in other ways than eager mode does.
     allocation_alone = symptom.name == "empty_strided" and symptom.key != "QuantizedCPU"
     copying = ["q.to(device)"] if advice.causes[0].id == "quantized-copy" else []
     return () if allocation_alone else (*copying, *rulebook().reached_by.get(symptom.op or "", ()))
@@ -175,6 +189,9 @@ def _with_record(
 ) -> Diagnosis:
     is_inner = symptom.op and not symptom.check
     release, leading = callers(symptom, recorded, record) if recorded and is_inner else ("", [])
+    if recorded and symptom.kernel and recorded.op in operators_of(symptom.kernel):
+        sharing = tuple(map(base_name, operators_of(symptom.kernel)))
+        diagnosis = replace(diagnosis, reached_by=sharing)
     is_assumed = diagnosis.device_assumed or bool(recorded and recorded.key and not symptom.key)
     if upgrade := diagnosis.causes[0].upgrade:
         helps = diagnosis.causes[0].upgrade_helps

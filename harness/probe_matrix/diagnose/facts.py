@@ -16,13 +16,21 @@ from probe_matrix.errors.wordings import ErrorKind
 REFUSED = "refused"
 # The features that stand for several dtypes: their name in a sentence, and the one to look up.
 DTYPE_FAMILIES = {"complex": ("complex numbers", "complex64"), "integer": ("integers", "int64")}
-# The record says nothing about these kinds: they are about a setting, or a tensor's state.
+# No cell's status shows these kinds: they are about a setting, a tensor's state or a
+# transform. diagnose/transformed.py looks up the last.
 UNRECORDED_KINDS = (
     *(ErrorKind.NO_ENGINE, ErrorKind.META_VALUE, ErrorKind.DATA_DEPENDENT),
     *(ErrorKind.CONVERTED_LAYER, ErrorKind.WRONG_RESULT),
+    *(ErrorKind.NOT_TRACEABLE, ErrorKind.NOT_CONVERTIBLE, ErrorKind.COMPILER_FAILURE),
+    *(ErrorKind.MISSING_TOOL, ErrorKind.AUTOCAST, ErrorKind.NONDETERMINISTIC),
 )
 # A call that works in general fails in this way, so only a check of that feature shows it.
 CHECKED_KINDS = (ErrorKind.INPUT, ErrorKind.NO_DERIVATIVE)
+# The name of a call that writes into its argument, and a line that is nothing but such a call.
+IN_PLACE = {
+    "name": r"^(?:__i(?:add|sub|mul|and|or|xor|[lr]shift)__|.*[^_]_)$",
+    "line": r"^(?:return )?[\w.\[\]]*[a-z0-9]_\(",
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Symptom:
     feature: str | None = None
     function: str | None = None
     wants: str | None = None
+    under: str | None = None  # The compiler, exporter or transform that raised it.
 
     @property
     def name(self) -> str:
@@ -51,6 +60,13 @@ class Symptom:
             or (self.function or "").lower().rpartition(".")[2]
             or kernel_stem(self.kernel or "")
         )
+
+    @property
+    def is_in_place(self) -> bool:
+        called = split_op(self.op)[1] if self.op else self.function
+        if "initializer" in self.clues or re.search(IN_PLACE["name"], called or ""):
+            return True
+        return bool(re.search(IN_PLACE["line"], self.source or ""))
 
     @property
     def is_about_dtype(self) -> bool:
@@ -75,6 +91,12 @@ def public_name(op: str) -> str:
     """`conv2d` for `aten::_slow_conv2d_forward`, and `add` for `aten::add_.Tensor`."""
     name = op.rpartition("::")[2].partition(".")[0].strip("_")
     return rulebook().public_names.get(name, name)
+
+
+def python_op(op: str) -> str:
+    """`torch.ops.aten.sin.default` for `aten::sin`."""
+    namespace, name, overload = split_op(op)
+    return f"torch.ops.{namespace}.{name}.{overload or 'default'}"
 
 
 def kernel_stem(kernel: str) -> str:
@@ -137,5 +159,9 @@ def facts_of(symptom: Symptom) -> Facts:
         "release": symptom.release or "",
         "example": examples.get(name, examples["other"]),
         "method": "add" if name == "add" else "mul",
+        "under": symptom.under or "",
+        "in_place": "yes" if symptom.is_in_place else "no",
+        "python_op": python_op(symptom.op) if symptom.op else "",
         **dict.fromkeys(("runs_from", "last_release", "equivalent", "equivalent_from"), ""),
+        **dict.fromkeys(("recorded", "transformed", "works_on"), ""),
     }

@@ -13,6 +13,7 @@ from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.core.status import FAILURES, Evidence
 from probe_matrix.core.versions import major_minor
 from probe_matrix.diagnose.facts import DTYPE_FAMILIES, Symptom, kernel_stem, public_name
+from probe_matrix.diagnose.kernels import operators_of
 from probe_matrix.diagnose.rulebook import Facts, rulebook
 from probe_matrix.errors.wordings import ErrorKind
 from probe_matrix.lookup.availability import (
@@ -75,6 +76,7 @@ class RecordedFacts(NamedTuple):
         return {
             "runs_from": self.runs_from or "",
             "last_release": "" if self.is_removed_later(symptom) else self.last_release or "",
+            "recorded": "runs" if last_verdict(self.spans).state is Availability.RUNS else "",
             "equivalent": call,
             "equivalent_from": since,
             "kernels": tuple(key for key in kernels if key != symptom.key or has_kernel),
@@ -201,6 +203,7 @@ def _operator_of_kernel(symptom: Symptom, record: Record) -> str | None:
     words = kernel_stem(kernel).removeprefix("slow_").split("_")
     stems = ["aten::" + "_".join(words[:count]) for count in range(len(words), 0, -1)]
     ops = _overloads(stems, record.operators(record.releases()[-1]))[:12]
+    ops += operators_of(kernel)
     cells = record.lookup(ops, dtypes=[symptom.dtype or ""]).cells if ops else ()
     proven = {cell.op for cell in cells if kernel in (cell.message or "")}
     return next((op for op in ops if op in proven), None)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from probe_matrix.diagnose.facts import Symptom, facts_of
 from probe_matrix.diagnose.recorded import RecordedFacts
 from probe_matrix.diagnose.rulebook import Facts, fill, holds, rulebook
+from probe_matrix.diagnose.transformed import Transformed
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Cause:
     tell_apart: str | None = None  # How the user can recognise this cause among several.
     upgrade: str | None = None
     upgrade_helps: bool | None = None
+    headline: str | None = None  # Where the error's kind alone would blame the operator.
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,14 @@ def described(cause: Cause) -> str:
     return f"{cause.text} This is it if {cause.tell_apart}." if cause.tell_apart else cause.text
 
 
-def advice_for(symptom: Symptom, recorded: RecordedFacts | None = None) -> Advice:
-    """`recorded` is what `recorded.look_up` found for the failure."""
-    facts = {**facts_of(symptom), **(recorded.facts(symptom) if recorded else {})}
+def advice_for(
+    symptom: Symptom, recorded: RecordedFacts | None = None, transformed: Transformed | None = None
+) -> Advice:
+    """The other two are what `look_up` and `look_up_transformed` found for the failure."""
+    facts = dict(facts_of(symptom))
+    for found in (recorded, transformed):
+        if found:
+            facts.update(found.facts(symptom))
     causes = _causes(facts)
     notes = (fill(note.text, facts) for note in rulebook().notes if holds(note.when, facts))
     return Advice(causes, _remedies(causes, facts), tuple(notes))
@@ -71,6 +78,7 @@ def _causes(facts: Facts) -> tuple[Cause, ...]:
             rule.tell_apart,
             rule.upgrade,
             rule.upgrade_helps,
+            rule.headline and fill(rule.headline, facts),
         )
         for rule in [likely, *rivals]
     )
@@ -79,8 +87,11 @@ def _causes(facts: Facts) -> tuple[Cause, ...]:
 def _remedies(causes: tuple[Cause, ...], facts: Facts) -> tuple[Remedy, ...]:
     found: dict[str, Remedy] = {}
     for cause in causes:
-        for rule in rulebook().remedies:
-            if cause.id in rule.causes and rule.id not in found and holds(rule.when, facts):
+        own = [rule for rule in rulebook().remedies if cause.id in rule.causes]
+        for rule in sorted(own, key=lambda rule: not holds(rule.first, facts)):
+            if rule.id not in found and holds(rule.when, facts):
                 text, code = fill(rule.text, facts), fill(rule.code, facts)
+                if rule.on_copy and facts["in_place"] == "yes":
+                    text += " " + rulebook().in_place_warning
                 found[rule.id] = Remedy(rule.id, cause.id, text, code, rule.language, rule.untested)
     return tuple(found.values())

@@ -25,15 +25,22 @@ FACTS = (
     *("origin", "key", "layout", "device", "quantized", "dtype", "kernel", "kernels", "clues"),
     *("source", "library", "release", "runs_from", "last_release", "equivalent"),
     *("equivalent_from", "example", "method", "feature", "wants", "dtype_words"),
+    *("under", "in_place", "python_op", "recorded", "transformed", "works_on"),
 )
 _FOLDER = PROBES / "remedies"
 CURRENT = "current"
 _SINCE = "since"
 # Most patterns are plain names, and compiling them all would slow every start.
 _NAMES = re.compile(r"[\w:|-]*")
-_CAUSE_FIELDS = ("id", "when", "also", "summary", "text", "tell_apart", "upgrade", "upgrade_helps")
+_CAUSE_FIELDS = (
+    *("id", "when", "also", "summary", "headline", "text", "tell_apart"),
+    *("upgrade", "upgrade_helps"),
+)
 _SNIPPETS = ("given", "failing", "fixed", "then", "fails_on", "fixed_on")
-_REMEDY_FIELDS = ("id", "causes", "when", "text", "code", "language", "untested", *_SNIPPETS)
+_REMEDY_FIELDS = (
+    *("id", "causes", "when", "first", "on_copy", "text", "code", "language", "untested"),
+    *_SNIPPETS,
+)
 
 
 class FactTest(NamedTuple):
@@ -72,6 +79,7 @@ class CauseRule(NamedTuple):
     tell_apart: str | None
     upgrade: str | None  # Replaces the record's upgrade advice, which covers only one operator.
     upgrade_helps: bool | None
+    headline: str | None  # Replaces the sentence that the error's kind gives.
 
 
 class RemedyTrial(NamedTuple):
@@ -94,6 +102,8 @@ class RemedyRule(NamedTuple):
     language: str
     untested: str | None  # Why no test can run it.
     trial: RemedyTrial | None
+    first: Condition  # Where it comes before the other remedies of its cause.
+    on_copy: bool  # Its code makes the call on a copy of the tensor.
 
 
 class NoteRule(NamedTuple):
@@ -112,6 +122,9 @@ class Rulebook(NamedTuple):
     unnamed_keys: tuple[str, ...]
     subclass_layouts: dict[str, str]
     kernel_suffix: str
+    in_place_warning: str
+    recorded_under: dict[str, str]
+    python_calls: dict[str, str]
 
     def to_json(self) -> dict[str, Any]:
         """The rules for explain.js, without the test snippets."""
@@ -155,7 +168,10 @@ def _restored(copy: Any) -> Rulebook:
     ]
     remedies = [
         it._replace(
-            causes=tuple(it.causes), when=condition(it.when), trial=it.trial and trial(it.trial)
+            causes=tuple(it.causes),
+            when=condition(it.when),
+            trial=it.trial and trial(it.trial),
+            first=condition(it.first),
         )
         for it in map(RemedyRule._make, copy.remedies)
     ]
@@ -192,6 +208,9 @@ def read_rulebook(folder: Path = _FOLDER) -> Rulebook:
         _texts(shared["unnamed_keys"]),
         {name: node.text() for name, node in shared["subclass_layouts"].mapping().items()},
         shared["kernel_suffix"].text(),
+        shared["in_place_warning"].text(),
+        {name: node.text() for name, node in shared["recorded_under"].mapping().items()},
+        {name: node.text() for name, node in shared["python_calls"].mapping().items()},
     )
 
 
@@ -208,6 +227,7 @@ def _cause(node: Node) -> CauseRule:
         _optional(fields, "tell_apart"),
         _optional(fields, "upgrade"),
         fields["upgrade_helps"].flag() if "upgrade_helps" in fields else None,
+        _template(fields["headline"]) if "headline" in fields else None,
     )
 
 
@@ -235,6 +255,8 @@ def _remedy(node: Node, setup: str, causes: list[str]) -> RemedyRule:
         _optional(fields, "language") or "python",
         _optional(fields, "untested"),
         None if "untested" in fields else _trial(node, setup),
+        _condition(fields["first"]) if "first" in fields else (),
+        "on_copy" in fields and fields["on_copy"].flag(),
     )
 
 

@@ -9,14 +9,23 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Iterable, Iterator
 
-from probe_matrix.errors.parser import TAIL, Hit, IsOperator, find_hits, read_error, tail_of
-from probe_matrix.errors.wordings import ErrorKind, Frame, LoggedError, clean, regex, sections
+from probe_matrix.errors.chains import Hit, is_doubtful, outermost
+from probe_matrix.errors.parser import LEAD, TAIL, IsOperator, find_hits, read_error, tail_of
+from probe_matrix.errors.wordings import (
+    ErrorKind,
+    Frame,
+    LoggedError,
+    TorchError,
+    clean,
+    regex,
+    sections,
+    transform_sections,
+)
 from probe_matrix.errors.wraps import NAMES
 
 BLOCK = 1 << 16
 MAX_DISTINCT = 1000
-_LEAD = 4000  # How much of the text before an error may hold its traceback.
-_IN_TORCH = re.compile(r"(?:^|[\\/])torch(?:ao)?[\\/]")
+_LONGEST_TRACEBACK = 30_000
 
 
 def decode(chunks: Iterable[bytes]) -> Iterator[str]:
@@ -63,6 +72,7 @@ class _Tally:
         self._is_operator = is_operator
         self._first: dict[tuple[object, ...], LoggedError] = {}
         self._counts: dict[tuple[object, ...], int] = {}
+        self._readings: dict[tuple[object, ...], int] = {}
         self._identities: dict[tuple[object, ...], tuple[object, ...]] = {}
         self._release: str | None = None
 
@@ -70,7 +80,7 @@ class _Tally:
         """Counts the errors that start in `block`. All three are cleaned text."""
         if not before:
             self._note_release(block)
-        lead = before[-_LEAD:]
+        lead = before[-LEAD:]
         text = lead + block + after[:TAIL]
         hits = find_hits(text, self._is_operator)
         for index, hit in enumerate(hits):
@@ -98,17 +108,22 @@ class _Tally:
         first = self._first.get(identity)
         if first is None and len(self._first) >= MAX_DISTINCT:
             return
-        count = self._counts[identity] = self._counts.get(identity, 0) + 1
+        if first is None or "is_quoted" not in hit.parts:
+            self._counts[identity] = self._counts.get(identity, 0) + 1
         # Read the first three occurrences: a post often has the traceback only with a later one.
-        if count > 3:
+        self._readings[identity] = self._readings.get(identity, 0) + 1
+        if self._readings[identity] > 3:
             return
-        start = max(hits[index - 1].end if index else 0, hit.start - _LEAD)
+        start = _start_of_lead(text, hits[index - 1].end if index else 0, hit.start)
         lead, tail = text[start : hit.start], tail_of(text, hits, index)
         self._note_release(lead + tail)
-        clues = _clues(lead, hit.sentence + tail)
+        own = _own_text(lead, hit.sentence + tail)
+        clues = frozenset(name for name, it in sections()["clues"].items() if regex(it).search(own))
         if "is_guessed" in hit.parts:
             clues |= {"guessed-name"}
-        sighting = LoggedError(read_error(hit, tail), 1, clues, _frame(lead))
+        error = _in_context(read_error(hit, tail), hit, own)
+        traced = _traced_frame(text[hit.end : hit.end + TAIL]) if error.under else None
+        sighting = LoggedError(error, 1, clues, traced or _frame(lead))
         self._first[identity] = _joined(first, sighting) if first else sighting
 
     def _identify(self, hit: Hit) -> tuple[object, ...]:
@@ -130,14 +145,43 @@ class _Tally:
 
 def _joined(first: LoggedError, later: LoggedError) -> LoggedError:
     error = first.error if first.error.kernel_keys or not later.error.kernel_keys else later.error
+    error = replace(error, under=outermost([first.error.under, later.error.under]))
     return LoggedError(error, 1, first.clues | later.clues, first.frame or later.frame)
 
 
-def _clues(lead: str, tail: str) -> frozenset[str]:
-    # Only the error's own traceback counts, and not whatever the log did before it.
+def _start_of_lead(text: str, earliest: int, end: int) -> int:
+    """An error's traceback is read whole even if it is long, as those of a compiler are."""
+    start = max(earliest, end - LEAD)
+    opening = text.rfind("Traceback (most recent", max(earliest, end - _LONGEST_TRACEBACK), end)
+    if not 0 <= opening < start:
+        return start
+    has_ended = regex(transform_sections()["chain"]["label"], False).search(text, opening, start)
+    return start if has_ended else opening
+
+
+def _own_text(lead: str, tail: str) -> str:
+    """The error's own traceback and message, without whatever the log did before or after."""
     text = lead[max(0, lead.rfind("Traceback (most recent")) :] + tail.partition("Traceback (")[0]
-    text = regex(sections()["lists"]["per_key"], False).sub("", text)
-    return frozenset(name for name, clue in sections()["clues"].items() if regex(clue).search(text))
+    return regex(sections()["lists"]["per_key"], False).sub("", text)
+
+
+def _in_context(error: TorchError, hit: Hit, own_text: str) -> TorchError:
+    """Adds the transform whose frames are in the traceback, and doubts what a tracer raised."""
+    signs = transform_sections()
+    seen = [name for name, frames in signs["frames"].items() if regex(frames).search(own_text)]
+    under = outermost([error.under, *seen])
+    if under and is_doubtful(hit.parts) and regex(signs["tracing"]).search(own_text):
+        return TorchError(ErrorKind.NOT_TRACEABLE, feature="while-tracing", under=under)
+    return replace(error, under=under)
+
+
+def _traced_frame(tail: str) -> Frame | None:
+    """A tracer's own frames fill the traceback, so it lists the user's after its message."""
+    message = tail.partition("Traceback (")[0]
+    heading = regex(transform_sections()["user_frames"], False).search(message)
+    if not heading:
+        return None
+    return _frame(message[heading.end() :].partition("\n\n")[0] + "\n")
 
 
 def _frame(lead: str) -> Frame | None:
@@ -147,7 +191,9 @@ def _frame(lead: str) -> Frame | None:
         return None
     start = lead.rfind("Traceback ")
     for match in reversed(frames):
-        if match.start() > start and not _IN_TORCH.search(match["file"]):
+        if match.start() > start and not regex(sections()["library_file"], False).search(
+            match["file"]
+        ):
             shown = match.end() < len(lead) and "Error:" not in (match["source"] or "")
             return Frame(match["file"], int(match["line"]), match["source"] if shown else None)
     return None

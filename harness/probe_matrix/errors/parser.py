@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from functools import lru_cache
-from typing import Any, Callable, Iterator, Match, NamedTuple
+from typing import Any, Callable, Iterator, Match
 
 from probe_matrix.core.dtypes import normalise_dtype
 from probe_matrix.core.keys import normalise_key
 from probe_matrix.errors import refusals
+from probe_matrix.errors.chains import Hit, innermost
 from probe_matrix.errors.wordings import (
     ErrorKind,
     TorchError,
@@ -19,6 +20,7 @@ from probe_matrix.errors.wordings import (
     folded_regex,
     regex,
     sections,
+    written_wordings,
 )
 from probe_matrix.errors.wraps import unwrapped, with_whole_operators
 
@@ -34,16 +36,10 @@ _LIST_FOLLOWS = re.compile(r"::[\w.]{1,160}' is only available")
 # How far after the first sentence the list of keys may start, and the per-key lines may reach.
 LIST_WITHIN = 900
 TAIL = 8000
+LEAD = 4000  # How much of the text before an error may hold its traceback.
 UNNAMED_KEY = "UNKNOWN_TENSOR_TYPE_ID"
 
 IsOperator = Callable[[str], bool]  # Whether any release has an operator or overload of this name.
-
-
-class Hit(NamedTuple):
-    start: int
-    end: int
-    sentence: str
-    parts: dict[str, Any]  # The wording or rule, with the fields that the sentence gives.
 
 
 @lru_cache(maxsize=64)
@@ -61,7 +57,7 @@ def parse_error(text: str) -> TorchError | None:
         )
     text = clean(text)
     folded = fold(text)
-    hits = _exact_hits(text, folded, _candidates(_letters(folded)), None)
+    hits = _exact_hits(text, folded, _candidates(_letters(folded), with_transforms=False), None)
     return read_error(hits[0], tail_of(text, hits, 0)) if hits else None
 
 
@@ -73,7 +69,7 @@ def find_hits(text: str, is_operator: IsOperator) -> list[Hit]:
     """
     folded = fold(text)
     letters = _letters(folded)
-    wordings = _candidates(letters)
+    wordings = _candidates(letters, with_transforms=True)
     hits = _exact_hits(text, folded, wordings, is_operator)
     if len(text) <= refusals.SHORT_TEXT or any(it in letters for it in refusals.ANCHORS):
         hits = _without_overlaps([*hits, *_refusals(text, folded, hits, is_operator)])
@@ -89,7 +85,11 @@ def find_hits(text: str, is_operator: IsOperator) -> list[Hit]:
             if strength != "checked" or _reads_as_failure(text, hit)
         ]
         hits = _without_overlaps(hits + found)
-    return hits
+    # A wrapper's wording may span the error that it wraps, so it competes with none for its place.
+    whole = 0, len(text)
+    general = [wording for wording in wordings if "general" in wording]
+    wrappers = [hit for it in general for hit in _search(text, folded, it, whole, is_operator)]
+    return innermost(text, sorted(hits + wrappers, key=lambda hit: hit.start))
 
 
 def tail_of(text: str, hits: list[Hit], index: int) -> str:
@@ -115,6 +115,7 @@ def read_error(hit: Hit, tail: str) -> TorchError:
         parts.get("function"),
         parts.get("wants"),
         _assumes_cpu(parts.get("key", ""), hit.sentence),
+        parts.get("under"),
     )
 
 
@@ -133,18 +134,25 @@ def _letters(folded: str) -> str:
     return b" ".join(runs).decode() + ("::" if "::" in folded or ":\n:" in folded else "")
 
 
-def _candidates(letters: str) -> list[dict[str, Any]]:
+def _candidates(letters: str, with_transforms: bool) -> list[dict[str, Any]]:
+    found = {number for anchor, number in _anchors(with_transforms) if anchor in letters}
+    return [expanded_wording(number) for number in sorted(found)]
+
+
+@lru_cache(maxsize=None)
+def _anchors(with_transforms: bool) -> list[tuple[str, int]]:
     return [
-        expanded_wording(number)
-        for number, wording in enumerate(sections()["wordings"])
-        if any(sign in letters for sign in wording["anchors"])
+        (anchor, number)
+        for number, wording in enumerate(written_wordings())
+        if with_transforms or "of_transform" not in wording
+        for anchor in wording["anchors"]
     ]
 
 
 def _exact_hits(
     text: str, folded: str, wordings: list[dict[str, Any]], is_operator: IsOperator | None
 ) -> list[Hit]:
-    exact = [wording for wording in wordings if "loose" not in wording]
+    exact = [wording for wording in wordings if "loose" not in wording and "general" not in wording]
     if len(text) > refusals.SHORT_TEXT:
         # A pattern that starts with a name is slow to search for, and its plain words are not.
         exact = [it for it in exact if all(folded_regex(run).search(folded) for run in it["runs"])]
@@ -163,6 +171,9 @@ def _search(
     for match in folded_regex(wording["pattern"]).finditer(folded, *span):
         around = max(0, match.start() - _NEAR), match.end() + _NEAR
         if "unless" in wording and folded_regex(wording["unless"]).search(folded, *around):
+            continue
+        traceback = max(0, match.start() - LEAD), match.end() + LEAD
+        if "within" in wording and not folded_regex(wording["within"]).search(folded, *traceback):
             continue
         if "near" not in wording or folded_regex(wording["near"]).search(folded, *around):
             spans = {name: match.span(name) for name, found in match.groupdict().items() if found}

@@ -4,6 +4,11 @@ A wording's `pattern` is tokens with spaces between them. A run of plain words m
 break inside any word, with any quotes and punctuation between words, and, from three words on, with
 one word missing. Any other token is a regular expression, in which `{name}` is a fragment and text
 in backticks may be wrapped anywhere. Every repeat is bounded, so a search takes linear time.
+
+transforms.json has the wordings of compilers, exporters and other transforms. They decide no cell's
+status, and no word of them may be missing. Inside backticks, `~` stands for what may be between two
+words. `under` names the transform, `within` must occur in the error's traceback or after it, and
+chains.py explains `general`.
 """
 
 from __future__ import annotations
@@ -36,6 +41,13 @@ class ErrorKind(Word):
     CONVERTED_LAYER = "converted-layer"  # Python code reads what `convert` took from a layer.
     WRONG_RESULT = "wrong-result"  # One of our checks compared the result with a reference.
     FALLBACK = "fallback"  # A warning: the call ran, but on the CPU.
+    # With these, the call may well run in eager mode.
+    NOT_TRACEABLE = "not-traceable"  # A transform cannot follow the Python, or take the inputs.
+    NOT_CONVERTIBLE = "not-convertible"  # An exporter, a converter or its runtime lacks something.
+    COMPILER_FAILURE = "compiler-failure"
+    MISSING_TOOL = "missing-tool"  # The machine lacks a compiler or a package.
+    AUTOCAST = "autocast"
+    NONDETERMINISTIC = "nondeterministic"
 
 
 _KERNEL_REFUSALS = (
@@ -61,6 +73,7 @@ class TorchError:
     function: str | None = None  # A function's name, where the text gives no operator.
     wants: str | None = None  # The dtype or layout that the text asks for instead.
     device_is_assumed: bool = False  # The text names no device, and `key` is that of the CPU.
+    under: str | None = None  # One of `transforms` in transforms.json.
 
     @property
     def says_unsupported(self) -> bool:
@@ -92,7 +105,8 @@ def grammar() -> dict[str, Any]:
     Clean-ups are case-sensitive. Everything else is matched with the `i` flag, on cleaned text.
     """
     data = {name: it for name, it in sections().items() if name not in ("gap", "fragments")}
-    return {**data, "wordings": [expanded_wording(it) for it in range(len(data["wordings"]))]}
+    wordings = [expanded_wording(number) for number in range(len(written_wordings()))]
+    return {**transform_sections(), **data, "wordings": wordings}
 
 
 @lru_cache(maxsize=None)
@@ -106,10 +120,24 @@ def sections() -> dict[str, Any]:
 
 
 @lru_cache(maxsize=None)
+def transform_sections() -> dict[str, Any]:
+    data = json.loads(Path(__file__).with_name("transforms.json").read_text(encoding="utf-8"))
+    return dict(data)
+
+
+@lru_cache(maxsize=None)
+def written_wordings() -> list[dict[str, Any]]:
+    """Those of both files. Where two match at one place, the earlier one counts."""
+    of_transforms = [{**it, "of_transform": True} for it in transform_sections()["wordings"]]
+    return [*of_transforms, *sections()["wordings"]]
+
+
+@lru_cache(maxsize=None)
 def expanded_wording(number: int) -> dict[str, Any]:
     data = sections()
-    wording = data["wordings"][number]
-    pattern, runs = _sentence(wording["pattern"], data["fragments"], data["gap"])
+    wording = written_wordings()[number]
+    may_lose_word = "of_transform" not in wording
+    pattern, runs = _sentence(wording["pattern"], data["fragments"], may_lose_word)
     return {**wording, "pattern": pattern, "runs": runs}
 
 
@@ -140,8 +168,11 @@ def clean(text: str) -> str:
     return text
 
 
-def _sentence(pattern: str, fragments: dict[str, str], gap: str) -> tuple[str, list[str]]:
+def _sentence(
+    pattern: str, fragments: dict[str, str], may_lose_word: bool
+) -> tuple[str, list[str]]:
     """The pattern as a regular expression, and its runs of plain words as one each."""
+    gap = fragments["gap"]
     parts: list[str] = []
     runs: list[str] = []
     words: list[str] = []
@@ -150,7 +181,7 @@ def _sentence(pattern: str, fragments: dict[str, str], gap: str) -> tuple[str, l
             words.append(token)
             continue
         if words:
-            runs.append(_run(words, gap))
+            runs.append(_run(words, gap, may_lose_word))
             parts.append(runs[-1])
             words = []
         if token:
@@ -158,10 +189,10 @@ def _sentence(pattern: str, fragments: dict[str, str], gap: str) -> tuple[str, l
     return gap.join(parts), runs
 
 
-def _run(words: list[str], gap: str) -> str:
+def _run(words: list[str], gap: str, may_lose_word: bool) -> str:
     spelled = [f"(?:{_wrappable(word)})" for word in words]
     readings = [spelled]
-    if len(words) >= 3:
+    if may_lose_word and len(words) >= 3:
         droppable = [index for index, word in enumerate(words) if word not in _ESSENTIAL]
         readings += [spelled[:index] + spelled[index + 1 :] for index in droppable]
     return "(?:" + "|".join(gap.join(reading) for reading in readings) + ")"
@@ -173,4 +204,5 @@ def expand(source: str, fragments: dict[str, str]) -> str:
 
 
 def _wrappable(alternatives: str) -> str:
-    return "|".join(r"\n?".join(word) for word in alternatives.split("|"))
+    spelled = "|".join(r"\n?".join(word) for word in alternatives.split("|"))
+    return re.sub(r"(?:\\n\?)?~(?:\\n\?)?", "{gap}", spelled)

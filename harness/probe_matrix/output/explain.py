@@ -36,6 +36,11 @@ def render(diagnoses: Sequence[Diagnosis], width: int = WIDTH, in_full: bool = F
 
 
 def headline(diagnosis: Diagnosis) -> str:
+    what = diagnosis.causes[0].headline or _headline_of_kind(diagnosis)
+    return what + (f" ({diagnosis.count:,} times)" if diagnosis.count > 1 else "")
+
+
+def _headline_of_kind(diagnosis: Diagnosis) -> str:
     op, key = diagnosis.op, diagnosis.key
     if key and diagnosis.device_assumed:
         key += " (the error names no device, so the CPU is assumed)"
@@ -43,7 +48,7 @@ def headline(diagnosis: Diagnosis) -> str:
     on_key = f" on {key}" if key else ""
     kernel = f"The kernel {diagnosis.kernel}" if diagnosis.kernel else operator
     dtype = Symptom(diagnosis.kind, dtype=diagnosis.dtype, feature=diagnosis.feature).dtype_words
-    what = {
+    headlines = {
         ErrorKind.NO_KERNEL: f"{operator} has no kernel{f' for {key}' if key else ''}",
         ErrorKind.NO_ENGINE: f"{op or 'A quantized operator'} found no engine",
         ErrorKind.DTYPE: f"{kernel} rejects {dtype}{on_key}",
@@ -57,8 +62,8 @@ def headline(diagnosis: Diagnosis) -> str:
         ErrorKind.CONVERTED_LAYER: "Code for a float layer was given a quantized layer",
         ErrorKind.WRONG_RESULT: "A call gave a wrong result",
         ErrorKind.FALLBACK: f"{operator} ran on the CPU" + (f" instead of {key}" if key else ""),
-    }[diagnosis.kind]
-    return what + (f" ({diagnosis.count:,} times)" if diagnosis.count > 1 else "")
+    }
+    return headlines.get(diagnosis.kind, diagnosis.causes[0].summary)
 
 
 def remedy_lines(remedy: Remedy, width: int = WIDTH) -> list[str]:
@@ -88,8 +93,9 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, str | None]]:
         for number, cause in enumerate(diagnosis.causes):
             yield "Or" if number else "Cause", described(cause)
     yield "Via", _via(diagnosis)
-    if diagnosis.recorded_op:
-        yield "Record", " ".join(filter(None, [diagnosis.history, diagnosis.runs_on]))
+    if diagnosis.recorded_op or diagnosis.transformed:
+        recorded = diagnosis.history, diagnosis.runs_on, diagnosis.transformed
+        yield "Record", " ".join(filter(None, recorded))
     elif diagnosis.kernel_keys:
         yield "Kernels", f"The error lists {', '.join(diagnosis.kernel_keys)}."
     yield "Upgrade?", diagnosis.upgrade

@@ -20,7 +20,7 @@ const errors = texts.map((text) => findErrors(text).map((one) => ({ ...one, ...a
 console.log(JSON.stringify(errors));
 """
 SHARED = ("kind", "op", "key", "dtype", "kernel", "kernel_keys", "count", "frame")
-SHARED += ("causes", "remedies", "notes", "feature", "function", "device_assumed")
+SHARED += ("causes", "remedies", "notes", "feature", "function", "device_assumed", "under")
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 
 from probe_matrix.diagnose.explain import explain
 from probe_matrix.store.record import Record
-from support.explain import TEXTS
+from support.explain import TEXTS, transformed_releases
 from support.pages import build_site, checks, recorded_slice
 from support.results import cell, results
 
@@ -106,6 +106,20 @@ def test_an_error_is_never_explained_under_a_cell_that_works(visitor, mended, te
     assert visitor.values("#pasted [data-cause]", "data-cause") == [cause]
     assert page.is_visible("#pasted .remedies")
     assert not page.is_visible("#cell")
+
+
+def test_the_page_says_what_its_results_show_under_a_transform(visitor, tmp_path):
+    index, record = site_and_record(tmp_path, transformed_releases())
+    lgamma = TEXTS["a prims operator in the ONNX exporter"]
+    roll = lgamma.replace("prims.lgamma", "aten.roll")
+    for text in (TEXTS["fft2 in the TorchScript exporter"], lgamma, roll, f"torch==2.14.1\n{roll}"):
+        page = visitor.open(index)
+        visitor.paste(text)
+        [diagnosis] = explain(text, record=record)
+        assert visitor.text("#pasted summary >> nth=0") == diagnosis.causes[0].headline
+        assert visitor.text("#pasted [data-transformed]") == diagnosis.transformed
+        codes = page.locator("#pasted .remedies pre").all_text_contents()
+        assert (visitor.text("#pasted [data-upgrade]"), codes) == printed(text, record)
 
 
 @pytest.mark.parametrize("dismissed", [True, False])

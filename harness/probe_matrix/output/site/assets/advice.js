@@ -154,12 +154,72 @@ async function recordedFacts(error, op, place, known) {
     "ogd".includes(comparableHistory(historyOf(op, columnNamed(key)))[Math.max(last, 0)]);
   const kernels = error.kernel_keys?.length ? error.kernel_keys : [...KEYS.keys()].filter(runsOn);
   const fix = fixOf(error, op, place.column);
+  const states = statesOf(error, op, place.column);
   const isRemoved = letters.at(-1) === "a" && last >= 0;
   return {
     runs_from: fix && !(known?.index >= fix.build.index) ? fix.build.release : "",
     last_release: isRemoved && !isRemovedLater(error, BUILDS[last + 1].release) ? BUILDS[last].release : "",
     kernels: kernels.filter((key) => key !== error.key),
+    recorded: states[lastVerdictAt(states)] === "runs" ? "runs" : "",
     ...(await equivalentFacts(op, known ? place : placeOf(place.column, BUILDS.at(-1)))),
+  };
+}
+
+// These four functions are diagnose/transformed.py.
+function transformOfError(error) {
+  if (error.kind === "no-derivative" && explainer().publicName(error).includes("backward"))
+    return error.feature === "forward-mode" ? undefined : "double-backward";
+  return explainerData().rules.recorded_under[error.feature];
+}
+
+function callsOfError(error) {
+  const named = error.op ?? error.function ?? "";
+  const [local, namespace = ""] = named.split("::").reverse();
+  if (!["", "aten", "prims"].includes(namespace)) return [named];
+  const name = local.split(".")[0].replace(/^_+|_(?:backward|forward)$/g, "");
+  const { python_calls: listed } = explainerData().rules;
+  if (Object.hasOwn(listed, name)) return [listed[name]];
+  const dotted = name.replace(/^(linalg|special|fft)_/, "$1.");
+  const paths = [`nn.functional.${name}`, dotted, `special.${name}`, `Tensor.${name}`];
+  return [...paths.map((path) => `torch.${path}`), named];
+}
+
+/** {text, facts, upgrade}: how the error's call fares under its transform, if these results show it. */
+async function transformedAdvice(error) {
+  const transform = transformOfError(error);
+  const calls = transform ? callsOfError(error).map((name) => OPERATOR_NAMED.get(name)) : [];
+  for (const op of calls.filter(Boolean)) {
+    for (const build of TRANSFORMED_BUILDS.toReversed()) {
+      const result = (await loadOperators(build, [op]))
+        .get(op.name)
+        ?.cells.filter((cell) => cell.key === "CPU" && cell.dtype === "float32")
+        .flatMap((cell) => cell.under)
+        .find((it) => it.transform === transform && it.outcome !== "skipped");
+      if (result) return adviceFromResult(error, op.name, build.release, result);
+    }
+  }
+  return undefined;
+}
+
+function adviceFromResult(error, call, release, { transform, outcome, reason, sentence }) {
+  const isPlainPass = outcome === "passed" && !reason;
+  const isReached = Boolean(error.release) && !isBefore(error.release, release);
+  const works = `test call works on ${release}`;
+  function upgrade() {
+    if (outcome !== "passed" && release === BUILDS.at(-1).release)
+      return `No. It still fails on ${release}, the newest recorded release.`;
+    if (!isPlainPass) return `Not to ${release}, and later releases were not tried.`;
+    if (isReached) return `Unknown: our ${works}, so your arguments or your packages may differ.`;
+    return error.release ? `Probably. Our ${works}.` : `Probably, if your release is older: our ${works}.`;
+  }
+  const exporter = transform === "onnx" ? " and the default exporter" : "";
+  return {
+    text: `${call} was tried on ${release}, with float32 on the CPU${exporter}. ${sentence}`,
+    facts: {
+      transformed: outcome === "passed" ? "passes" : "fails",
+      works_on: isPlainPass && !isReached ? release : "",
+    },
+    upgrade: upgrade(),
   };
 }
 
@@ -192,8 +252,9 @@ function remedyItem({ id, text, code, untested }) {
 }
 
 /** `recordedUpgrade` is what the results say of an upgrade. Without it, the question is left out. */
-function adviceOn(error, facts, recordedUpgrade) {
-  const { causes, remedies, notes, upgrade } = explainer().advise(error, facts);
+function adviceOn(error, facts, recordedUpgrade, transformed) {
+  const { causes, remedies, notes, upgrade } = explainer().advise(error, { ...facts, ...transformed?.facts });
+  if (transformed && !facts.runs_from) recordedUpgrade = transformed.upgrade;
   const cause = ({ id, text, tell_apart: sign }, i) =>
     el(
       "p",
@@ -207,6 +268,7 @@ function adviceOn(error, facts, recordedUpgrade) {
   return [
     el("h3", {}, "Likely cause"),
     causes.map(cause),
+    transformed && [el("h3", {}, "In these results"), el("p", { "data-transformed": "" }, transformed.text)],
     recordedUpgrade && [
       el("h3", {}, "Does an upgrade help?"),
       el("p", { "data-upgrade": "" }, prose(upgrade ?? recordedUpgrade)),

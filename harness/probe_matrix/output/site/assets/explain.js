@@ -19,6 +19,9 @@ function createExplainer(data, isOperator) {
   const LABEL_WORD = 10;
   const NAMES = ["op", "function", "kernel", "subclass"];
   const LONGEST_START = 200;
+  const LONGEST_LINE = 200;
+  const LONGEST_TRACEBACK = 30000;
+  const DOUBTFUL = 4;
 
   const compiled = new Map();
   function regex(source, flags = "i") {
@@ -85,9 +88,12 @@ function createExplainer(data, isOperator) {
       const hit = { start, end: start + match[0].length, sentence: match[0], parts };
       return withWholeNames(hit, text, Object.fromEntries(spans));
     });
-    const { near, unless } = wording;
-    const has = (sign, { start, end }) => regex(sign).test(text.slice(Math.max(0, start - NEAR), end + NEAR));
-    return hits.filter((hit) => (!near || has(near, hit)) && !(unless && has(unless, hit)));
+    const { near, unless, within } = wording;
+    const has = (sign, { start, end }, reach = NEAR) =>
+      regex(sign).test(text.slice(Math.max(0, start - reach), end + reach));
+    return hits.filter(
+      (hit) => (!near || has(near, hit)) && !(unless && has(unless, hit)) && (!within || has(within, hit, LEAD)),
+    );
   }
 
   function withoutOverlaps(hits) {
@@ -171,10 +177,46 @@ function createExplainer(data, isOperator) {
       .filter((hit) => hit.parts);
   }
 
+  // These five functions are chains.py.
+  const outermost = (transforms) => grammar.transforms.find((name) => transforms.includes(name)) ?? null;
+
+  function isDoubtful(parts) {
+    const { trusted_kinds: kinds, trusted_features: features, keys } = grammar.doubtful;
+    if (kinds.includes(parts.kind) || parts.of_transform || features.includes(parts.feature)) return false;
+    return parts.all || parts.loose ? parts.key !== "Meta" : regex(keys).test(parts.key ?? "");
+  }
+
+  function startsAnotherError(between) {
+    const times = (sign) => between.match(regex(grammar.chain[sign], "g"))?.length ?? 0;
+    if (times("traceback") > times("link")) return true;
+    return !times("link") && !times("inner") && times("label") > 0;
+  }
+
+  function explaining(chain) {
+    if (!chain.some((hit) => hit.parts.of_transform)) return chain;
+    const under = outermost(chain.map((hit) => hit.parts.under));
+    const rank = ({ parts }) => (isDoubtful(parts) ? DOUBTFUL : (parts.general ?? 0));
+    const lowest = chain.reduce((least, hit) => Math.min(least, rank(hit)), DOUBTFUL);
+    const kept = chain.filter((hit) => rank(hit) === lowest).slice(0, lowest ? 1 : undefined);
+    return kept.map((hit, i) => ({ ...hit, parts: { ...hit.parts, under, is_quoted: i > 0 } }));
+  }
+
+  function innermost(text, hits) {
+    const lineBefore = ({ start }) => text.slice(Math.max(0, start - LONGEST_LINE), start).split("\n").at(-1);
+    const isSourceCode = (hit) => hit.parts.of_transform && regex(grammar.source_line, "").test(lineBefore(hit));
+    const chains = [];
+    for (const hit of hits.filter((it) => !isSourceCode(it))) {
+      const last = chains.at(-1)?.at(-1);
+      if (!last || startsAnotherError(text.slice(last.start, hit.end + 1))) chains.push([]);
+      chains.at(-1).push(hit);
+    }
+    return chains.flatMap(explaining);
+  }
+
   function findHits(text) {
     const squeezed = text.toLowerCase().replace(/[^a-z':]/g, "");
     const likely = grammar.wordings.filter((w) => w.anchors.some((a) => squeezed.includes(a)));
-    let hits = withoutOverlaps(likely.filter((w) => !w.loose).flatMap((w) => search(text, w)));
+    let hits = withoutOverlaps(likely.filter((w) => !w.loose && !w.general).flatMap((w) => search(text, w)));
     hits = withoutOverlaps([...hits, ...refusalsIn(text, hits)]);
     for (const strength of ["checked", "always", "alone"]) {
       if (hits.length && strength === "alone") break;
@@ -184,7 +226,8 @@ function createExplainer(data, isOperator) {
         .filter((hit) => strength !== "checked" || readsAsFailure(text, hit));
       hits = withoutOverlaps([...hits, ...found]);
     }
-    return hits;
+    const wrappers = likely.filter((w) => w.general).flatMap((w) => search(text, w));
+    return innermost(text, [...hits, ...wrappers].sort((a, b) => a.start - b.start));
   }
 
   function normaliseKey(text) {
@@ -245,6 +288,7 @@ function createExplainer(data, isOperator) {
       function: parts.function ?? null,
       wants: parts.wants ?? null,
       device_assumed: assumesCpu(parts.key ?? "", sentence),
+      under: parts.under ?? null,
     };
   }
 
@@ -253,10 +297,32 @@ function createExplainer(data, isOperator) {
     return isOnCpu && !regex(grammar.names_cpu).test(sentence.replaceAll("\n", ""));
   }
 
-  function cluesOf(lead, rest) {
+  // These functions, up to findErrors, are logs.py.
+  function leadOf(text, earliest, end) {
+    const start = Math.max(earliest, end - LEAD);
+    const reach = Math.max(earliest, end - LONGEST_TRACEBACK);
+    const opening = reach + text.slice(reach, end).lastIndexOf("Traceback (most recent");
+    const goesOn = opening >= reach && opening < start && !regex(grammar.chain.label, "").test(text.slice(opening, start));
+    return text.slice(goesOn ? opening : start, end);
+  }
+
+  function ownText(lead, rest) {
     const own = lead.slice(Math.max(0, lead.lastIndexOf("Traceback (most recent")));
-    const text = (own + rest.split("Traceback (")[0]).replace(regex(grammar.lists.per_key, "g"), "");
-    return Object.keys(grammar.clues).filter((name) => regex(grammar.clues[name]).test(text));
+    return (own + rest.split("Traceback (")[0]).replace(regex(grammar.lists.per_key, "g"), "");
+  }
+
+  const occurring = (signs, text) => Object.keys(signs).filter((name) => regex(signs[name]).test(text));
+
+  function inContext(error, hit, own) {
+    const under = outermost([error.under, ...occurring(grammar.frames, own)]);
+    if (!under || !isDoubtful(hit.parts) || !regex(grammar.tracing).test(own)) return { ...error, under };
+    return readError({ parts: { id: "", kind: "not-traceable", feature: "while-tracing", under }, sentence: "" }, "");
+  }
+
+  function tracedFrame(tail) {
+    const message = tail.split("Traceback (")[0];
+    const heading = regex(grammar.user_frames, "").exec(message);
+    return heading && frameOf(`${message.slice(heading.index + heading[0].length).split("\n\n")[0]}\n`);
   }
 
   function frameOf(lead) {
@@ -266,7 +332,7 @@ function createExplainer(data, isOperator) {
       return null;
     }
     const start = lead.lastIndexOf("Traceback ");
-    const own = frames.findLast((m) => m.index > start && !/(?:^|[\\/])torch(?:ao)?[\\/]/.test(m.groups.file));
+    const own = frames.findLast((m) => m.index > start && !regex(grammar.library_file, "").test(m.groups.file));
     if (!own) return null;
     const { file, line, source = null } = own.groups;
     const shown = endOf(own) < lead.length && !source?.includes("Error:");
@@ -280,14 +346,16 @@ function createExplainer(data, isOperator) {
     const found = new Map();
     findHits(text).forEach((hit, i, hits) => {
       const tail = text.slice(hit.end, Math.min(hits[i + 1]?.start ?? Infinity, hit.end + TAIL));
-      const lead = text.slice(Math.max(hits[i - 1]?.end ?? 0, hit.start - LEAD), hit.start);
-      const error = readError(hit, tail);
-      const identity = IDENTITY.map((name) => error[name]).join(" ");
+      const lead = leadOf(text, hits[i - 1]?.end ?? 0, hit.start);
+      const [read, own] = [readError(hit, tail), ownText(lead, hit.sentence + tail)];
+      const error = inContext(read, hit, own);
+      const identity = IDENTITY.map((name) => read[name]).join(" ");
       const first = found.get(identity) ?? { ...error, count: 0, clues: [], frame: null, release };
-      first.count += 1;
+      if (!first.count || !hit.parts.is_quoted) first.count += 1;
+      first.under = outermost([first.under, error.under]);
       const guessed = hit.parts.is_guessed ? ["guessed-name"] : [];
-      first.clues = [...new Set([...first.clues, ...cluesOf(lead, hit.sentence + tail), ...guessed])];
-      first.frame ??= frameOf(lead);
+      first.clues = [...new Set([...first.clues, ...occurring(grammar.clues, own), ...guessed])];
+      first.frame ??= (error.under && tracedFrame(text.slice(hit.end, hit.end + TAIL))) || frameOf(lead);
       if (!first.kernel_keys.length) first.kernel_keys = error.kernel_keys;
       found.set(identity, first);
     });
@@ -312,6 +380,12 @@ function createExplainer(data, isOperator) {
     const prefixes = Object.keys(data.layouts).filter((prefix) => name.startsWith(prefix));
     const prefix = prefixes.sort((a, b) => b.length - a.length)[0];
     return [data.layouts[prefix], name.slice(prefix.length).toLowerCase()];
+  }
+
+  function isInPlace({ op, function: called, clues = [], frame }) {
+    const name = op ? op.split("::").at(-1).split(".")[0] : (called ?? "");
+    if (clues.includes("initializer") || regex(data.in_place.name, "").test(name)) return true;
+    return regex(data.in_place.line, "").test(frame?.source ?? "");
   }
 
   function factsOf(error) {
@@ -350,6 +424,12 @@ function createExplainer(data, isOperator) {
       release: error.release ?? "",
       example: entry(rules.examples, name, rules.examples.other),
       method: name === "add" ? "add" : "mul",
+      under: error.under ?? "",
+      in_place: isInPlace(error) ? "yes" : "no",
+      python_op: error.op ? `torch.ops.${namespace}.${localName}${localName.includes(".") ? "" : ".default"}` : "",
+      recorded: "",
+      transformed: "",
+      works_on: "",
       runs_from: "",
       last_release: "",
       equivalent: "",
@@ -368,7 +448,7 @@ function createExplainer(data, isOperator) {
   /**
    * {causes, remedies, notes} for an error from findErrors, or for a cell:
    * {kind: "no-kernel" or "refused", op, failed_op, key, dtype, kernel_keys, release}.
-   * `recorded` may add the facts runs_from, last_release, equivalent and equivalent_from.
+   * `recorded` may add the facts that need results, such as runs_from and works_on.
    */
   function advise(error, recorded = {}) {
     const facts = { ...factsOf(error), ...recorded };
@@ -379,19 +459,27 @@ function createExplainer(data, isOperator) {
     const causes = [likely, ...rules.causes.filter((rule) => rule !== likely && holds(rule.also))];
     const remedies = new Map();
     for (const cause of causes) {
-      for (const { id, causes: mends, when, text, code, language, untested } of rules.remedies) {
-        if (mends.includes(cause.id) && !remedies.has(id) && holds(when)) {
-          remedies.set(id, { id, cause: cause.id, text: fill(text), code: fill(code), language, untested });
-        }
+      const own = rules.remedies.filter((rule) => rule.causes.includes(cause.id) && holds(rule.when));
+      own.sort((a, b) => holds(b.first) - holds(a.first));
+      for (const { id, on_copy: isOnCopy, text, code, language, untested } of own) {
+        const warning = isOnCopy && facts.in_place === "yes" ? ` ${rules.in_place_warning}` : "";
+        const remedy = { id, cause: cause.id, text: fill(text) + warning, code: fill(code), language, untested };
+        if (!remedies.has(id)) remedies.set(id, remedy);
       }
     }
     return {
-      causes: causes.map(({ id, summary, text, tell_apart }) => ({ id, summary, text: fill(text), tell_apart })),
+      causes: causes.map(({ id, summary, text, tell_apart, headline }) => ({
+        id,
+        summary,
+        text: fill(text),
+        tell_apart,
+        headline: headline && fill(headline),
+      })),
       upgrade: likely.upgrade,
       remedies: [...remedies.values()],
       notes: rules.notes.filter((note) => holds(note.when)).map((note) => fill(note.text)),
     };
   }
 
-  return { findErrors, advise };
+  return { findErrors, advise, publicName };
 }

@@ -89,7 +89,8 @@ function pastedErrorAt(op, column) {
 async function adviceOnPasted(pasted) {
   const error = inChosenRelease(pasted);
   const cell = cellOfError(error);
-  if (!cell) return adviceOn(error, {}, "Unknown: these results do not show this failure.");
+  const transformed = await transformedAdvice(error);
+  if (!cell) return adviceOn(error, {}, "Unknown: these results do not show this failure.", transformed);
   const facts = await recordedFacts(error, cell.op, cell.place, cell.known);
   // Suggest an upgrade only if the user's release is older than the one with the fix.
   if (isAllocation(cell.op) || (error.release && !isBefore(error.release, facts.runs_from)))
@@ -97,7 +98,7 @@ async function adviceOnPasted(pasted) {
   const { column } = cell.place;
   const isAssumed = error.device_assumed || (!error.key && error.kind !== "no-operator");
   const scope = isAssumed ? ` The error names no device, so this answer is for ${column.key}.` : "";
-  return adviceOn(error, facts, upgradeAdvice(error, cell.op, column, facts) + scope);
+  return adviceOn(error, facts, upgradeAdvice(error, cell.op, column, facts) + scope, transformed);
 }
 
 function isBefore(release, other) {
@@ -109,13 +110,14 @@ function pastedCard(error, open) {
   const cell = cellOfError(error);
   const code = (text) => el("code", {}, text);
   const subject = error.op ?? error.function ?? error.kernel;
-  const title = [
+  const named = [
     subject ? code(subject) : "An unnamed operator",
     error.key && [" on ", code(error.key)],
     error.device_assumed && " (the error names no device, so the CPU is assumed)",
     error.dtype && [" with ", code(error.dtype)],
-    error.count > 1 && `, ${error.count} times`,
   ];
+  const { headline } = explainer().advise(error).causes[0];
+  const title = [headline ?? named, error.count > 1 && `, ${error.count} times`];
   const content = () => [
     cell
       ? el(
@@ -124,7 +126,7 @@ function pastedCard(error, open) {
           el("a", { href: cellHref(cell.op, cell.place) }, "Open its cell"),
           " for its history and a script.",
         )
-      : note(
+      : !headline && note(
           "These results have no cell for it, so the advice rests on the text of the error alone.",
         ),
     fillLater(el("div", { class: "advice" }), adviceOnPasted(error)),
@@ -153,7 +155,7 @@ function showPasted() {
   const remarks = [
     !errors.length &&
       note(
-        "This page knows the errors that say that PyTorch does not support an operator, dtype, layout, device or derivative.",
+        "This page knows the errors that say that PyTorch does not support an operator, dtype, layout, device or derivative, and those of torch.compile, the exporters and vmap.",
       ),
     errors.length > MAX_PASTED &&
       note(
