@@ -86,7 +86,7 @@ def _warnings(
         return
     if chosen is None or not chosen.names:
         yield (
-            "the script called no nn.Module, so nothing was tried. Call the model once, as in"
+            "no call of an nn.Module was seen, so nothing was tried. Call the model once, as in"
             " model(x), or pass a function to probe_matrix.check_model"
         )
     elif len(models) < len(chosen.names):

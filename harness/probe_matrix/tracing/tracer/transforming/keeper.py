@@ -24,7 +24,7 @@ from probe_matrix.tracing.tracer.reading.places import current_place
 from probe_matrix.tracing.tracer.reading.scope import Scope, current_scope
 from probe_matrix.tracing.tracer.shared.roles import StackRole, is_inside
 from probe_matrix.tracing.tracer.shared.stack import live_frames
-from probe_matrix.tracing.tracer.shared.trees import leaves
+from probe_matrix.tracing.tracer.shared.trees import leaves, map_leaves
 from probe_matrix.tracing.tracer.transforming.runs import (
     ModelInputs,
     ModelRun,
@@ -33,7 +33,6 @@ from probe_matrix.tracing.tracer.transforming.runs import (
     uncompiled,
 )
 from probe_matrix.tracing.tracer.watching.imports import around_import
-from probe_matrix.tracing.tracer.watching.operators import can_intercept
 from probe_matrix.tracing.tracer.watching.patches import Real, shared_patch, wrapped_by
 from probe_matrix.tracing.tracer.watching.watches import current_tracer, watching
 
@@ -130,9 +129,10 @@ class ModelKeeper:
             self._thread.is_busy = was_busy
 
     def _keep(self, model: Function, args: Args, kwargs: Kwargs) -> ModelRun | None:
-        with watching(None), self._lock:
+        with watching(None), torch._C._DisableFuncTorch(), self._lock:
             try:
-                return self._keep_call(uncompiled(model), ModelInputs(tuple(args), kwargs))
+                given = ModelInputs(*map_leaves(_one_sample, (tuple(args), kwargs)))
+                return self._keep_call(uncompiled(model), given)
             except Exception as error:  # The script must go on as it would have.
                 self._gaps[f"the inputs of {type(model).__name__} cannot be copied: {error}"] = None
                 return None
@@ -162,11 +162,24 @@ class ModelKeeper:
 
 def _is_ordinary_call(args: Args, kwargs: Kwargs) -> bool:
     """Not one by a constructor, a data loader, a tracer, a backward pass or `mend`."""
-    if current_scope() >= Scope.PREPARATION or is_inside(StackRole.MENDS) or not can_intercept():
+    if current_scope() >= Scope.PREPARATION or is_inside(StackRole.MENDS):
+        return False
+    if torch._C._get_tracing_state() or torch._C._len_torch_dispatch_stack():
         return False
     if getattr(torch._C, "_current_graph_task_id", lambda: -1)() != -1:
         return False  # A checkpoint computes its layers again.
     return not any(isinstance(leaf, torch.fx.Proxy) for leaf in leaves((args, kwargs)))
+
+
+def _one_sample(leaf: object) -> object:
+    """The plain tensor inside one of `torch.vmap` or `torch.func`, which is of no use outside."""
+    functorch = torch._C._functorch
+    while isinstance(leaf, torch.Tensor) and functorch.is_functorch_wrapped_tensor(leaf):
+        inner = functorch.get_unwrapped(leaf)
+        if functorch.is_batchedtensor(leaf):
+            inner = inner.select(functorch.maybe_get_bdim(leaf), 0)
+        leaf = inner
+    return leaf
 
 
 def _calling_method(model: Function) -> str | None:

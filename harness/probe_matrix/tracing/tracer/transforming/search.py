@@ -183,6 +183,8 @@ class ModelSearch:
             needs_values = result.reason is TransformReason.DATA_DEPENDENT
             if self._transform is Transform.COMPILE and not needs_values:
                 return  # It may be an error that only `torch.export` has.
+            if not step.call.gives_python_a_value and not needs_values:
+                return
             yield answer
             if not step.call.is_sized_by_values or answer.place is None:
                 return
@@ -312,7 +314,17 @@ class ModelSearch:
             same = replace(found, message=None, error=None)
             first.setdefault(same, found)
             times[same] += 1
-        return tuple(replace(found, count=times[same]) for same, found in first.items())
+        return tuple(
+            replace(found, place=self._with_users_line(found.place), count=times[same])
+            for same, found in first.items()
+        )
+
+    def _with_users_line(self, place: CallSite) -> CallSite:
+        """In a model that is all a library's, that is the line which called it."""
+        if place.file:
+            return place
+        called = self._run.place
+        return replace(place, file=called.file, line=called.line, source=called.source)
 
 
 def _hindered(kind: Hindrance, answer: ModelAttempt, place: CallSite) -> Hindered:

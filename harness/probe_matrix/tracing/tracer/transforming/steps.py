@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from probe_matrix.core.transforms import DERIVATIVES, Transform
 from probe_matrix.tracing.tracer.events import CallSite
 from probe_matrix.tracing.tracer.reading.calls import Args, Function, Kwargs, python_call
-from probe_matrix.tracing.tracer.reading.places import current_place
+from probe_matrix.tracing.tracer.reading.places import inside_the_check, live_stack, place_of
 from probe_matrix.tracing.tracer.shared.roles import StackRole, plays
 from probe_matrix.tracing.tracer.shared.trees import map_leaves, model_items, tensors_in
 from probe_matrix.tracing.tracer.transforming.flow import TensorFlow
@@ -50,7 +50,7 @@ class DistinctCall:
     gives_python_a_value: bool
     has_tensor_result: bool = False
     reads_values: bool = False  # An operator inside it does, as in `x[:n]` with a tensor `n`.
-    is_sized_by_values: bool = False  # As the result of `nonzero` is.
+    is_sized_by_values: bool = False  # Its result may be, as that of `nonzero` is.
 
     @property
     def can_be_tried_alone(self) -> bool:
@@ -115,7 +115,7 @@ class _Walk:
             self.flow.add(number, read, written, returned, self._passes_on(call, returned))
             if call.gives_python_a_value:
                 self.flow.add_effect(number)
-            self.steps.append(ModelStep(call, line, current_place()))
+            self.steps.append(ModelStep(call, line, _place_in_model()))
         return result
 
     def _signature(
@@ -182,6 +182,13 @@ def as_if_traced(transform: Transform) -> Iterator[None]:
         yield
 
 
+def _place_in_model() -> CallSite:
+    """Without the frames that asked for the search, which have no part in the call."""
+    stack = live_stack()
+    inside = list(inside_the_check(frame for frame, _ in stack))
+    return place_of(stack[: len(inside)])
+
+
 class _NoticingValues(TorchDispatchMode):  # type: ignore[misc]
     """Learns from the operators' tags whether a call depends on its tensors' values."""
 
@@ -198,7 +205,8 @@ class _NoticingValues(TorchDispatchMode):  # type: ignore[misc]
         if func is torch.ops.aten.index.Tensor:
             if any(index.dtype in (torch.bool, torch.uint8) for index in tensors_in(args[1])):
                 self._call.is_sized_by_values = True
-        elif torch.Tag.dynamic_output_shape in tags:
+        elif torch.Tag.dynamic_output_shape in tags or not str(func).startswith("aten."):
+            # An extension's operator, such as `torchvision::nms`, has no tag to go by.
             self._call.is_sized_by_values = True
         return func(*args, **(kwargs or {}))
 
