@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -109,7 +110,7 @@ def check_model(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> 
     collector = EventCollector()
     trace_model(model, inputs, keywords, collector.add)
     kept = CheckedModel(keep_for_transforms(model, inputs, keywords))
-    return CheckReport(**vars(collector.report()) | {"model": kept})
+    return CheckReport(**vars(replace(collector.report(), model=kept)))
 
 
 def explain(

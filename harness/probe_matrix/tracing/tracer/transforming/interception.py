@@ -74,7 +74,7 @@ def handling_calls(handle: CallHandler) -> Iterator[None]:
     mode = _HandlingMode(handle)
     real_apply: Any = vars(torch.autograd.Function).get("apply")
 
-    def apply(cls: type, *args: object, **kwargs: object) -> object:
+    def apply(cls: Any, /, *args: object, **kwargs: object) -> object:
         return mode.handle(real_apply.__get__(None, cls), args, kwargs)
 
     def handled(method: Function) -> Function:

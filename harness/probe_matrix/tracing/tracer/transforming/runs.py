@@ -51,7 +51,7 @@ def _form_of(leaf: object) -> Hashable:
         return leaf.dtype, leaf.dim(), leaf.layout, leaf.device
     if isinstance(leaf, (bool, str)):
         return leaf
-    return type(leaf)
+    return type(leaf).__qualname__
 
 
 def _size_of(leaf: object) -> Hashable:

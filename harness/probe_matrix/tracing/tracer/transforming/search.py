@@ -18,7 +18,13 @@ from probe_matrix.checks.transforms import failures
 from probe_matrix.core.opnames import base_name
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.text import count
-from probe_matrix.core.transforms import DERIVATIVES, Transform, TransformReason, TransformStage
+from probe_matrix.core.transforms import (
+    DERIVATIVES,
+    Transform,
+    TransformReason,
+    TransformResult,
+    TransformStage,
+)
 from probe_matrix.tracing.tracer.events import CallSite, Hindered, Hindrance, Transformed
 from probe_matrix.tracing.tracer.reading.tensors import dtype_name, key_of, leading
 from probe_matrix.tracing.tracer.shared.trees import update_tensors
@@ -109,9 +115,9 @@ class ModelSearch:
             needs_values = result.reason is TransformReason.DATA_DEPENDENT
             if result.reason is TransformReason.SLOW_FALLBACK:
                 self._add(Hindrance.SLOW_FALLBACK, answer, step)
-            elif not whole.result.failed:
+            elif _got_further(whole.result, result):
                 continue
-            elif result.outcome is Outcome.SKIPPED:
+            elif result.outcome is Outcome.SKIPPED or _is_about_our_inputs(result, whole.result):
                 untried.add(step.call.name)
             elif needs_values and result.stage is TransformStage.CAPTURE:
                 self._unconfirmed.add(step.line)  # In the model, the values may be constants.
@@ -338,6 +344,25 @@ def _hindered(kind: Hindrance, answer: ModelAttempt, place: CallSite) -> Hindere
         stage=result.stage,
         error=answer.error,
     )
+
+
+def _got_further(whole: TransformResult, alone: TransformResult) -> bool:
+    """Whether the whole model has shown that the call does not fail there as it does alone."""
+    if not whole.failed:
+        return True
+    if whole.outcome is Outcome.WRONG:
+        return alone.outcome is not Outcome.WRONG
+    if whole.outcome is Outcome.CRASH or alone.outcome is not Outcome.FAILS:
+        return False  # Of a crash, only the last stage that was announced is known.
+    if whole.stage is None or alone.stage is None:
+        return False
+    stages = list(TransformStage)
+    return stages.index(alone.stage) < stages.index(whole.stage)
+
+
+def _is_about_our_inputs(alone: TransformResult, whole: TransformResult) -> bool:
+    """A sparse tensor that the model makes itself becomes an input when a call is tried alone."""
+    return alone.reason is TransformReason.TENSOR_KIND and whole.reason is not alone.reason
 
 
 def _kind_of_call(answer: ModelAttempt) -> Hindrance:

@@ -234,7 +234,7 @@ def _tensors_among(args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
 def _form(tensor: torch.Tensor) -> Hashable:
     if tensor.is_nested or tensor.layout is not torch.strided:
         return id(tensor)
-    return type(tensor), tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.device
+    return type(tensor).__name__, tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.device
 
 
 def _kept(tensor: torch.Tensor) -> torch.Tensor:
