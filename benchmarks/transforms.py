@@ -86,6 +86,20 @@ def with_loop(results, folder):
     return seconds, len(scripts)
 
 
+def differing(cells, recorded):
+    """How many results have another outcome, reason, stage or operator."""
+
+    def answers(cells):
+        return {
+            (cell.op, it.transform, it.outcome, it.reason, it.stage, it.failed_op)
+            for cell in cells
+            if (cell.key, cell.dtype) == ("CPU", "float32")
+            for it in cell.under
+        }
+
+    return len(answers(cells) - answers(recorded))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, help="draw so many of the calls (default: all)")
@@ -97,6 +111,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         ours, results = with_plugin(calls, Path(name))
         print(f"--probe-under=all on {len(calls):,} calls: {ours:.0f} s", flush=True)
+        print(f"{differing(results.cells, recorded)} of their results differ from the record's.")
         plain, count = with_loop(results, Path(name))
     print(f"A plain loop over the same {count:,} transforms: {plain:.0f} s")
     print(

@@ -52,6 +52,16 @@ def gradients_of(outputs: Any, inputs: Any, weights: Any, keep: bool = False) ->
     return [torch.zeros_like(x) if it is None else it for it, x in zip(found, inputs)]
 
 
+def have_same_mean(runs: list[Any], other_runs: list[Any]) -> bool:
+    """It goes by each run's mean, since whole channels may be dropped together."""
+    one, other = (
+        torch.stack([(x.real if x.is_complex() else x).double().mean() for x in side])
+        for side in (runs, other_runs)
+    )
+    error = ((one.var() + other.var()) / len(one)).sqrt()
+    return not (one.mean() - other.mean()).abs() > 6 * error + 1e-3 * other.mean().abs() + 1e-6
+
+
 def assert_same(got: Any, expected: Any, tolerance: float) -> None:
     """For a script. ONNX returns a complex result as pairs of real numbers."""
     got, expected = as_tensors(got), as_tensors(expected)

@@ -16,6 +16,7 @@ import torch
 from probe_matrix.checks.differences import count_of, dense_tensor, measured, other_form, said
 from probe_matrix.checks.toolkit.closeness import compare_forms
 from probe_matrix.checks.toolkit.operands import scattered
+from probe_matrix.checks.toolkit.transforming import have_same_mean
 from probe_matrix.checks.transforms.definition import Finding, on_input
 from probe_matrix.checks.transforms.failures import message_of
 from probe_matrix.checks.transforms.subject import (
@@ -26,7 +27,7 @@ from probe_matrix.checks.transforms.subject import (
     is_ordinary,
     tensors_in,
 )
-from probe_matrix.checks.transforms.tolerances import tolerance_of
+from probe_matrix.checks.transforms.tolerances import RANDOM_RUNS, tolerance_of
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import TransformReason
 
@@ -35,8 +36,8 @@ Results = List[Any]
 Runs = Callable[[int], Sequence[Results]]
 
 _ALLOWANCE = 4
-_SEEDS = range(1, 9)
-_SIGMAS = 6  # How far the mean of random values may be from that of eager's.
+_ROUNDINGS, _COARSEST = 32, 1e-3  # A coarser tolerance needs no allowance for so many roundings.
+_SEEDS = range(1, RANDOM_RUNS + 1)
 _VECTORISED = 33  # From so many elements on, a loop has a vectorised part and a tail in any dtype.
 
 
@@ -62,16 +63,21 @@ def held_against_eager(subject: Subject, runs: Runs) -> Finding:
 
 def _judged(subject: Subject, runs: Runs, first_runs: Sequence[Results]) -> Finding:
     expectations = [subject.eager(arguments) for arguments in subject.inputs]
-    if _is_random(subject):
-        return _of_random(subject, runs, first_runs, expectations)
+    unchecked_inputs = 0
     for number, (got, expected) in enumerate(zip(first_runs, expectations)):
         finding = _wrong_form(got, expected)
         if not finding and not subject.unspecified:
             finding = _wrong_values(subject, number, got, expected)
+            if finding and _is_random(subject, subject.inputs[number]):
+                # Another generator draws other values. One set of inputs shows how they vary.
+                finding = None if unchecked_inputs else _wrong_randomness(subject, number, runs)
+                unchecked_inputs += 1
         if finding:
             return finding._replace(input=number)
     if subject.unspecified or not any(count_of(it) for results in expectations for it in results):
         return unchecked(subject.unspecified or "the call returns no values")
+    if unchecked_inputs:
+        return unchecked("they are random")
     return Finding(Outcome.PASSED, f"matches eager{how_far(subject)}")
 
 
@@ -123,7 +129,23 @@ def _wrong_values(subject: Subject, number: int, got: Results, expected: Results
     expected = subject.read(expected, arguments)
     if not _first_difference(subject, got, expected):
         return None
+    got = _without_overflows(subject, arguments, got, expected)
     return _first_difference(subject, got, expected, _witnesses(subject, number))
+
+
+def _without_overflows(
+    subject: Subject, arguments: Arguments, got: Results, expected: Results
+) -> Results:
+    """`got`, with eager's integers wherever the true ones are past 2^53, as in a long product."""
+    sizes = expected
+    with contextlib.suppress(Exception):  # Few calls take floats for indices.
+        floats = each_tensor(lambda x: x.double() if x.dtype == torch.int64 else x, arguments)
+        sizes = subject.read(subject.eager(floats), floats)
+    results = list(got)
+    for place, (x, y, size) in enumerate(zip(got, expected, sizes)):
+        if torch.is_tensor(y) and y.dtype == torch.int64 and size.shape == y.shape:
+            results[place] = torch.where(size.double().abs() >= 2.0**53, y, x)
+    return results
 
 
 def _witnesses(subject: Subject, number: int) -> list[Results]:
@@ -168,10 +190,21 @@ def _first_difference(
         for witness in exact:
             differs &= outliers(x, witness, tolerance)
         if exact and is_inexact(y):
-            differs &= outliers(x, exact[0], tolerance, spread(exact[0], [y, *exact[1:]]))
+            slack = spread(exact[0], [y, *exact[1:]]) + _of_largest(y, tolerance)
+            differs &= outliers(x, exact[0], tolerance, slack)
         if differs.any():
             return wrong_values(name, x, y, differs)
     return None
+
+
+def _of_largest(expected: Any, tolerance: float) -> float:
+    """In a Fourier transform or the like, the roundings of the largest element reach all others."""
+    sizes = _in_doubles(expected).abs()
+    sizes = sizes[sizes < math.inf]
+    if not sizes.numel() or tolerance > _COARSEST:
+        return 0.0
+    roundings = _ROUNDINGS * torch.finfo(expected.dtype).eps * float(sizes.max())
+    return float(min(roundings, 10 * tolerance * float(sizes.median())))
 
 
 def wrong_values(name: str, got: Any, expected: Any, differs: Any) -> Finding:
@@ -216,36 +249,20 @@ def _are_same(one: Results, other: Results) -> bool:
     return all(x.shape == y.shape and not outliers(x, y, 0.0).any() for x, y in pairs)
 
 
-def _is_random(subject: Subject) -> bool:
-    if subject.unspecified:
-        return False
-    arguments = subject.inputs[0]
+def _is_random(subject: Subject, arguments: Arguments) -> bool:
+    """It depends on the inputs: `rrelu` draws only for negative ones."""
     first = subject.eager(arguments)
-    state = torch.get_rng_state()
-    is_on_cpu = all(it.device.type == "cpu" for it in tensors_in([first, arguments]))
-    if is_on_cpu and torch.equal(state, torch.manual_seed(0).get_state()):
-        return False
     return any(not _are_same(first, subject.eager(arguments, seed)) for seed in _SEEDS)
 
 
-def _of_random(
-    subject: Subject, runs: Runs, first_runs: Sequence[Results], expectations: Sequence[Results]
-) -> Finding:
-    """Another generator gives other values. They still have to vary, around eager's mean."""
-    got, expected = first_runs[0], expectations[0]
-    if finding := _wrong_form(got, expected):
-        return finding
-    if not any(not _are_same(got, runs(seed)[0]) for seed in _SEEDS):
+def _wrong_randomness(subject: Subject, number: int, runs: Runs) -> Finding | None:
+    """The values have to vary from run to run, around eager's mean."""
+    ours = [runs(seed)[number] for seed in _SEEDS]
+    if all(_are_same(ours[0], it) for it in ours[1:]):
         message = "it gives the same values in every run, while eager's are random"
         return Finding(Outcome.WRONG, message, TransformReason.OTHER_VALUES)
-    if not any(_first_difference(subject, *pair) for pair in zip(first_runs, expectations)):
-        return Finding(Outcome.PASSED, f"matches eager with the same seed{how_far(subject)}")
-    for (name, x), y in zip(named(got).items(), expected):
-        x, y = (_in_doubles(dense_tensor(it)).reshape(-1) for it in (x, y))
-        if x.numel() < _VECTORISED or x.is_complex():
-            continue
-        error = math.sqrt(float(x.var() + y.var()) / x.numel())
-        if abs(float(x.mean() - y.mean())) > _SIGMAS * error + 1e-3 * float(y.abs().mean()):
-            message = f"the random values of {name} have another mean than eager's"
-            return Finding(Outcome.WRONG, message, TransformReason.OTHER_VALUES)
-    return unchecked("they are random")
+    eagers = [subject.eager(subject.inputs[number], seed) for seed in _SEEDS]
+    if not have_same_mean(*([dense_tensor(it[0]) for it in side] for side in (ours, eagers))):
+        message = "its random values have another mean than eager's"
+        return Finding(Outcome.WRONG, message, TransformReason.OTHER_VALUES)
+    return None

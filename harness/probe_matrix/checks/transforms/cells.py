@@ -9,6 +9,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 import torch
 
 from probe_matrix.checks.rig import toolkit_scope
+from probe_matrix.checks.transforms.derivatives import Function, has_only_coarse_estimates
 from probe_matrix.checks.transforms.failures import message_of
 from probe_matrix.checks.transforms.planning import TRACED, ZEROS, Choice, ModelPlan
 from probe_matrix.checks.transforms.registry import definition_of, try_in_detail
@@ -75,7 +76,9 @@ def _tried(transform: Transform, made: _Made, in_case_of_crash: Noting | None) -
     def for_script(result: TransformResult, number: int) -> TransformResult:
         places = definition_of(transform).places(subject)
         is_estimated = transform in DERIVATIVES and result.outcome is Outcome.WRONG
-        is_narrow = is_estimated and not subject.widened(torch.float64)
+        is_narrow = is_estimated and has_only_coarse_estimates(
+            Function(subject, subject.inputs[number], places)
+        )
         choice = Choice(plan.trial, sets[min(number, len(sets) - 1)], converts, is_narrow)
         arguments = tuple(plan.parameters[place] for place in places)
         return result._replace(trial=str(choice), arguments=arguments)

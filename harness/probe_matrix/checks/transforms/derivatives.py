@@ -132,12 +132,35 @@ class Derivative(NamedTuple):
     take: Callable[[Function], Tensors]
 
 
+def in_wider_dtype(function: Function) -> Function | None:
+    """None if the call takes none, or is another function there, as with other random numbers."""
+    subject = function.subject._replace(inputs=[function.arguments]).widened()
+    if subject is None:
+        return None
+    wider = Function(subject, subject.inputs[0], function.places)
+    state = torch.manual_seed(0).get_state()
+    results = function(function.point)
+    if not torch.equal(state, torch.get_rng_state()):
+        pairs = zip(results, wider(wider.point))
+        if any(outliers(_dense(x), _dense(y), tolerance_for(function)).any() for x, y in pairs):
+            return None
+    return wider
+
+
+def has_only_coarse_estimates(function: Function) -> bool:
+    return _is_narrow(in_wider_dtype(function) or function)
+
+
+def _is_narrow(function: Function) -> bool:
+    return any(it.dtype not in (torch.float64, torch.complex128) for it in function.point)
+
+
 def against_differences(function: Function, derivative: Derivative, got: Tensors) -> Finding | None:
     """Says where `got` differs from finite differences, unless a kink or rounding explains it."""
-    wider = function.subject._replace(inputs=[function.arguments]).widened()
-    exact = Function(wider, wider.inputs[0], function.places) if wider else function
+    wider = in_wider_dtype(function)
+    exact = wider or function
     step, tolerance = tolerances.STEP, tolerance_for(function)
-    if any(it.dtype not in (torch.float64, torch.complex128) for it in exact.point):
+    if _is_narrow(exact):
         step, tolerance = tolerances.COARSE_STEP, max(tolerance, tolerances.OF_COARSE_ESTIMATES)
 
     def moved_by(size: float) -> Tensors:

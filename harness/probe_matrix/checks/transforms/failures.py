@@ -40,6 +40,12 @@ _TRAILER = re.compile(
     r"|See the stack trace|This operator is only available|'\w+::[\w.]+' is only available).*",
     re.DOTALL,
 )
+# Addresses, places in ONNX Runtime's source, dumps of fake tensors, and where a recursion struck.
+_NOISE = re.compile(
+    r" at 0x[0-9a-f]+|/onnxruntime_src/\S+ .*?\) (const )?(\[with [^]]*\] )?"
+    r"|Dynamo failed to run FX node with fake tensors: .*?\): got "
+    r"|(?<=recursion depth exceeded) .*|\. The branch condition involves.*"
+)
 
 
 def causes(error: BaseException) -> list[BaseException]:
@@ -57,7 +63,7 @@ def message_of(error: BaseException) -> str:
     root = next((it for it in reversed(causes(error)) if str(it).strip()), error)
     text = re.sub(r"\x1b\[\d*m", "", str(root))
     text = _TRAILER.sub("", text) or text
-    text = re.sub(r" at 0x[0-9a-f]+|/onnxruntime_src/\S+ ", "", " ".join(text.split()))
+    text = _NOISE.sub("", " ".join(text.split())).replace(" Explanation: ", ": ")
     text = scrub(f"{type(root).__name__}: {text}".rstrip(": "))
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
 

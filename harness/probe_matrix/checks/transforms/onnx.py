@@ -63,6 +63,8 @@ class Onnx(TransformDefinition):
         return load
 
     def stage_of(self, error: BaseException, reached: TransformStage) -> TransformStage:
+        if "FakeTensor" in str(error) and reached is TransformStage.RUNTIME:
+            return TransformStage.TRANSLATION  # The model could not even be written out.
         if reached is TransformStage.RUNTIME:
             return reached
         if failures.has_cause(error, "TorchExportError"):
@@ -119,6 +121,7 @@ def _as_tensors(output: Any) -> Any:
 def _session(model: Any) -> Any:
     """On the CPU, whatever providers are installed, so that one machine answers as another does."""
     runtime = importlib.import_module("onnxruntime")
+    runtime.set_seed(0)
     options = runtime.SessionOptions()
     options.log_severity_level = _QUIET
     options.intra_op_num_threads = 1

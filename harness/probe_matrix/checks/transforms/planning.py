@@ -102,7 +102,9 @@ def _trials(call: CellCall) -> list[Trial]:
     skipped = call.rules.skip
     if "all" in skipped or (call.variant.has_out and not call.has_out_for_any_input):
         return [_SMALL[-1]]
-    large = [] if Check.LARGE in skipped else call.trials(definition_of(Check.LARGE))
+    # With other sizes, the elements of a view with the recipe's strides would overlap.
+    is_fixed = Check.LARGE in skipped or {"size", "stride"} <= call.variant.values.keys()
+    large = [] if is_fixed else call.trials(definition_of(Check.LARGE))
     by_name = {it.name: it.by_itself._replace(span=Trial().span) for it in large}
     long = [by_name[name] for name in _LONG if name in by_name]
     return [*(it for it in long if not _outgrows_its_index(call, it)), *_SMALL]

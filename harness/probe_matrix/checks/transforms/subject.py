@@ -59,12 +59,11 @@ class Subject(NamedTuple):
                 if not buffer.is_quantized:
                     buffer.data = values
 
-    def widened(self, only: Any = None) -> Subject | None:
+    def widened(self) -> Subject | None:
         """The same in float64, or else 16-bit floats in float32. None if it takes neither."""
         tensors = [*tensors_in(self.inputs[0]), *self.model.parameters()]
         has_halves = any(it.dtype in _HALVES for it in tensors)
-        wider = (torch.float64, torch.float32) if has_halves else (torch.float64,)
-        for dtype in (only,) if only else wider:
+        for dtype in (torch.float64, torch.float32) if has_halves else (torch.float64,):
             with contextlib.suppress(Exception):
                 inputs = [in_dtype(arguments, dtype) for arguments in self.inputs]
                 subject = self._replace(model=copy.deepcopy(self.model).to(dtype), inputs=inputs)

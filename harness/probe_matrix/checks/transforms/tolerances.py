@@ -17,6 +17,7 @@ _OF_FLOAT8 = 0.25
 # whether the call takes float64.
 STEP, OF_ESTIMATES = 1e-5, 2e-3
 COARSE_STEP, OF_COARSE_ESTIMATES = 1e-2, 3e-2
+RANDOM_RUNS = 16  # Of a random call, on each side.
 
 
 def of_derivative(dtype: str) -> float:

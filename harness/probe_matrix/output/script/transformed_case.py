@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from probe_matrix.checks.sides import CellCall
 from probe_matrix.checks.transforms.planning import OTHER, TRACED, Choice, ModelPlan
-from probe_matrix.checks.transforms.tolerances import tolerance_of
+from probe_matrix.checks.transforms.tolerances import RANDOM_RUNS, tolerance_of
 from probe_matrix.checks.trial import RETURNED
 from probe_matrix.core import dtypes
 from probe_matrix.core.keys import TensorKind
@@ -89,11 +89,10 @@ class TransformCase:
             return [got]
         if self.is_of_randomness:
             return [
-                f"runs = [as_tensors({got})[0].double() for _ in range(9)]",
+                f"runs = [as_tensors({got})[0] for _ in range({RANDOM_RUNS})]",
                 "assert any(not torch.equal(it, runs[0]) for it in runs), 'they never change'",
-                "eager = as_tensors(model(*inputs))[0].double()",
-                "error = ((runs[0].var() + eager.var()) / eager.numel()).sqrt()",
-                "assert (runs[0].mean() - eager.mean()).abs() <= 6 * error, 'the mean differs'",
+                f"eager = [as_tensors(model(*inputs))[0] for _ in range({RANDOM_RUNS})]",
+                "assert have_same_mean(runs, eager)",
             ]
         both = f"{self.read(got)}, {self.read('model(*inputs)')}"
         return [f"assert_same({both}, tolerance={self.tolerance!r})"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from probe_matrix.checks.transforms.planning import ASSERTIONS
-from probe_matrix.core.transforms import TransformReason, TransformStage
+from probe_matrix.core.transforms import TransformReason
 from probe_matrix.output.script.transformed_case import EXAMPLE, TransformCase
 
 _EXPORTS_WITH_DYNAMO = (2, 9)
@@ -60,9 +60,6 @@ def under_onnx(case: TransformCase) -> list[str]:
 
 
 def _run(case: TransformCase, transformed: str) -> list[str]:
-    is_early = case.result.stage not in (None, TransformStage.RUN, TransformStage.RUNTIME)
-    if is_early and transformed != "compiled":
-        return []
     if case.failing_inputs_are_traced and not case.is_wrong:
         return [f"{transformed}(*{EXAMPLE})"]
     return [f"inputs = {case.failing_inputs()}", *case.comparison(f"{transformed}(*inputs)")]
