@@ -101,11 +101,12 @@ remedies:
   - id: cummax-by-mask
     causes: *lacking
     when: {name: [cummax, cummin]}
-    text: Take the maximum under a triangular mask. It gives only the values, and needs n² memory.
+    text: For finite values, take the maximum under a triangular mask. It gives no indices, and needs n² memory.
     code: |
       def cummax(x):  # along the last dimension. For cummin: -cummax(-x)
-          n = torch.arange(x.shape[-1])
-          return x.unsqueeze(-2).masked_fill(n[:, None] < n, -math.inf).amax(-1)
+          n = int(x.shape[-1])
+          later = torch.arange(n)[:, None] < torch.arange(n)
+          return (x.unsqueeze(-2) + torch.zeros(n, n).masked_fill(later, -math.inf)).amax(-1)
     fails_on: [current]
     fixed_on: *everywhere
     given: 'original = lambda x: x.cummax(-1).values'

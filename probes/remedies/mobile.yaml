@@ -64,7 +64,7 @@ causes:
     when: {feature: edge-dtype}
     summary: ExecuTorch does not take these dtypes
     headline: ExecuTorch does not take this call of $operator with these dtypes
-    text: The call runs in PyTorch, but ExecuTorch has the operator for fewer dtypes, or fewer mixtures of them. The error lists yours.
+    text: The model was captured, but ExecuTorch has the operator for fewer dtypes, or fewer mixtures of them. The error lists yours.
 
   - id: edge-call-failed
     when: {feature: edge-call}
@@ -76,7 +76,7 @@ causes:
     when: {feature: coreml-operator}
     summary: Core ML Tools cannot convert the operator
     headline: Core ML Tools cannot convert $operator
-    text: The call runs in PyTorch and was captured, but the installed coremltools has no conversion of it.
+    text: The model was captured, but the installed coremltools has no conversion of $operator.
     upgrade: Possibly, but of coremltools, whose releases add operators.
 
   - id: coreml-dialect
@@ -162,7 +162,7 @@ remedies:
       y = failing_call(x.float())
     fails_on: [converters]
     fixed_on: [converters]
-    given: 'failing_call = lambda x: x.sin().real'
+    given: failing_call = torch.sin
     failing: 'in_executorch(torch.export.export(model_of(failing_call), (x.cfloat(),)))'
     fixed: |
       def fixed(x):

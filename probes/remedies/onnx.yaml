@@ -55,7 +55,7 @@ causes:
     text: >-
       The call runs in PyTorch, but the TorchScript exporter has no translation for it at this opset.
       That is the exporter of dynamo=False, and the default one before torch 2.9.
-    upgrade: &deprecated Possibly. Later releases have another exporter, with other operators. This one is deprecated.
+    upgrade: &deprecated Possibly, if your release is old. This exporter gained operators until it was deprecated, and from 2.6 on there is another.
 
   - id: script-exporter-needs-shape
     when: {feature: script-shape}

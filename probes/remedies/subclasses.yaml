@@ -24,7 +24,7 @@ causes:
     summary: a sharded weight was used without FSDP's hooks
     headline: $operator was given a DTensor and a plain tensor
     text: >-
-      A weight that is still sharded met a plain input. FSDP2 gathers a module's weights in hooks,
+      Most likely a weight that is still sharded met a plain input. FSDP2 gathers a module's weights in hooks,
       which run only when the module is called. Another method, such as generate(), bypasses them.
     tell_apart: the model went through fully_shard, and you call a method of it other than forward
     upgrade: No. Every release gathers the weights only in its hooks.

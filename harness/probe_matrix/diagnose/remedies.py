@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from probe_matrix.diagnose.facts import Symptom, facts_of
 from probe_matrix.diagnose.recorded import RecordedFacts
 from probe_matrix.diagnose.rulebook import Facts, fill, holds, rulebook
-from probe_matrix.diagnose.transformed import Transformed
+from probe_matrix.diagnose.transformed import RecordedUnder
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ def described(cause: Cause) -> str:
 
 
 def advice_for(
-    symptom: Symptom, recorded: RecordedFacts | None = None, transformed: Transformed | None = None
+    symptom: Symptom,
+    recorded: RecordedFacts | None = None,
+    transformed: RecordedUnder | None = None,
 ) -> Advice:
     """The other two are what `look_up` and `look_up_transformed` found for the failure."""
     facts = dict(facts_of(symptom))

@@ -23,7 +23,7 @@ from probe_matrix.store.record import Record
 _KEY, _DTYPE = "CPU", "float32"
 
 
-class Transformed(NamedTuple):
+class RecordedUnder(NamedTuple):
     call: str
     release: str  # The newest in which the transform was tried on it.
     result: TransformResult
@@ -57,7 +57,7 @@ class Transformed(NamedTuple):
         return own is not None and major_minor(own) >= major_minor(self.release)
 
 
-def look_up_transformed(symptom: Symptom, record: Record) -> Transformed | None:
+def look_up_transformed(symptom: Symptom, record: Record) -> RecordedUnder | None:
     """None where the error is not about one operator under a transform, or the record is silent."""
     transform = _transform_of(symptom)
     if transform is None or not record.releases():
@@ -68,7 +68,7 @@ def look_up_transformed(symptom: Symptom, record: Record) -> Transformed | None:
         for release in reversed(record.releases()):
             for result in (it for cell in cells.get(release, ()) for it in cell.under):
                 if result.transform is transform and result.outcome is not Outcome.SKIPPED:
-                    return Transformed(call, release, result, release == record.releases()[-1])
+                    return RecordedUnder(call, release, result, release == record.releases()[-1])
     return None
 
 
