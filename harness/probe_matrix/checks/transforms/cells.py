@@ -58,6 +58,12 @@ def try_cell(
             break
     if not usable:
         return TransformResult(transform, Outcome.SKIPPED, problem, TransformReason.NOT_TRIED)
+    is_tracked = any(
+        it.requires_grad and it.is_leaf for it in tensors_in(usable[0].subject.inputs[0])
+    )
+    if transform in DERIVATIVES and is_tracked:
+        message = "the call is about autograd itself"
+        return TransformResult(transform, Outcome.SKIPPED, message, TransformReason.NOT_TRIED)
     # A backward pass may ask more of the shapes than the call does, as that of `scatter` does.
     made = max(usable, key=lambda it: len(definition_of(transform).places(it.subject)))
     return _tried(transform, made, in_case_of_crash)

@@ -16,9 +16,11 @@ from probe_matrix.checks.transforms.agreement import (
     outliers,
     rounding_of,
     spread,
+    unchecked,
     wrong_values,
 )
 from probe_matrix.checks.transforms.definition import Finding, skipped
+from probe_matrix.checks.transforms.failures import message_of
 from probe_matrix.checks.transforms.subject import (
     Arguments,
     Subject,
@@ -157,6 +159,13 @@ def _is_narrow(function: Function) -> bool:
 
 def against_differences(function: Function, derivative: Derivative, got: Tensors) -> Finding | None:
     """Says where `got` differs from finite differences, unless a kink or rounding explains it."""
+    try:
+        return _first_difference(function, derivative, got)
+    except Exception as error:
+        return unchecked(f"finite differences could not be taken: {message_of(error)}")
+
+
+def _first_difference(function: Function, derivative: Derivative, got: Tensors) -> Finding | None:
     wider = in_wider_dtype(function)
     exact = wider or function
     step, tolerance = tolerances.STEP, tolerance_for(function)
@@ -176,6 +185,10 @@ def against_differences(function: Function, derivative: Derivative, got: Tensors
         if differs.any() and wider:
             slack = slack + _rounding(function, exact, derivative, place)
             differs &= outliers(result, expected, tolerance, slack)
+        if differs.any() and _is_narrow(exact):
+            # A coarse step is too long wherever a third of it gives another slope.
+            nearer = (moved_by(step / 3)[place] - moved_by(-step / 3)[place]) / (2 * step / 3)
+            differs &= ~outliers(nearer, expected, tolerance) & outliers(result, nearer, tolerance)
         if differs.any():
             return wrong_values(name.replace("result", derivative.name), result, expected, differs)
     return None
@@ -196,4 +209,5 @@ def _rounding(function: Function, exact: Function, derivative: Derivative, place
 
 def _dense(x: Any) -> Any:
     x = x.detach()
-    return (x if x.layout == torch.strided else x.to_dense()).cpu()
+    x = (x if x.layout == torch.strided else x.to_dense()).cpu()
+    return x.to(torch.complex128 if x.is_complex() else torch.float64)

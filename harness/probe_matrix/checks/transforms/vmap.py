@@ -13,6 +13,7 @@ from probe_matrix.checks.transforms.definition import (
     Finding,
     Progress,
     TransformDefinition,
+    on_input,
     skipped,
 )
 from probe_matrix.checks.transforms.subject import (
@@ -38,6 +39,10 @@ class Vmap(TransformDefinition):
     def try_on(self, subject: Subject, progress: Progress) -> Finding:
         subject = subject._replace(inputs=_samples(subject))
         progress(TransformStage.RUN)
+        # In pairs first, to know which two samples a script needs.
+        for number, sample in enumerate(subject.inputs):
+            with on_input(number):
+                _batched(subject._replace(inputs=[subject.inputs[0], sample]), 0)
         finding = held_against_eager(subject, lambda seed: _batched(subject, seed))
         if finding.outcome is not Outcome.PASSED:
             return finding

@@ -66,12 +66,12 @@ def _run(case: TransformCase, transformed: str) -> list[str]:
 
 
 def under_vmap(case: TransformCase) -> list[str]:
-    """Only a wrong result needs two samples that differ."""
-    other = case.untraced_inputs() if case.is_wrong else EXAMPLE
+    """Most failures show with the same sample twice."""
+    differ = case.is_wrong or not case.failing_inputs_are_traced
     lists = {it.name for it in case.call.schema.arguments if it.is_list}
     batched, samples, dimensions = [], [], []
     for place, argument in enumerate(case.plan.arguments):
-        first, second = f"{EXAMPLE}[{place}]", f"other[{place}]" if case.is_wrong else None
+        first, second = f"{EXAMPLE}[{place}]", f"other[{place}]" if differ else None
         dimensions.append(0 if place in case.places else None)
         samples.append(second if second and place in case.places else first)
         if place not in case.places:
@@ -80,7 +80,7 @@ def under_vmap(case: TransformCase) -> list[str]:
             batched.append(f"[torch.stack(pair) for pair in zip({first}, {samples[-1]})]")
         else:
             batched.append(f"torch.stack([{first}, {samples[-1]}])")
-    lines = [f"other = {other}"] if case.is_wrong else []
+    lines = [f"other = {case.untraced_inputs()}"] if differ else []
     if case.result.reason is TransformReason.SLOW_FALLBACK:
         lines.append("torch._C._functorch._set_vmap_fallback_warning_enabled(True)")
     function, options = "model", f"in_dims={tuple(dimensions)}, "
