@@ -15,7 +15,7 @@ from probe_matrix.core.outcomes import FAILED, Outcome
 from probe_matrix.core.status import Evidence, Fallback, Kernel, Status, Word
 from probe_matrix.core.transforms import Transform, TransformReason, TransformStage
 from probe_matrix.diagnose.remedies import Remedy
-from probe_matrix.tracing.tracer.events import CallSite, Hindrance, Phase, Transformed
+from probe_matrix.tracing.tracer.events import CallSite, Hindrance, ModelTransformed, Phase
 
 
 class Verdict(Word):
@@ -82,7 +82,7 @@ class Answer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Obstacle(Answer):
+class TransformAnswer(Answer):
     """One place that is in the way of a transform. Its `op` is empty if no call is there."""
 
     kind: Hindrance
@@ -130,7 +130,7 @@ class Forecast:
     notes: tuple[str, ...] = ()  # How the answers were found. They do not change the verdict.
     deprecations: tuple[Deprecation, ...] = ()  # Nor do these.
     under: Transform | None = None
-    models: tuple[Transformed, ...] = ()  # What became of each under that transform.
+    models: tuple[ModelTransformed, ...] = ()  # What became of each under that transform.
     tried_on: str | None = None  # The release in which they were tried.
 
     @property
@@ -205,7 +205,7 @@ class Forecast:
         }
 
 
-def _model_to_json(model: Transformed) -> dict[str, object]:
+def _model_to_json(model: ModelTransformed) -> dict[str, object]:
     return {
         "name": model.name,
         "file": model.place.file,

@@ -86,14 +86,14 @@ class TransformedModels:
     """What became of the script's models. It is empty unless a transform was asked for."""
 
     chosen: list[events.ModelsChosen] = field(default_factory=list)
-    models: list[events.Transformed] = field(default_factory=list)
+    models: list[events.ModelTransformed] = field(default_factory=list)
 
 
 @dataclass
 class CheckedModel:
     """Holds the model that `check_model` was given, to try it under a transform later."""
 
-    try_under: Callable[[Transform], events.Transformed] | None = None
+    try_under: Callable[[Transform], events.ModelTransformed] | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         """A report can be pickled and copied, whatever its model holds."""
@@ -208,7 +208,7 @@ class EventCollector:
                 self._kept.branches.append(event)
             case events.ModelsChosen():
                 self._transformed.chosen.append(event)
-            case events.Transformed():
+            case events.ModelTransformed():
                 self._transformed.models.append(event)
             case events.Gap(why):
                 self._gaps[why] = None

@@ -18,10 +18,10 @@ from probe_matrix.diagnose.facts import REFUSED
 from probe_matrix.errors.wordings import ErrorKind
 from probe_matrix.lookup.transformed import is_plain_pass
 from probe_matrix.store.record import Record
-from probe_matrix.tracing.answers import Answer, Forecast, Obstacle, Verdict
+from probe_matrix.tracing.answers import Answer, Forecast, TransformAnswer, Verdict
 from probe_matrix.tracing.findings import Findings, TransformedModels, release_in
 from probe_matrix.tracing.forecast import look_ahead_by_name
-from probe_matrix.tracing.tracer.events import Hindered, Hindrance, ModelsChosen, Transformed
+from probe_matrix.tracing.tracer.events import Hindered, Hindrance, ModelsChosen, ModelTransformed
 
 # The model ran in eager mode, so an error that reads like one of these has another cause.
 _OF_EAGER_MODE = (ErrorKind.DTYPE, ErrorKind.BACKEND, ErrorKind.NO_ENGINE, ErrorKind.INPUT)
@@ -78,7 +78,7 @@ def look_under_by_name(
 
 
 def _warnings(
-    report: Findings, chosen: ModelsChosen | None, models: Sequence[Transformed]
+    report: Findings, chosen: ModelsChosen | None, models: Sequence[ModelTransformed]
 ) -> Iterator[str]:
     """Each is a part of the question that was not answered."""
     if chosen is None and report.error:
@@ -108,7 +108,7 @@ def _warnings(
             )
 
 
-def _notes(chosen: ModelsChosen | None, models: Sequence[Transformed]) -> Iterator[str]:
+def _notes(chosen: ModelsChosen | None, models: Sequence[ModelTransformed]) -> Iterator[str]:
     if chosen and chosen.left_out:
         yield f"left out, as not the model: {', '.join(dict.fromkeys(chosen.left_out))}"
     if len({model.name for model in models}) > 1:
@@ -128,13 +128,15 @@ def _notes(chosen: ModelsChosen | None, models: Sequence[Transformed]) -> Iterat
             yield f"for {model.name}, {note}"
 
 
-def _obstacle(found: Hindered, model: Transformed, own: str | None, record: Record) -> Obstacle:
+def _obstacle(
+    found: Hindered, model: ModelTransformed, own: str | None, record: Record
+) -> TransformAnswer:
     verdict = Verdict.FAILS
     if found.kind is Hindrance.SLOW_FALLBACK:
         verdict = Verdict.RUNS
     elif found.kind is Hindrance.FROZEN_VALUE:
         verdict = Verdict.UNKNOWN
-    obstacle = Obstacle(
+    obstacle = TransformAnswer(
         op=found.op or found.call or "",
         key=found.key,
         dtype=found.dtype,
@@ -217,7 +219,7 @@ def _diagnosis(found: Hindered, own: str | None, record: Record) -> Diagnosis | 
 
 
 def _recorded(
-    found: Hindered | Obstacle, transform: Transform, record: Record
+    found: Hindered | TransformAnswer, transform: Transform, record: Record
 ) -> dict[str, TransformResult]:
     """How our test of the same call fares, by minor release, oldest first."""
     if found.kind is not Hindrance.OPERATOR or found.call is None or not record.releases():
@@ -232,7 +234,7 @@ def _recorded(
     return by_release
 
 
-def _fails_alike(found: Hindered | Obstacle, result: TransformResult | None) -> bool:
+def _fails_alike(found: Hindered | TransformAnswer, result: TransformResult | None) -> bool:
     """Whether our test call shows this failure. If not, it says nothing about the model's call."""
     if result is None:
         return False
@@ -257,8 +259,8 @@ def _works_from(
 
 
 def _in_release(
-    obstacle: Obstacle, transform: Transform, own: str | None, release: str, record: Record
-) -> Obstacle:
+    obstacle: TransformAnswer, transform: Transform, own: str | None, release: str, record: Record
+) -> TransformAnswer:
     recorded = _recorded(obstacle, transform, record)
     there = recorded.get(minor_of(release))
     verdict, known = Verdict.UNKNOWN, f"The record does not tell whether that holds on {release}"

@@ -18,8 +18,8 @@ from probe_matrix.output.check.lines import (
     users_line,
 )
 from probe_matrix.output.explain import LABEL_WIDTH, WIDTH, labelled, remedy_lines
-from probe_matrix.tracing.answers import Answer, Forecast, Obstacle, Verdict
-from probe_matrix.tracing.tracer.events import CallSite, Transformed
+from probe_matrix.tracing.answers import Answer, Forecast, TransformAnswer, Verdict
+from probe_matrix.tracing.tracer.events import CallSite, ModelTransformed
 
 _MODULES_SHOWN = 12
 _PASSES = {
@@ -63,7 +63,7 @@ def _summary(forecast: Forecast, transform: Transform, places: Sequence[Sequence
     return summary
 
 
-def _model_lines(model: Transformed, forecast: Forecast) -> Iterator[str]:
+def _model_lines(model: ModelTransformed, forecast: Forecast) -> Iterator[str]:
     name = model.name
     if called := users_line(model.place, with_source=False):
         name += f", called at {called},"
@@ -77,7 +77,7 @@ def _model_lines(model: Transformed, forecast: Forecast) -> Iterator[str]:
         yield from paragraph("Model", f"{name} {_how_it_failed(model)}.{_how_complete(model)}")
 
 
-def _how_it_failed(model: Transformed) -> str:
+def _how_it_failed(model: ModelTransformed) -> str:
     if model.outcome is Outcome.WRONG:
         return f"gives a wrong result: {model.message}"
     if model.reason is TransformReason.GRAPH_BREAK:
@@ -86,7 +86,7 @@ def _how_it_failed(model: Transformed) -> str:
     return f"{verb} {model.stage.doing}" if model.stage else verb
 
 
-def _how_complete(model: Transformed) -> str:
+def _how_complete(model: ModelTransformed) -> str:
     if model.is_complete:
         return " It passes once the calls below are replaced by their results."
     return " More may show once what is listed below is mended."
@@ -113,7 +113,7 @@ def _block(
         yield from labelled("Library", [inner])
     if modules := _modules(same):
         yield from paragraph("Module", modules)
-    if not isinstance(first, Obstacle):
+    if not isinstance(first, TransformAnswer):
         yield from paragraph("Finding", f"{first.op} fails there in eager mode: {first.reason}.")
         return
     yield from paragraph("Finding", as_sentence(first.reason))

@@ -291,7 +291,7 @@ class Branched:
 
 @dataclass(frozen=True)
 class ModelsChosen:
-    """The script has ended. A `Transformed` follows for each model, unless the process is lost."""
+    """The script has ended. Unless its process is lost, a `ModelTransformed` follows for each."""
 
     transform: Transform
     names: tuple[str, ...]
@@ -301,7 +301,7 @@ class ModelsChosen:
 
 @dataclass(frozen=True)
 class Hindered:
-    """One place that is in the way of a transform. It is a part of a `Transformed`."""
+    """One place that is in the way of a transform. It is a part of a `ModelTransformed`."""
 
     kind: Hindrance
     place: CallSite
@@ -320,7 +320,7 @@ class Hindered:
 
 
 @dataclass(frozen=True)
-class Transformed:
+class ModelTransformed:
     """What became of one whole model, called in one way, under a transform."""
 
     transform: Transform
@@ -374,7 +374,7 @@ Event = Union[
     Differentiated,
     Branched,
     ModelsChosen,
-    Transformed,
+    ModelTransformed,
     Gap,
     Raised,
     Finished,

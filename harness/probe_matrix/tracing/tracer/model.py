@@ -18,9 +18,9 @@ from probe_matrix.tracing.tracer.events import (
     Failed,
     Finished,
     Gap,
+    ModelTransformed,
     Raised,
     Sink,
-    Transformed,
 )
 from probe_matrix.tracing.tracer.reading.calls import Function
 from probe_matrix.tracing.tracer.reading.places import current_place
@@ -75,12 +75,12 @@ def trace_model(
 
 def keep_for_transforms(
     model: Function, inputs: Sequence[object], keywords: Mapping[str, object]
-) -> Callable[[Transform], Transformed]:
+) -> Callable[[Transform], ModelTransformed]:
     """Nothing is copied until the function that it returns is called."""
     given = ModelInputs(tuple(inputs), dict(keywords))
     run = ModelRun.now(uncompiled(model), current_place(), given)
 
-    def try_under(transform: Transform) -> Transformed:
+    def try_under(transform: Transform) -> ModelTransformed:
         from probe_matrix.tracing.tracer.transforming.trying import try_model
 
         with _outside_other_checks():

@@ -21,7 +21,7 @@ from probe_matrix.tracing.tracer.events import CallSite
 from probe_matrix.tracing.tracer.reading.places import place_of
 from probe_matrix.tracing.tracer.shared.owners import Owner, module_of, owner_of
 from probe_matrix.tracing.tracer.transforming.gradients import failure_of_first_derivative
-from probe_matrix.tracing.tracer.transforming.isolation import Journal, LostChild
+from probe_matrix.tracing.tracer.transforming.isolation import AttemptJournal, LostChild
 from probe_matrix.tracing.tracer.transforming.runs import ModelInputs
 from probe_matrix.tracing.tracer.transforming.wrappers import subject_of
 from probe_matrix.tracing.tracer.watching.tracebacks import traceback_of
@@ -41,7 +41,9 @@ class ModelAttempt(NamedTuple):
     error: str | None = None  # As Python would print it.
 
 
-def attempt(transform: Transform, make: Callable[[], TrialModel], journal: Journal) -> ModelAttempt:
+def attempt(
+    transform: Transform, make: Callable[[], TrialModel], journal: AttemptJournal
+) -> ModelAttempt:
     answer = journal.attempt(lambda: _attempt(transform, make, journal))
     if not isinstance(answer, LostChild):
         return answer
@@ -55,7 +57,7 @@ def attempt(transform: Transform, make: Callable[[], TrialModel], journal: Journ
 
 
 def _attempt(
-    transform: Transform, make: Callable[[], TrialModel], journal: Journal
+    transform: Transform, make: Callable[[], TrialModel], journal: AttemptJournal
 ) -> ModelAttempt:
     try:
         trial = make()

@@ -13,14 +13,14 @@ from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import Transform, TransformReason, TransformResult
 from probe_matrix.tracing.tracer.transforming.alone import module_making
 from probe_matrix.tracing.tracer.transforming.attempts import ModelAttempt, TrialModel, attempt
-from probe_matrix.tracing.tracer.transforming.isolation import Journal
+from probe_matrix.tracing.tracer.transforming.isolation import AttemptJournal
 from probe_matrix.tracing.tracer.transforming.steps import DistinctCall
 
 _CALLS_IN_A_MODULE = 16
 
 
 def failing_alone(
-    calls: Sequence[DistinctCall], whole: TransformResult, journal: Journal
+    calls: Sequence[DistinctCall], whole: TransformResult, journal: AttemptJournal
 ) -> dict[DistinctCall, ModelAttempt]:
     """It also has those that fall back to a loop, and those that could not be tried."""
     suspects, others = _named_by(whole, calls)
@@ -47,7 +47,7 @@ def failing_alone(
 
 
 def _attempt_calls(
-    transform: Transform, calls: list[DistinctCall], journal: Journal
+    transform: Transform, calls: list[DistinctCall], journal: AttemptJournal
 ) -> ModelAttempt:
     def make() -> TrialModel:
         module, inputs = module_making(calls)

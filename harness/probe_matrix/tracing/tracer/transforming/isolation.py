@@ -71,7 +71,7 @@ class _Returned(NamedTuple):
     result: Any
 
 
-class Journal:
+class AttemptJournal:
     """Holds the results of the attempts that earlier children made, in their order."""
 
     def __init__(self, file: IO[bytes] | None = None, known: list[Any] | None = None) -> None:
@@ -105,14 +105,14 @@ class Journal:
             self._file.write(pickle.dumps(entry))
 
 
-def isolated(search: Callable[[Journal], _Result], prepare: Callable[[], None]) -> _Result:
+def isolated(search: Callable[[AttemptJournal], _Result], prepare: Callable[[], None]) -> _Result:
     """`prepare` is called first, in whichever process makes the search."""
     if not _can_fork():
         return _in_this_process(search, prepare)
     known: list[Any] = []
     for _ in range(_MAX_LOSSES):
         with tempfile.TemporaryFile(buffering=0) as file:
-            status = _in_child(search, prepare, Journal(file, known))
+            status = _in_child(search, prepare, AttemptJournal(file, known))
             entries = _entries(file)
         if not entries and os.WIFEXITED(status) and os.WEXITSTATUS(status) == _CANNOT_FORK:
             return _in_this_process(search, prepare)
@@ -138,7 +138,9 @@ def _can_fork() -> bool:
     return not (hasattr(torch, "xpu") and torch.xpu.is_available())
 
 
-def _in_this_process(search: Callable[[Journal], _Result], prepare: Callable[[], None]) -> _Result:
+def _in_this_process(
+    search: Callable[[AttemptJournal], _Result], prepare: Callable[[], None]
+) -> _Result:
     prepare()
     state = random.getstate()
     try:
@@ -148,13 +150,13 @@ def _in_this_process(search: Callable[[Journal], _Result], prepare: Callable[[],
             stack.enter_context(redirect_stderr(io.StringIO()))
             stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
-            return search(Journal())
+            return search(AttemptJournal())
     finally:
         random.setstate(state)
 
 
 def _in_child(
-    search: Callable[[Journal], object], prepare: Callable[[], None], journal: Journal
+    search: Callable[[AttemptJournal], object], prepare: Callable[[], None], journal: AttemptJournal
 ) -> int:
     """Returns the child's status, as `os.waitpid` gives it."""
     parent = os.getpid()

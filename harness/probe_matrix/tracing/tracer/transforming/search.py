@@ -22,17 +22,24 @@ from probe_matrix.core.transforms import (
     DERIVATIVES,
     Transform,
     TransformReason,
-    TransformResult,
     TransformStage,
 )
-from probe_matrix.tracing.tracer.events import CallSite, Hindered, Hindrance, Transformed
+from probe_matrix.tracing.tracer.events import CallSite, Hindered, Hindrance, ModelTransformed
 from probe_matrix.tracing.tracer.reading.tensors import dtype_name, key_of, leading
 from probe_matrix.tracing.tracer.shared.trees import update_tensors
 from probe_matrix.tracing.tracer.transforming.attempts import ModelAttempt, TrialModel, attempt
 from probe_matrix.tracing.tracer.transforming.breaks import graph_breaks
 from probe_matrix.tracing.tracer.transforming.calls import failing_alone
 from probe_matrix.tracing.tracer.transforming.interception import CallLine
-from probe_matrix.tracing.tracer.transforming.isolation import Journal, LostChild
+from probe_matrix.tracing.tracer.transforming.isolation import AttemptJournal, LostChild
+from probe_matrix.tracing.tracer.transforming.judging import (
+    got_further,
+    hindered,
+    innermost,
+    is_about_our_inputs,
+    kind_of_call,
+    kind_of_read,
+)
 from probe_matrix.tracing.tracer.transforming.keeper import EXPORTERS
 from probe_matrix.tracing.tracer.transforming.pinning import EagerResults, PinnedModel
 from probe_matrix.tracing.tracer.transforming.runs import ModelInputs, ModelRun
@@ -47,7 +54,7 @@ _NUMPY_READS = ("torch.Tensor.numpy", "torch.Tensor.__array__")
 class ModelSearch:
     """Holds what has been found so far for one model, and the lines that it has pinned."""
 
-    def __init__(self, run: ModelRun, transform: Transform, journal: Journal) -> None:
+    def __init__(self, run: ModelRun, transform: Transform, journal: AttemptJournal) -> None:
         self._run = run
         self._transform = transform
         self._journal = journal
@@ -57,7 +64,7 @@ class ModelSearch:
         self._unconfirmed: set[CallLine] = set()  # Calls that need values when they are alone.
         self._notes: list[str] = []
 
-    def answer(self, heading: Transformed) -> Transformed:
+    def answer(self, heading: ModelTransformed) -> ModelTransformed:
         whole = attempt(self._transform, self._whole_model, self._journal)
         result = whole.result
         is_complete = False
@@ -115,16 +122,16 @@ class ModelSearch:
             needs_values = result.reason is TransformReason.DATA_DEPENDENT
             if result.reason is TransformReason.SLOW_FALLBACK:
                 self._add(Hindrance.SLOW_FALLBACK, answer, step)
-            elif _got_further(whole.result, result):
+            elif got_further(whole.result, result):
                 continue
-            elif result.outcome is Outcome.SKIPPED or _is_about_our_inputs(result, whole.result):
+            elif result.outcome is Outcome.SKIPPED or is_about_our_inputs(result, whole.result):
                 untried.add(step.call.name)
             elif needs_values and result.stage is TransformStage.CAPTURE:
                 self._unconfirmed.add(step.line)  # In the model, the values may be constants.
             elif result.outcome is Outcome.WRONG and "empty" in step.call.name:
                 continue
             else:
-                self._add(_kind_of_call(answer), answer, step)
+                self._add(kind_of_call(answer), answer, step)
                 self._failing_lines.add(step.line)
         if untried:
             names = ", ".join(sorted(untried))
@@ -162,11 +169,11 @@ class ModelSearch:
             for answer in self._failures_from(step, transform, pinned - {line}, without_any):
                 self._failing_lines.add(line)
                 for same in self._steps_like(step, answer):
-                    self._add(_kind_of_read(step, answer), answer, same)
+                    self._add(kind_of_read(step, answer), answer, same)
 
     def _steps_like(self, first: ModelStep, answer: ModelAttempt) -> list[ModelStep]:
         """The transform stopped at one module, but others may run the same line."""
-        if answer.place and _innermost(answer.place) != _innermost(first.place):
+        if answer.place and innermost(answer.place) != innermost(first.place):
             return [first]
         steps = [step for step in self._steps if step.line == first.line]
         return [step for step in steps if step.call.takes_inputs] or [first]
@@ -195,7 +202,7 @@ class ModelSearch:
             if not step.call.is_sized_by_values or answer.place is None:
                 return
             seen.add(answer.place)
-            pinned = pinned | {CallLine(name, *_innermost(answer.place)) for name in _SIZE_READS}
+            pinned = pinned | {CallLine(name, *innermost(answer.place)) for name in _SIZE_READS}
 
     def _list_breaks(self, whole: ModelAttempt) -> None:
         if whole.result.stage is not TransformStage.CAPTURE:
@@ -206,7 +213,7 @@ class ModelSearch:
         if isinstance(breaks, LostChild):
             self._notes.append(f"the process that listed its graph breaks {breaks.how}")
             return
-        reads = {_innermost(step.place) for step in self._steps if step.call.gives_python_a_value}
+        reads = {innermost(step.place) for step in self._steps if step.call.gives_python_a_value}
         for answer in breaks:
             if answer.place is None:
                 continue
@@ -215,7 +222,7 @@ class ModelSearch:
             else:
                 kind = Hindrance.GRAPH_BREAK
                 needs_values = answer.result.reason is TransformReason.DATA_DEPENDENT
-                if needs_values or _innermost(answer.place) in reads:
+                if needs_values or innermost(answer.place) in reads:
                     kind = Hindrance.PYTHON_VALUE
                 self._add_without_call(kind, answer)
 
@@ -223,7 +230,7 @@ class ModelSearch:
         """A line that `torch.export` has confirmed gets Dynamo's error, as the user would."""
         for index, (number, found) in enumerate(self._found):
             is_read = found.kind in (Hindrance.PYTHON_VALUE, Hindrance.PYTHON_SIZE)
-            if is_read and _innermost(found.place) == _innermost(place):
+            if is_read and innermost(found.place) == innermost(place):
                 own = replace(found, message=answer.result.message, error=answer.error)
                 self._found[index] = number, own
 
@@ -271,13 +278,13 @@ class ModelSearch:
 
     def _add(self, kind: Hindrance, answer: ModelAttempt, step: ModelStep) -> None:
         call = step.call
-        found = _hindered(kind, answer, step.place)
+        found = hindered(kind, answer, step.place)
         found = replace(found, call=call.name)
         if call.tensors:
             tensor = leading([argument.value for argument in call.tensors])
             found = replace(found, key=key_of(tensor).name, dtype=dtype_name(tensor.dtype))
         if kind in (Hindrance.PYTHON_VALUE, Hindrance.PYTHON_SIZE):
-            if answer.place and _innermost(answer.place) != _innermost(step.place):
+            if answer.place and innermost(answer.place) != innermost(step.place):
                 found = replace(found, place=answer.place, origin=step.place)
         else:
             found = replace(found, op=call.op, failed_op=answer.result.failed_op)
@@ -291,7 +298,7 @@ class ModelSearch:
             self._add_without_call(Hindrance.PYTHON_VALUE, answer)
             return
         place = answer.place or self._first_step(_calls(result.failed_op))[1] or self._run.place
-        found = _hindered(Hindrance.MODEL, answer, place)
+        found = hindered(Hindrance.MODEL, answer, place)
         # In Python, an operator on the error's stack may only have been given what it cannot take.
         if result.stage is not TransformStage.CAPTURE:
             found = replace(found, failed_op=result.failed_op)
@@ -299,8 +306,8 @@ class ModelSearch:
 
     def _add_without_call(self, kind: Hindrance, answer: ModelAttempt) -> None:
         place = answer.place or self._run.place
-        number, _ = self._first_step(lambda step: _innermost(step.place) == _innermost(place))
-        self._found.append((number, _hindered(kind, answer, place)))
+        number, _ = self._first_step(lambda step: innermost(step.place) == innermost(place))
+        self._found.append((number, hindered(kind, answer, place)))
 
     def _first_step(self, fits: Callable[[ModelStep], bool]) -> tuple[int, CallSite | None]:
         for number, step in enumerate(self._steps):
@@ -310,7 +317,7 @@ class ModelSearch:
 
     def _is_listed(self, place: CallSite) -> bool:
         failing = [found for _, found in self._found if found.kind is not Hindrance.SLOW_FALLBACK]
-        return any(_innermost(found.place) == _innermost(place) for found in failing)
+        return any(innermost(found.place) == innermost(place) for found in failing)
 
     def _counted(self) -> tuple[Hindered, ...]:
         """One for each module, line and call. Their messages may differ in a size."""
@@ -333,63 +340,8 @@ class ModelSearch:
         return replace(place, file=called.file, line=called.line, source=called.source)
 
 
-def _hindered(kind: Hindrance, answer: ModelAttempt, place: CallSite) -> Hindered:
-    result = answer.result
-    return Hindered(
-        kind,
-        place,
-        result.outcome,
-        message=result.message,
-        reason=result.reason,
-        stage=result.stage,
-        error=answer.error,
-    )
-
-
-def _got_further(whole: TransformResult, alone: TransformResult) -> bool:
-    """Whether the whole model has shown that the call does not fail there as it does alone."""
-    if not whole.failed:
-        return True
-    if whole.outcome is Outcome.WRONG:
-        return alone.outcome is not Outcome.WRONG
-    if whole.outcome is Outcome.CRASH or alone.outcome is not Outcome.FAILS:
-        return False  # Of a crash, only the last stage that was announced is known.
-    if whole.stage is None or alone.stage is None:
-        return False
-    stages = list(TransformStage)
-    return stages.index(alone.stage) < stages.index(whole.stage)
-
-
-def _is_about_our_inputs(alone: TransformResult, whole: TransformResult) -> bool:
-    """A sparse tensor that the model makes itself becomes an input when a call is tried alone."""
-    return alone.reason is TransformReason.TENSOR_KIND and whole.reason is not alone.reason
-
-
-def _kind_of_call(answer: ModelAttempt) -> Hindrance:
-    if answer.result.reason is TransformReason.DATA_DEPENDENT:
-        return Hindrance.CALL_NEEDS_VALUES
-    if answer.result.reason is TransformReason.TENSOR_KIND:
-        return Hindrance.TENSOR_KIND
-    return Hindrance.OPERATOR
-
-
-def _kind_of_read(step: ModelStep, answer: ModelAttempt) -> Hindrance:
-    if step.call.gives_python_a_value:
-        return Hindrance.PYTHON_VALUE
-    is_elsewhere = answer.place is not None and _innermost(answer.place) != _innermost(step.place)
-    if step.call.is_sized_by_values and (is_elsewhere or answer.result.failed_op is None):
-        return Hindrance.PYTHON_SIZE
-    return Hindrance.CALL_NEEDS_VALUES
-
-
 def _calls(op: str | None) -> Callable[[ModelStep], bool]:
     return lambda step: op is not None and base_name(step.call.op) == base_name(op)
-
-
-def _innermost(place: CallSite) -> tuple[str | None, int | None]:
-    if place.library_file:
-        return place.library_file, place.library_line
-    return place.file, place.line
 
 
 def _with_other_values(inputs: ModelInputs) -> ModelInputs:

@@ -9,8 +9,8 @@ import torch
 
 from probe_matrix.checks.transforms import failures
 from probe_matrix.core.transforms import DERIVATIVES, Transform, TransformReason
-from probe_matrix.tracing.tracer.events import ModelsChosen, Sink, Transformed
-from probe_matrix.tracing.tracer.transforming.isolation import Journal, SearchLost, isolated
+from probe_matrix.tracing.tracer.events import ModelsChosen, ModelTransformed, Sink
+from probe_matrix.tracing.tracer.transforming.isolation import AttemptJournal, SearchLost, isolated
 from probe_matrix.tracing.tracer.transforming.keeper import ModelKeeper
 from probe_matrix.tracing.tracer.transforming.runs import ModelRun
 from probe_matrix.tracing.tracer.transforming.search import ModelSearch
@@ -27,8 +27,8 @@ def try_models(
             sink(try_model(run, transform, unwatch))
 
 
-def try_model(run: ModelRun, transform: Transform, unwatch: Callable[[], None]) -> Transformed:
-    heading = Transformed(
+def try_model(run: ModelRun, transform: Transform, unwatch: Callable[[], None]) -> ModelTransformed:
+    heading = ModelTransformed(
         transform=transform,
         name=run.name,
         place=run.place,
@@ -38,7 +38,7 @@ def try_model(run: ModelRun, transform: Transform, unwatch: Callable[[], None]) 
         export_options=run.export_options,
     )
 
-    def search(journal: Journal) -> Transformed:
+    def search(journal: AttemptJournal) -> ModelTransformed:
         needs_gradients = transform in DERIVATIVES
         try:
             with run.settings(), torch.set_grad_enabled(run.grad_enabled or needs_gradients):
