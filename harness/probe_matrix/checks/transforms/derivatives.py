@@ -135,18 +135,18 @@ class Derivative(NamedTuple):
 
 
 def in_wider_dtype(function: Function) -> Function | None:
-    """None if the call takes none, or is another function there, as with other random numbers."""
     subject = function.subject._replace(inputs=[function.arguments]).widened()
-    if subject is None:
-        return None
-    wider = Function(subject, subject.inputs[0], function.places)
+    return Function(subject, subject.inputs[0], function.places) if subject else None
+
+
+def _draws_other_numbers(function: Function, wider: Function) -> bool:
+    """The same seed gives `torch.randn` other values in float64."""
     state = torch.manual_seed(0).get_state()
     results = function(function.point)
-    if not torch.equal(state, torch.get_rng_state()):
-        pairs = zip(results, wider(wider.point))
-        if any(outliers(_dense(x), _dense(y), tolerance_for(function)).any() for x, y in pairs):
-            return None
-    return wider
+    if torch.equal(state, torch.get_rng_state()):
+        return False
+    pairs = zip(results, wider(wider.point))
+    return any(outliers(_dense(x), _dense(y), tolerance_for(function)).any() for x, y in pairs)
 
 
 def has_only_coarse_estimates(function: Function) -> bool:
@@ -167,6 +167,8 @@ def against_differences(function: Function, derivative: Derivative, got: Tensors
 
 def _first_difference(function: Function, derivative: Derivative, got: Tensors) -> Finding | None:
     wider = in_wider_dtype(function)
+    if wider and _draws_other_numbers(function, wider):
+        return unchecked("they are random")
     exact = wider or function
     step, tolerance = tolerances.STEP, tolerance_for(function)
     if _is_narrow(exact):
