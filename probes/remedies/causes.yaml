@@ -56,7 +56,7 @@
 #   `transformed`, `works_on`  passes or fails, if the record has the call under that transform,
 #                 and the release in which it passes, unless the user has that one already
 #   `clues`       what surrounds the error: python, cpp, compile, old-release, autocast, constructor,
-#                 generate, initializer, importing. Any one may match.
+#                 generate, initializer, importing, warn-only, slow-fallback. Any one may match.
 #                 The command check adds check, and what it knows of the model:
 #                   transformer     it has attention, and no more convolutions than linear layers
 #                   reads-weights   its code reads the weight of a quantized layer

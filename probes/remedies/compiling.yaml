@@ -122,6 +122,27 @@ causes:
     upgrade: No. The fault is in the call, not in the release.
     upgrade_helps: false
 
+  - id: tensor-from-outside
+    when: {feature: outside-tensor}
+    summary: the model uses a tensor that is not its own
+    headline: The exported model uses a tensor that is no input, parameter or buffer
+    text: No operator is missing. The code reads a global tensor, or one of an object that is no submodule, and this export cannot store it.
+    upgrade: Probably. Later releases store such a tensor as a constant.
+
+  - id: graph-not-valid
+    when: {feature: verifier}
+    summary: the exported graph breaks a rule
+    headline: The exported graph breaks a rule of torch.export or ExecuTorch
+    text: >-
+      The model was captured, and a verifier rejected the graph, as it was exported or as a later pass
+      or a delegate changed it. The message states the rule, and says nothing against eager mode.
+
+  - id: export-failed
+    when: {feature: export-failed}
+    summary: torch.export failed
+    headline: torch.export failed at a step of its own
+    text: The error comes from inside torch.export, and does not show that an operator is unsupported. It is a wrong argument of the export, or a gap in it.
+
   - id: raised-while-tracing
     when: {feature: while-tracing}
     summary: a call raised while it was traced
@@ -199,7 +220,7 @@ remedies:
   - id: allow-graph-breaks
     causes: [compiler-lacks-layout, compiler-lacks-quantized, compiler-skips-rnn, graph-break]
     when: {under: compile}
-    text: Drop fullgraph=True. That part then runs in eager mode, and the rest is compiled.
+    text: Under torch.compile, drop fullgraph=True. That part then runs in eager mode, and the rest is compiled.
     code: |
       compiled = torch.compile(model, fullgraph=False)
     fails_on: [current]
@@ -221,8 +242,9 @@ remedies:
 
   - id: export-without-dynamo
     causes: [compiler-skips-rnn, graph-break, dynamo-failed]
-    when: {under: [export, onnx, executorch, coreml]}
-    text: Export without Dynamo, so that Python itself runs the code. What it computes without tensors becomes a constant.
+    # Without a traceback, nothing tells torch.compile from a strict export.
+    when: [{under: [export, onnx, executorch, coreml]}, {not clues: python}]
+    text: In an export, do without Dynamo, so that Python itself runs the code. What it computes without tensors becomes a constant.
     code: |
       program = torch.export.export(model, (x,), strict=False)
     fails_on: [current]
@@ -364,6 +386,31 @@ remedies:
     given: model = nn.Linear(3, 3)
     failing: torch.export.export(torch.jit.script(model), (x,))
     then: assert program.module()(x).equal(model(x))
+
+  - id: register-as-buffer
+    causes: [tensor-from-outside]
+    text: Make the tensor a buffer of the model, and read it from there.
+    code: |
+      self.register_buffer("table", table)  # in __init__
+    fails_on: [2.1.2]
+    given: table = torch.ones(3)
+    failing: 'torch.export.export(model_of(lambda x: x + table), (x,))'
+    fixed: |
+      class Model(nn.Module):
+          def __init__(self):
+              super().__init__()
+              self.register_buffer("table", table)
+
+          def forward(self, x):
+              return x + self.table
+    then: assert torch.export.export(Model(), (x,)).module()(x).equal(x + 1)
+
+  - id: export-step-by-step
+    causes: [graph-not-valid, export-failed]
+    text: Export the model by itself, and add each further pass or delegate in turn. A draft export lists the problems that it can work around.
+    code: |
+      program = torch.export.draft_export(model.eval(), (x,))  # from torch 2.8
+    untested: it finds the fault and does not mend it
 
   - id: run-in-eager-mode-first
     causes: [raised-while-tracing]

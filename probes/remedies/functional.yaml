@@ -9,6 +9,20 @@ setup: |
   x = torch.arange(6.0).reshape(2, 3) - 2
 
 causes:
+  - id: vmap-falls-back
+    when: {feature: vmap, clues: slow-fallback}
+    summary: vmap made the call in a loop
+    headline: vmap has no batching rule for $operator, and called it in a loop
+    text: This is a warning. The call ran once for each sample, which gives the same result more slowly.
+
+  - id: jacobian-needs-vectorize
+    when: {feature: needs-vectorize}
+    summary: a forward-mode Jacobian needs vectorize=True
+    headline: A Jacobian or Hessian in forward mode needs vectorize=True
+    text: No derivative is missing. torch.autograd.functional has only a vectorized form of that strategy.
+    upgrade: No. It is an argument of the call.
+    upgrade_helps: false
+
   - id: vmap-reads-value
     when: {feature: vmap-value}
     summary: the function reads a tensor's value under vmap
@@ -79,6 +93,32 @@ causes:
     upgrade_helps: false
 
 remedies:
+  - id: register-batching-rule
+    causes: [vmap-falls-back]
+    text: If it is fast enough, nothing needs to change. Otherwise replace the call, or register a rule.
+    code: |
+      @torch.library.register_vmap("$op")  # from torch 2.5
+      def _(info, in_dims, x, *rest):
+          return failing_call(x, *rest), in_dims[0]  # if it treats each element alone
+    fails_on: [current]
+    given: |
+      import warnings
+
+      warnings.filterwarnings("error", "There is a performance drop")
+      failing_call = torch.library.custom_op("demo::twice", lambda x: 2 * x, mutates_args=(), schema="(Tensor x) -> Tensor")
+    failing: torch.vmap(failing_call)(x)
+    then: assert torch.vmap(failing_call)(x).equal(2 * x)
+
+  - id: vectorize-jacobian
+    causes: [jacobian-needs-vectorize]
+    text: Pass it. hessian takes it too.
+    code: |
+      y = torch.autograd.functional.jacobian(function, x, strategy="forward-mode", vectorize=True)
+    fails_on: [current]
+    given: function, x = torch.sin, x[0]
+    failing: torch.autograd.functional.jacobian(function, x, strategy="forward-mode")
+    then: assert torch.allclose(y, x.cos().diag())
+
   - id: choose-for-each-sample
     causes: [vmap-reads-value]
     text: Keep the value in a tensor, and choose with torch.where. Both sides are then computed.

@@ -47,7 +47,7 @@ remedies:
     then: assert y.float().equal(2 * x)
 
   - id: upgrade-for-transform
-    causes: [no-second-derivative, no-forward-derivative, no-batching-rule, not-core-aten, inductor-lowering]
+    causes: [no-second-derivative, no-forward-derivative, no-batching-rule, vmap-falls-back, not-core-aten, inductor-lowering]
     when: {works_on: .+, runs_from: ''}
     first: {}
     text: If your release is older than $works_on, upgrade. Our test call works there.

@@ -79,6 +79,21 @@ causes:
     text: The model was captured, but the installed coremltools has no conversion of $operator.
     upgrade: Possibly, but of coremltools, whose releases add operators.
 
+  - id: coreml-lacks-function
+    when: {feature: coreml-function}
+    summary: the traced model has a custom autograd.Function
+    headline: Core ML Tools cannot convert a custom autograd.Function
+    text: No operator is missing. The trace has a node that calls Python, which is how it records an autograd.Function, such as a memory-saving activation.
+
+  - id: coreml-failed
+    when: {feature: coreml-failed}
+    summary: Core ML Tools failed to convert a call
+    headline: Core ML Tools failed while it converted the model
+    text: >-
+      The error comes from inside the converter, and says nothing against the model in PyTorch. Its
+      line "converting ... op" names the call, whose arguments the conversion may not cover.
+    upgrade: Possibly, but of coremltools.
+
   - id: coreml-dialect
     when: {feature: coreml-dialect}
     summary: the exported program was not decomposed
@@ -105,6 +120,19 @@ causes:
     upgrade: Possibly, but of coremltools.
 
 remedies:
+  - id: export-in-eval-mode
+    causes: [not-core-aten, edge-lacks-kernel]
+    when: {name: [bernoulli, native_dropout, native_batch_norm_legit, native_batch_norm_legit_functional]}
+    first: {}
+    text: This operator most often comes from dropout or batch normalisation in training mode. Export the model in eval mode.
+    code: |
+      program = torch.export.export(model.eval(), (x,))
+    fails_on: [converters]
+    fixed_on: [converters]
+    given: model = nn.BatchNorm1d(4)
+    failing: in_executorch(torch.export.export(model, (x,)))
+    then: assert torch.allclose(in_executorch(program), model(other))
+
   - id: decompose-for-executorch
     causes: [not-core-aten, no-out-variant]
     when: {not namespace: quantized_decomposed}
@@ -185,6 +213,25 @@ remedies:
     given: 'model, your_formula = model_of(torch.sinc), lambda mb, x: mb.real_div(x=mb.sin(x=x), y=x)'
     failing: for_core_ml(model)
     then: assert "sin" in for_core_ml(model)
+
+  - id: convert-exported-program
+    causes: [coreml-lacks-function, coreml-failed]
+    text: >-
+      If you converted a trace, try an exported program, which has the operators inside a function and
+      goes through other conversions. Otherwise write that call with other operators.
+    code: |
+      program = torch.export.export(model, (x,)).run_decompositions({})  # for coremltools.convert
+    fails_on: [converters]
+    fixed_on: [converters]
+    given: |
+      import coremltools
+
+      class Sine(torch.autograd.Function):
+          forward = staticmethod(lambda ctx, x: x.sin())
+
+      model = model_of(Sine.apply)
+    failing: for_core_ml(model)
+    then: assert "sin" in str(coremltools.convert(program, convert_to="milinternal"))
 
   - id: decompose-for-core-ml
     causes: [coreml-dialect]

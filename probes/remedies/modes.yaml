@@ -35,9 +35,12 @@ causes:
 
   - id: autocast-mixed-halves
     when: {feature: autocast-promotion}
-    summary: float16 and bfloat16 met under autocast
-    headline: A tensor has another 16-bit dtype than the one that autocast uses
-    text: A call such as cat or stack was given float16 under an autocast to bfloat16, or the reverse. Autocast has no rule for that pair.
+    summary: autocast finds no common dtype for a call
+    headline: Autocast finds no common dtype for the arguments of a call
+    text: >-
+      A call such as cat, stack or index_put was given a 16-bit dtype that autocast did not expect.
+      Either it differs from autocast's own, or it is a bug: some releases expect float16 on CUDA
+      even under an autocast to bfloat16.
 
   - id: scaler-needs-float32
     when: {feature: [scaler-float16, scaler-bfloat16]}
@@ -115,9 +118,22 @@ remedies:
       torch.autocast("cpu", dtype=torch.float64)
     then: assert y.dtype == torch.bfloat16
 
+  - id: call-outside-autocast
+    causes: [autocast-mixed-halves]
+    text: Turn autocast off around the call.
+    code: |
+      with torch.autocast(x.device.type, enabled=False):
+          y = failing_call(x)
+    fails_on: [current]
+    given: |
+      x, failing_call = x.half(), lambda x: torch.cat([x, x])
+      torch.autocast("cpu").__enter__()
+    failing: failing_call(x)
+    then: assert y.equal(x.repeat(2, 1))
+
   - id: one-half-dtype
     causes: [autocast-mixed-halves]
-    text: Give autocast the dtype that your tensors or weights have.
+    text: If the dtypes differ, you can also give autocast the one that your tensors or weights have.
     code: |
       with torch.autocast(x.device.type, dtype=x.dtype):
           y = failing_call(x)
@@ -152,9 +168,8 @@ remedies:
 
   - id: warn-only
     causes: [no-deterministic-kernel]
-    text: >-
-      Keep every other operator deterministic, and let this one run with a warning. Runs may then
-      differ. To avoid that, replace the call, or make it on the CPU if it failed on a GPU.
+    when: {not clues: warn-only}
+    text: Keep every other operator deterministic, and let this one run with a warning. Runs may then differ.
     code: |
       torch.use_deterministic_algorithms(True, warn_only=True)  # from torch 1.11
     fails_on: [current, 1.12.1]
@@ -163,6 +178,13 @@ remedies:
       failing_call = lambda x: x.put_(torch.tensor([1]), torch.tensor([5.0]))
     failing: failing_call(x)
     then: assert failing_call(x)[0, 1] == 5 and torch.are_deterministic_algorithms_enabled()
+
+  - id: deterministic-on-cpu
+    causes: [no-deterministic-kernel]
+    text: If runs have to agree, replace the call, or if it is on a GPU, make it on the CPU. Its backward pass then runs there too.
+    code: |
+      y = failing_call(x.cpu()).to(x.device)
+    untested: needs a GPU
 
   - id: fix-cublas-workspace
     causes: [cublas-not-deterministic]

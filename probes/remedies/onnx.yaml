@@ -63,7 +63,7 @@ causes:
     headline: The TorchScript ONNX exporter needs to know the size of an input of $operator
     text: >-
       The exporter translates $operator only if it knows a size, rank or dtype at export time, and
-      here it does not. A dynamic axis, or an earlier reshape to computed sizes, hides it.
+      here it does not. A dynamic axis hides it, and so does a size that is computed from a tensor's shape.
     upgrade: *deprecated
 
   - id: script-exporter-lacks-complex
@@ -80,6 +80,15 @@ causes:
     text: >-
       The call runs in PyTorch, but the TorchScript exporter, that of dynamo=False, does not translate
       it with these arguments. The error says which it rejects.
+    upgrade: *deprecated
+
+  - id: script-exporter-failed
+    when: {feature: script-failed}
+    summary: the TorchScript exporter failed
+    headline: The TorchScript ONNX exporter failed
+    text: >-
+      The error comes from inside the exporter of dynamo=False, the default one before torch 2.9. It
+      is a gap or a bug there, or a wrong argument of the export, and says nothing against eager mode.
     upgrade: *deprecated
 
   - id: script-exporter-inputs
@@ -151,7 +160,9 @@ causes:
     when: {feature: invalid-type}
     summary: the ONNX operator does not take this dtype
     headline: ONNX's $operator does not take $dtype
-    text: PyTorch allows the call, but in the model's opset ONNX does not define $operator for $dtype, so the model is invalid.
+    text: >-
+      In the model's opset ONNX does not define $operator for $dtype, so the model is invalid. The
+      exporter wrote that node for one of your calls, which may have another name.
 
   - id: onnx-types-mixed
     when: {feature: mixed-types}
@@ -208,6 +219,21 @@ causes:
       The model loaded, and this node rejected what it was given; its status message says what. If
       the example input runs and others fail, the export has probably fixed a size of the example.
 
+  - id: onnx-model-invalid
+    when: {feature: invalid-model}
+    summary: the ONNX model is invalid
+    headline: The ONNX model is invalid
+    text: >-
+      The model was written, but its nodes, types or shapes do not fit together, which is the fault of
+      the exporter or of a tool that changed the model. The error names the node, if there is one.
+    upgrade: Possibly, of the exporter that wrote it.
+
+  - id: runtime-failed
+    when: {feature: runtime-error}
+    summary: ONNX Runtime raised an error
+    headline: ONNX Runtime raised an error that is not one of the known kinds
+    text: The error is ONNX Runtime's, and says nothing about what PyTorch supports.
+
 remedies:
   - id: install-onnx
     causes: [onnx-package-missing]
@@ -230,7 +256,7 @@ remedies:
   - id: other-exporter
     causes:
       [script-exporter-lacks-operator, script-exporter-rejects-call, script-exporter-lacks-complex,
-       script-exporter-needs-shape]
+       script-exporter-needs-shape, script-exporter-failed]
     when: {not transformed: fails, not origin: extension, not namespace: _?quantized}
     first: {transformed: passes}
     text: >-
@@ -382,6 +408,15 @@ remedies:
       torch.onnx.export(model, (x,), path, opset_version=11)
       raise RuntimeError("\n".join(logged))
     then: assert agrees(model, x) and onnx.load(path).opset_import[0].version == 11
+
+  - id: check-the-model
+    causes: [onnx-model-invalid, runtime-failed]
+    text: >-
+      Check the model. If that fails, export it with the other exporter, by changing dynamo=. If it
+      passes, look at the runtime: its release, its providers and the inputs.
+    code: |
+      onnx.checker.check_model(path, full_check=True)
+    untested: it finds the fault and does not mend it
 
   - id: report-the-export
     causes: [onnx-step-failed]

@@ -120,3 +120,18 @@ def test_a_derivative_that_a_later_release_has_gets_the_upgrade_first():
     diagnosis = answer(text, release="2.1")
     assert diagnosis.remedies[0].code.startswith("pip install --upgrade")
     assert "hardsigmoid" not in render([diagnosis])
+
+
+def test_onnx_runtime_is_not_taken_for_pytorch():
+    diagnosis = answer(TEXTS["integers for Floor in ONNX Runtime"])
+    assert render([diagnosis]).startswith("ONNX's Floor does not take int64")
+
+
+def test_a_graph_break_without_a_traceback_may_be_from_an_export():
+    diagnosis = answer(TEXTS["a graph break without its traceback"])
+    assert remedies(diagnosis) == ["allow-graph-breaks", "export-without-dynamo"]
+
+
+def test_a_warning_is_not_answered_with_the_setting_that_made_it_one():
+    assert "warn-only" not in remedies(answer(TEXTS["only a warning about determinism"]))
+    assert "loop-over-batch" not in remedies(answer(TEXTS["a slow fallback under vmap"]))

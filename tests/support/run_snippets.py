@@ -10,6 +10,7 @@ import os
 import sys
 import tempfile
 import traceback
+import types
 import warnings
 from contextlib import redirect_stdout, suppress
 
@@ -20,9 +21,10 @@ def run(snippet):
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     torch.set_num_threads(1)
+    module = sys.modules["snippet"] = types.ModuleType("snippet")  # Dynamo imports it by name.
     try:
         with redirect_stdout(sys.stderr):
-            exec(compile(snippet, "snippet.py", "exec"), {"__name__": "snippet"})
+            exec(compile(snippet, "snippet.py", "exec"), vars(module))
     except Exception:
         return traceback.format_exc()
     return None

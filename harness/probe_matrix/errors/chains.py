@@ -19,7 +19,7 @@ from typing import Any, Iterator, NamedTuple
 from probe_matrix.errors.wordings import regex, transform_sections
 
 _DOUBTFUL = 4
-_LONGEST_LINE = 200
+_LONGEST_STATEMENT = 600
 
 
 class Hit(NamedTuple):
@@ -56,9 +56,10 @@ def outermost(transforms: list[str | None]) -> str | None:
 
 def _is_source_code(text: str, hit: Hit) -> bool:
     """A traceback shows the `raise` statement, and a notebook's also others that did not run."""
-    line = text[max(0, hit.start - _LONGEST_LINE) : hit.start].rpartition("\n")[2]
-    is_in_code = regex(transform_sections()["source_line"], False).search(line)
-    return "of_transform" in hit.parts and bool(is_in_code)
+    if "of_transform" not in hit.parts:
+        return False
+    before = text[max(0, hit.start - _LONGEST_STATEMENT) : hit.start]
+    return bool(regex(transform_sections()["source_line"], False).search(before))
 
 
 def _chains(text: str, hits: list[Hit]) -> Iterator[list[Hit]]:

@@ -27,6 +27,7 @@ from probe_matrix.errors.wraps import unwrapped, with_whole_operators
 # A fast path: most probes end in exactly this error, tens of thousands for each release.
 _UNDAMAGED = re.compile(r"Could not run '(\w+::[\w.]+)' with arguments from the '(\w+)' backend")
 _NEAR = 300  # How far from a match its wording's `near` and `unless` are looked for.
+_LAST_FRAME = 600  # How far before it `after` is.
 _NO_LETTERS = bytes(set(range(256)) - set(b"abcdefghijklmnopqrstuvwxyz':"))
 _LOOSE_CONTEXT = 60
 _LOOSE_REACH = 400  # No loose match extends further from its `::`.
@@ -174,6 +175,9 @@ def _search(
             continue
         traceback = max(0, match.start() - LEAD), match.end() + LEAD
         if "within" in wording and not folded_regex(wording["within"]).search(folded, *traceback):
+            continue
+        frame = max(0, match.start() - _LAST_FRAME), match.start()
+        if "after" in wording and not folded_regex(wording["after"]).search(folded, *frame):
             continue
         if "near" not in wording or folded_regex(wording["near"]).search(folded, *around):
             spans = {name: match.span(name) for name, found in match.groupdict().items() if found}

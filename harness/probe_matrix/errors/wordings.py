@@ -7,8 +7,8 @@ in backticks may be wrapped anywhere. Every repeat is bounded, so a search takes
 
 transforms.json has the wordings of compilers, exporters and other transforms. They decide no cell's
 status, and no word of them may be missing. Inside backticks, `~` stands for what may be between two
-words. `under` names the transform, `within` must occur in the error's traceback or after it, and
-chains.py explains `general`.
+words. `under` names the transform, `within` must occur in the error's traceback or after it,
+`after` must end where the match begins, and chains.py explains `general`.
 """
 
 from __future__ import annotations

@@ -19,7 +19,8 @@ function createExplainer(data, isOperator) {
   const LABEL_WORD = 10;
   const NAMES = ["op", "function", "kernel", "subclass"];
   const LONGEST_START = 200;
-  const LONGEST_LINE = 200;
+  const LONGEST_STATEMENT = 600;
+  const LAST_FRAME = 600;
   const LONGEST_TRACEBACK = 30000;
   const DOUBTFUL = 4;
 
@@ -88,12 +89,13 @@ function createExplainer(data, isOperator) {
       const hit = { start, end: start + match[0].length, sentence: match[0], parts };
       return withWholeNames(hit, text, Object.fromEntries(spans));
     });
-    const { near, unless, within } = wording;
+    const { near, unless, within, after } = wording;
     const has = (sign, { start, end }, reach = NEAR) =>
       regex(sign).test(text.slice(Math.max(0, start - reach), end + reach));
-    return hits.filter(
-      (hit) => (!near || has(near, hit)) && !(unless && has(unless, hit)) && (!within || has(within, hit, LEAD)),
-    );
+    const follows = ({ start }) => regex(after).test(text.slice(Math.max(0, start - LAST_FRAME), start));
+    return hits
+      .filter((hit) => (!near || has(near, hit)) && !(unless && has(unless, hit)))
+      .filter((hit) => (!within || has(within, hit, LEAD)) && (!after || follows(hit)));
   }
 
   function withoutOverlaps(hits) {
@@ -202,8 +204,8 @@ function createExplainer(data, isOperator) {
   }
 
   function innermost(text, hits) {
-    const lineBefore = ({ start }) => text.slice(Math.max(0, start - LONGEST_LINE), start).split("\n").at(-1);
-    const isSourceCode = (hit) => hit.parts.of_transform && regex(grammar.source_line, "").test(lineBefore(hit));
+    const before = ({ start }) => text.slice(Math.max(0, start - LONGEST_STATEMENT), start);
+    const isSourceCode = (hit) => hit.parts.of_transform && regex(grammar.source_line, "").test(before(hit));
     const chains = [];
     for (const hit of hits.filter((it) => !isSourceCode(it))) {
       const last = chains.at(-1)?.at(-1);
