@@ -10,24 +10,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 from probe_matrix.checks.toolkit.operands import without_tf32
 from probe_matrix.checks.transforms.cells import CellModel, try_cell
+from probe_matrix.checks.transforms.damage import dispatch_state
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import Transform, TransformReason, TransformResult
 from probe_matrix.worker.check_jobs import Setting
 from probe_matrix.worker.jobs import ChildState, guarded, reset, set_engine
-
-_STATES = (
-    "_dispatch_tls_local_include_set",
-    "_dispatch_tls_local_exclude_set",
-    "_len_torch_dispatch_stack",
-    "_len_torch_function_stack",
-    "_is_torch_function_enabled",
-    "_are_functorch_transforms_active",
-    "_is_tracing",
-)
 
 
 class Notes(NamedTuple):
@@ -54,13 +43,13 @@ class Transforming(NamedTuple):
         logging.disable(logging.CRITICAL)  # An exporter logs whole graphs, which nobody reads.
         if self.transform is Transform.ONNX:
             _keep_onnx_registry()
-        before = _dispatch_state()
+        before = dispatch_state()
         with guarded(child, setting.device, setting.on_subclass) as caught:
             reset(setting.device, setting.slot)
             if setting.device == "cuda":
                 without_tf32()
             result = try_cell(self.transform, self.cell, self.notes.write if self.notes else None)
-        child.is_spent |= _dispatch_state() != before
+        child.is_spent |= dispatch_state() != before
         if caught.exception:
             message = f"the call could not be tried: {caught.exception}: {caught.message}"
             return TransformResult(
@@ -69,12 +58,6 @@ class Transforming(NamedTuple):
         # An error on a device may leave it unusable for the next call.
         child.is_spent |= result.outcome is Outcome.FAILS and setting.device != "cpu"
         return result
-
-
-def _dispatch_state() -> list[str]:
-    """An exporter that fails may leave a mode on or a key off, and later calls would fail."""
-    readers = [getattr(torch._C, name) for name in _STATES if hasattr(torch._C, name)]
-    return [str(read()) for read in readers]
 
 
 @lru_cache(maxsize=None)

@@ -17,11 +17,11 @@ from probe_matrix.checks.differences import count_of, dense_tensor, measured, ot
 from probe_matrix.checks.toolkit.closeness import compare_forms
 from probe_matrix.checks.toolkit.operands import scattered
 from probe_matrix.checks.toolkit.transforming import have_same_mean
-from probe_matrix.checks.transforms.definition import Finding, on_input
+from probe_matrix.checks.transforms.definition import TransformFinding, on_input
 from probe_matrix.checks.transforms.failures import message_of
 from probe_matrix.checks.transforms.subject import (
     Arguments,
-    Subject,
+    ModelSubject,
     each_tensor,
     is_inexact,
     is_ordinary,
@@ -41,7 +41,7 @@ _SEEDS = range(1, RANDOM_RUNS + 1)
 _VECTORISED = 33  # From so many elements on, a loop has a vectorised part and a tail in any dtype.
 
 
-def runs_of(subject: Subject, function: Callable[..., Any]) -> Runs:
+def runs_of(subject: ModelSubject, function: Callable[..., Any]) -> Runs:
     def run_all(seed: int) -> list[Results]:
         results = []
         for number, arguments in enumerate(subject.inputs):
@@ -52,7 +52,7 @@ def runs_of(subject: Subject, function: Callable[..., Any]) -> Runs:
     return run_all
 
 
-def held_against_eager(subject: Subject, runs: Runs) -> Finding:
+def held_against_eager(subject: ModelSubject, runs: Runs) -> TransformFinding:
     """Raises only what the transformed model raises."""
     first_runs = runs(0)
     try:
@@ -61,27 +61,36 @@ def held_against_eager(subject: Subject, runs: Runs) -> Finding:
         return unchecked(f"the results could not be read: {message_of(error)}")
 
 
-def _judged(subject: Subject, runs: Runs, first_runs: Sequence[Results]) -> Finding:
+def _judged(subject: ModelSubject, runs: Runs, first_runs: Sequence[Results]) -> TransformFinding:
     expectations = [subject.eager(arguments) for arguments in subject.inputs]
     unchecked_inputs = 0
     for number, (got, expected) in enumerate(zip(first_runs, expectations)):
         finding = _wrong_form(got, expected)
         if not finding and not subject.unspecified:
-            finding = _wrong_values(subject, number, got, expected)
-            if finding and _is_random(subject, subject.inputs[number]):
+            # This comes first, or the draws of a wider dtype would pass for its rounding.
+            differs = _first_difference(subject, got, expected)
+            if differs and _is_random(subject, subject.inputs[number]):
                 # Another generator draws other values. One set of inputs shows how they vary.
                 finding = None if unchecked_inputs else _wrong_randomness(subject, number, runs)
                 unchecked_inputs += 1
+            elif differs:
+                finding = _wrong_values(subject, number, got, expected)
         if finding:
             return finding._replace(input=number)
     if subject.unspecified or not any(count_of(it) for results in expectations for it in results):
         return unchecked(subject.unspecified or "the call returns no values")
+    if not any(has_a_number(results) for results in expectations):
+        return unchecked("they are all NaN for these inputs")
     if unchecked_inputs:
         return unchecked("they are random")
-    return Finding(Outcome.PASSED, f"matches eager{how_far(subject)}")
+    return TransformFinding(Outcome.PASSED, f"matches eager{how_far(subject)}")
 
 
-def how_far(subject: Subject) -> str:
+def has_a_number(results: Results) -> bool:
+    return any(bool((it == it).any()) for it in map(dense_tensor, results))
+
+
+def how_far(subject: ModelSubject) -> str:
     """Says what the inputs could not show, as the end of a sentence."""
     first, *others = (tensors_in(arguments) for arguments in subject.inputs)
     if not first:
@@ -94,12 +103,12 @@ def how_far(subject: Subject) -> str:
     return f", though only {' and '.join(limits)}" if limits else ""
 
 
-def unchecked(why: str) -> Finding:
+def unchecked(why: str) -> TransformFinding:
     message = f"runs, but its values were not compared with eager's: {why}"
-    return Finding(Outcome.PASSED, message, TransformReason.VALUES_UNCHECKED)
+    return TransformFinding(Outcome.PASSED, message, TransformReason.VALUES_UNCHECKED)
 
 
-def _wrong_form(got: Results, expected: Results) -> Finding | None:
+def _wrong_form(got: Results, expected: Results) -> TransformFinding | None:
     actual, reference = (
         {name: dense_tensor(it) for name, it in named(side).items()} for side in (got, expected)
     )
@@ -108,7 +117,9 @@ def _wrong_form(got: Results, expected: Results) -> Finding | None:
     except AssertionError as error:
         message = str(error).replace("the reference", "eager")
         difference = other_form(actual, reference, message).difference
-        return Finding(Outcome.WRONG, message, TransformReason.OTHER_FORM, difference=difference)
+        return TransformFinding(
+            Outcome.WRONG, message, TransformReason.OTHER_FORM, difference=difference
+        )
     return None
 
 
@@ -118,9 +129,10 @@ def named(results: Results) -> dict[str, Any]:
     return {f"result[{place}]": it for place, it in enumerate(results)}
 
 
-def _wrong_values(subject: Subject, number: int, got: Results, expected: Results) -> Finding | None:
-    if not _first_difference(subject, got, expected):
-        return None
+def _wrong_values(
+    subject: ModelSubject, number: int, got: Results, expected: Results
+) -> TransformFinding | None:
+    """For results that are not close to eager's."""
     arguments = subject.inputs[number]
     try:
         got = subject.read(got, arguments)
@@ -134,7 +146,7 @@ def _wrong_values(subject: Subject, number: int, got: Results, expected: Results
 
 
 def _without_overflows(
-    subject: Subject, arguments: Arguments, got: Results, expected: Results
+    subject: ModelSubject, arguments: Arguments, got: Results, expected: Results
 ) -> Results:
     """`got`, with eager's integers wherever the true ones are past 2^53, as in a long product."""
     sizes = expected
@@ -148,7 +160,7 @@ def _without_overflows(
     return results
 
 
-def _witnesses(subject: Subject, number: int) -> list[Results]:
+def _witnesses(subject: ModelSubject, number: int) -> list[Results]:
     """Eager's results in a wider dtype, and then for inputs that are off by one rounding."""
     wider = subject.widened() or subject
     arguments, found = wider.inputs[number], []
@@ -179,8 +191,8 @@ def nudged(arguments: Arguments, size: float) -> Arguments:
 
 
 def _first_difference(
-    subject: Subject, got: Results, expected: Results, witnesses: Sequence[Results] = ()
-) -> Finding | None:
+    subject: ModelSubject, got: Results, expected: Results, witnesses: Sequence[Results] = ()
+) -> TransformFinding | None:
     for place, (name, result) in enumerate(named(got).items()):
         x, y = dense_tensor(result), dense_tensor(expected[place])
         tolerance = max(subject.tolerance, tolerance_of(str(y.dtype))) if is_inexact(y) else 0.0
@@ -207,10 +219,12 @@ def _of_largest(expected: Any, tolerance: float) -> float:
     return float(min(roundings, 10 * tolerance * float(sizes.median())))
 
 
-def wrong_values(name: str, got: Any, expected: Any, differs: Any) -> Finding:
+def wrong_values(name: str, got: Any, expected: Any, differs: Any) -> TransformFinding:
     difference = measured(*(it.reshape(-1).tolist() for it in (got, expected, differs)))
     message = said(name, difference)
-    return Finding(Outcome.WRONG, message, TransformReason.OTHER_VALUES, difference=difference)
+    return TransformFinding(
+        Outcome.WRONG, message, TransformReason.OTHER_VALUES, difference=difference
+    )
 
 
 def outliers(got: Any, expected: Any, tolerance: float, slack: Any = 0.0) -> Any:
@@ -249,20 +263,20 @@ def _are_same(one: Results, other: Results) -> bool:
     return all(x.shape == y.shape and not outliers(x, y, 0.0).any() for x, y in pairs)
 
 
-def _is_random(subject: Subject, arguments: Arguments) -> bool:
+def _is_random(subject: ModelSubject, arguments: Arguments) -> bool:
     """It depends on the inputs: `rrelu` draws only for negative ones."""
     first = subject.eager(arguments)
     return any(not _are_same(first, subject.eager(arguments, seed)) for seed in _SEEDS)
 
 
-def _wrong_randomness(subject: Subject, number: int, runs: Runs) -> Finding | None:
+def _wrong_randomness(subject: ModelSubject, number: int, runs: Runs) -> TransformFinding | None:
     """The values have to vary from run to run, around eager's mean."""
     ours = [runs(seed)[number] for seed in _SEEDS]
     if all(_are_same(ours[0], it) for it in ours[1:]):
         message = "it gives the same values in every run, while eager's are random"
-        return Finding(Outcome.WRONG, message, TransformReason.OTHER_VALUES)
+        return TransformFinding(Outcome.WRONG, message, TransformReason.OTHER_VALUES)
     eagers = [subject.eager(subject.inputs[number], seed) for seed in _SEEDS]
     if not have_same_mean(*([dense_tensor(it[0]) for it in side] for side in (ours, eagers))):
         message = "its random values have another mean than eager's"
-        return Finding(Outcome.WRONG, message, TransformReason.OTHER_VALUES)
+        return TransformFinding(Outcome.WRONG, message, TransformReason.OTHER_VALUES)
     return None

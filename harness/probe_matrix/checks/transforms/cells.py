@@ -9,11 +9,11 @@ from typing import Any, Callable, NamedTuple, Sequence
 import torch
 
 from probe_matrix.checks.rig import toolkit_scope
-from probe_matrix.checks.transforms.derivatives import Function, has_only_coarse_estimates
+from probe_matrix.checks.transforms.derivatives import ModelFunction, has_only_coarse_estimates
 from probe_matrix.checks.transforms.failures import message_of
 from probe_matrix.checks.transforms.planning import TRACED, ZEROS, Choice, ModelPlan
 from probe_matrix.checks.transforms.registry import definition_of, try_in_detail
-from probe_matrix.checks.transforms.subject import Arguments, Subject, tensors_in
+from probe_matrix.checks.transforms.subject import Arguments, ModelSubject, tensors_in
 from probe_matrix.checks.trial import RETURNED
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import (
@@ -70,7 +70,7 @@ def try_cell(
 
 
 class _Made(NamedTuple):
-    subject: Subject
+    subject: ModelSubject
     plan: ModelPlan
     sets: Sequence[str]  # The names of the subject's inputs.
     converts: bool
@@ -83,7 +83,7 @@ def _tried(transform: Transform, made: _Made, in_case_of_crash: Noting | None) -
         places = definition_of(transform).places(subject)
         is_estimated = transform in DERIVATIVES and result.outcome is Outcome.WRONG
         is_narrow = is_estimated and has_only_coarse_estimates(
-            Function(subject, subject.inputs[number], places)
+            ModelFunction(subject, subject.inputs[number], places)
         )
         choice = Choice(plan.trial, sets[min(number, len(sets) - 1)], converts, is_narrow)
         arguments = tuple(plan.parameters[place] for place in places)
@@ -105,7 +105,7 @@ def _tried(transform: Transform, made: _Made, in_case_of_crash: Noting | None) -
 def _subject_of(cell: CellModel, plan: ModelPlan, transform: Transform) -> _Made:
     scope = _executed(plan, TRACED)
     traced = tuple(scope[name] for name in plan.parameters)
-    subject = Subject(
+    subject = ModelSubject(
         _model(plan, scope, converts=False),
         [traced],
         varied=[plan.parameters.index(name) for name in plan.varied],

@@ -11,12 +11,12 @@ import torch
 from probe_matrix.checks.transforms import failures
 from probe_matrix.checks.transforms.agreement import held_against_eager, runs_of
 from probe_matrix.checks.transforms.definition import (
-    Finding,
     Progress,
     TransformDefinition,
+    TransformFinding,
     skipped,
 )
-from probe_matrix.checks.transforms.subject import Subject
+from probe_matrix.checks.transforms.subject import ModelSubject
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import TransformReason, TransformStage
 
@@ -33,7 +33,7 @@ _SETTINGS = (
 
 
 class Compile(TransformDefinition):
-    def why_missing(self) -> Finding | None:
+    def why_missing(self) -> TransformFinding | None:
         if not hasattr(torch, "compile"):
             return skipped(TransformReason.NOT_IN_RELEASE, "this release has no torch.compile")
         if not _is_switched_on():
@@ -41,7 +41,7 @@ class Compile(TransformDefinition):
             return skipped(TransformReason.MISSING_TOOL, message)
         return None
 
-    def try_on(self, subject: Subject, progress: Progress) -> Finding:
+    def try_on(self, subject: ModelSubject, progress: Progress) -> TransformFinding:
         progress(TransformStage.RUN)
         try:
             return _compiled_and_run(subject, fullgraph=True)
@@ -57,7 +57,7 @@ class Compile(TransformDefinition):
         if in_pieces.outcome is not Outcome.PASSED:
             raise refusal
         message = "the graph breaks, so it runs only without fullgraph=True: "
-        return Finding(
+        return TransformFinding(
             Outcome.FAILS,
             message + failures.message_of(refusal),
             TransformReason.GRAPH_BREAK,
@@ -74,7 +74,7 @@ class Compile(TransformDefinition):
         return reached
 
 
-def _compiled_and_run(subject: Subject, fullgraph: bool) -> Finding:
+def _compiled_and_run(subject: ModelSubject, fullgraph: bool) -> TransformFinding:
     with _fresh_compiler():
         compiled = torch.compile(subject.model, fullgraph=fullgraph)
         return held_against_eager(subject, runs_of(subject, compiled))

@@ -7,28 +7,28 @@ from typing import Any
 import torch
 
 from probe_matrix.checks.transforms.definition import (
-    Finding,
     Progress,
     TransformDefinition,
+    TransformFinding,
     skipped,
 )
 from probe_matrix.checks.transforms.export import exported, run_program
 from probe_matrix.checks.transforms.failures import overload_name
 from probe_matrix.checks.transforms.planning import ASSERTIONS
-from probe_matrix.checks.transforms.subject import Subject
+from probe_matrix.checks.transforms.subject import ModelSubject
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import TransformReason, TransformStage
 
 
 class CoreAten(TransformDefinition):
-    def why_missing(self) -> Finding | None:
+    def why_missing(self) -> TransformFinding | None:
         program = getattr(getattr(torch, "export", None), "ExportedProgram", None)
         if not hasattr(program, "run_decompositions"):
             message = "this release cannot decompose an exported program"
             return skipped(TransformReason.NOT_IN_RELEASE, message)
         return None
 
-    def try_on(self, subject: Subject, progress: Progress) -> Finding:
+    def try_on(self, subject: ModelSubject, progress: Progress) -> TransformFinding:
         program = exported(subject, progress)
         progress(TransformStage.DECOMPOSITION)
         program = program.run_decompositions()
@@ -36,7 +36,7 @@ class CoreAten(TransformDefinition):
         if others:
             verb = "remains, which is" if len(others) == 1 else "remain, which are"
             message = f"{', '.join(others)} {verb} not in Core ATen"
-            return Finding(Outcome.FAILS, message, TransformReason.NOT_CORE, others[0])
+            return TransformFinding(Outcome.FAILS, message, TransformReason.NOT_CORE, others[0])
         return run_program(program, subject, progress)
 
 

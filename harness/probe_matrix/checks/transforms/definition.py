@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import contextmanager
 from typing import Callable, Iterator, NamedTuple, Protocol
 
-from probe_matrix.checks.transforms.subject import Subject
+from probe_matrix.checks.transforms.subject import ModelSubject
 from probe_matrix.core.outcomes import Difference, Outcome
 from probe_matrix.core.transforms import TransformReason, TransformStage
 
@@ -14,7 +14,7 @@ Progress = Callable[[TransformStage], None]
 _INPUT = "number_of_input"
 
 
-class Finding(NamedTuple):
+class TransformFinding(NamedTuple):
     """A transform's answer, unless it raises."""
 
     outcome: Outcome
@@ -41,22 +41,22 @@ def input_of(error: BaseException) -> int:
     return int(vars(error).get(_INPUT, 0))
 
 
-def skipped(reason: TransformReason, message: str) -> Finding:
-    return Finding(Outcome.SKIPPED, message, reason)
+def skipped(reason: TransformReason, message: str) -> TransformFinding:
+    return TransformFinding(Outcome.SKIPPED, message, reason)
 
 
 class TransformDefinition(Protocol):
     """One transform. A class that inherits from this needs only what has no default here."""
 
-    def why_missing(self) -> Finding | None:
+    def why_missing(self) -> TransformFinding | None:
         """Says what this release or this interpreter lacks for it."""
         return None
 
-    def places(self, subject: Subject) -> list[int]:
+    def places(self, subject: ModelSubject) -> list[int]:
         """Those of the arguments that it batches or differentiates."""
         return []
 
-    def try_on(self, subject: Subject, progress: Progress) -> Finding:
+    def try_on(self, subject: ModelSubject, progress: Progress) -> TransformFinding:
         """Raises whatever the transform raises."""
 
     def stage_of(self, error: BaseException, reached: TransformStage) -> TransformStage:

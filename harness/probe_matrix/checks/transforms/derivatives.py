@@ -19,11 +19,11 @@ from probe_matrix.checks.transforms.agreement import (
     unchecked,
     wrong_values,
 )
-from probe_matrix.checks.transforms.definition import Finding, skipped
+from probe_matrix.checks.transforms.definition import TransformFinding, skipped
 from probe_matrix.checks.transforms.failures import message_of
 from probe_matrix.checks.transforms.subject import (
     Arguments,
-    Subject,
+    ModelSubject,
     copied,
     each_tensor,
     is_inexact,
@@ -40,10 +40,10 @@ NOT_DIFFERENTIABLE = skipped(
 )
 
 
-class Function(NamedTuple):
+class ModelFunction(NamedTuple):
     """The model on one of its inputs, as a function of the tensors that are differentiated."""
 
-    subject: Subject
+    subject: ModelSubject
     arguments: Arguments
     places: Sequence[int]
 
@@ -72,14 +72,14 @@ class Function(NamedTuple):
         return [it for it in results if is_inexact(it)]
 
 
-def differentiable_places(subject: Subject) -> list[int]:
+def differentiable_places(subject: ModelSubject) -> list[int]:
     """Those of the arguments that get a gradient from the backward pass.
 
     Others, such as a norm's running mean or a loss's weights, may not ask for one at all.
     """
 
     def has_gradient(place: int) -> bool:
-        function = Function(subject, subject.inputs[0], [place])
+        function = ModelFunction(subject, subject.inputs[0], [place])
         point = [it.requires_grad_() for it in function.point]
         try:
             with _without_parameters(subject.model):
@@ -121,7 +121,7 @@ def _real(x: Any) -> Any:
     return (torch.stack([x.real, x.imag]) if x.is_complex() else x).cpu().double()
 
 
-def tolerance_for(function: Function) -> float:
+def tolerance_for(function: ModelFunction) -> float:
     dtypes = [str(it.dtype) for it in (*function.point, *function(function.point))]
     return max(map(tolerances.of_derivative, dtypes))
 
@@ -130,16 +130,16 @@ class Derivative(NamedTuple):
     """`take` gives the derivative of what `of` computes, along the function's directions."""
 
     name: str
-    of: Callable[[Function, Tensors], Tensors]
-    take: Callable[[Function], Tensors]
+    of: Callable[[ModelFunction, Tensors], Tensors]
+    take: Callable[[ModelFunction], Tensors]
 
 
-def in_wider_dtype(function: Function) -> Function | None:
+def in_wider_dtype(function: ModelFunction) -> ModelFunction | None:
     subject = function.subject._replace(inputs=[function.arguments]).widened()
-    return Function(subject, subject.inputs[0], function.places) if subject else None
+    return ModelFunction(subject, subject.inputs[0], function.places) if subject else None
 
 
-def _draws_other_numbers(function: Function, wider: Function) -> bool:
+def _draws_other_numbers(function: ModelFunction, wider: ModelFunction) -> bool:
     """The same seed gives `torch.randn` other values in float64."""
     state = torch.manual_seed(0).get_state()
     results = function(function.point)
@@ -149,15 +149,17 @@ def _draws_other_numbers(function: Function, wider: Function) -> bool:
     return any(outliers(_dense(x), _dense(y), tolerance_for(function)).any() for x, y in pairs)
 
 
-def has_only_coarse_estimates(function: Function) -> bool:
+def has_only_coarse_estimates(function: ModelFunction) -> bool:
     return _is_narrow(in_wider_dtype(function) or function)
 
 
-def _is_narrow(function: Function) -> bool:
+def _is_narrow(function: ModelFunction) -> bool:
     return any(it.dtype not in (torch.float64, torch.complex128) for it in function.point)
 
 
-def against_differences(function: Function, derivative: Derivative, got: Tensors) -> Finding | None:
+def against_differences(
+    function: ModelFunction, derivative: Derivative, got: Tensors
+) -> TransformFinding | None:
     """Says where `got` differs from finite differences, unless a kink or rounding explains it."""
     try:
         return _first_difference(function, derivative, got)
@@ -165,7 +167,9 @@ def against_differences(function: Function, derivative: Derivative, got: Tensors
         return unchecked(f"finite differences could not be taken: {message_of(error)}")
 
 
-def _first_difference(function: Function, derivative: Derivative, got: Tensors) -> Finding | None:
+def _first_difference(
+    function: ModelFunction, derivative: Derivative, got: Tensors
+) -> TransformFinding | None:
     wider = in_wider_dtype(function)
     if wider and _draws_other_numbers(function, wider):
         return unchecked("they are random")
@@ -196,7 +200,9 @@ def _first_difference(function: Function, derivative: Derivative, got: Tensors) 
     return None
 
 
-def _rounding(function: Function, exact: Function, derivative: Derivative, place: int) -> Any:
+def _rounding(
+    function: ModelFunction, exact: ModelFunction, derivative: Derivative, place: int
+) -> Any:
     """How far the derivative moves if the inputs are off by one rounding of their own dtype."""
     size = rounding_of(function.arguments)
     try:

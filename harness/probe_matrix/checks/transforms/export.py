@@ -8,32 +8,32 @@ import torch
 
 from probe_matrix.checks.transforms.agreement import held_against_eager, runs_of
 from probe_matrix.checks.transforms.definition import (
-    Finding,
     Progress,
     TransformDefinition,
+    TransformFinding,
     skipped,
 )
-from probe_matrix.checks.transforms.subject import Subject, copied
+from probe_matrix.checks.transforms.subject import ModelSubject, copied
 from probe_matrix.core.transforms import TransformReason, TransformStage
 
 
 class Export(TransformDefinition):
-    def why_missing(self) -> Finding | None:
+    def why_missing(self) -> TransformFinding | None:
         if not hasattr(torch, "export"):
             return skipped(TransformReason.NOT_IN_RELEASE, "this release has no torch.export")
         return None
 
-    def try_on(self, subject: Subject, progress: Progress) -> Finding:
+    def try_on(self, subject: ModelSubject, progress: Progress) -> TransformFinding:
         return run_program(exported(subject, progress), subject, progress)
 
 
-def exported(subject: Subject, progress: Progress) -> Any:
+def exported(subject: ModelSubject, progress: Progress) -> Any:
     progress(TransformStage.CAPTURE)
     with subject.keeping_buffers():
         return torch.export.export(subject.model, copied(subject.inputs[0]))
 
 
-def run_program(program: Any, subject: Subject, progress: Progress) -> Finding:
+def run_program(program: Any, subject: ModelSubject, progress: Progress) -> TransformFinding:
     progress(TransformStage.RUN)
     return held_against_eager(subject, runs_of(subject, program.module()))
 

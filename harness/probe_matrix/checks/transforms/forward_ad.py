@@ -9,16 +9,16 @@ import torch
 
 from probe_matrix.checks.toolkit.transforming import gradients_of, weights_for
 from probe_matrix.checks.transforms import derivatives
-from probe_matrix.checks.transforms.agreement import unchecked
+from probe_matrix.checks.transforms.agreement import has_a_number, unchecked
 from probe_matrix.checks.transforms.definition import (
-    Finding,
     Progress,
     TransformDefinition,
+    TransformFinding,
     on_input,
     skipped,
 )
-from probe_matrix.checks.transforms.derivatives import Derivative, Function, Tensors
-from probe_matrix.checks.transforms.subject import Subject
+from probe_matrix.checks.transforms.derivatives import Derivative, ModelFunction, Tensors
+from probe_matrix.checks.transforms.subject import ModelSubject
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import TransformReason, TransformStage
 
@@ -26,37 +26,40 @@ _MODULE = "torch.autograd.forward_ad"
 
 
 class ForwardAd(TransformDefinition):
-    def why_missing(self) -> Finding | None:
+    def why_missing(self) -> TransformFinding | None:
         try:
             importlib.import_module(_MODULE)
         except ImportError:
             return skipped(TransformReason.NOT_IN_RELEASE, "this release has no forward-mode AD")
         return None
 
-    def places(self, subject: Subject) -> list[int]:
+    def places(self, subject: ModelSubject) -> list[int]:
         return derivatives.differentiable_places(subject)
 
-    def try_on(self, subject: Subject, progress: Progress) -> Finding:
+    def try_on(self, subject: ModelSubject, progress: Progress) -> TransformFinding:
         places = self.places(subject)
         if not places:
             return derivatives.NOT_DIFFERENTIABLE
         progress(TransformStage.RUN)
-        reference = "finite differences"
+        reference, has_numbers = "finite differences", False
         for number, arguments in enumerate(subject.inputs):
-            function = Function(subject, arguments, places)
+            function = ModelFunction(subject, arguments, places)
             with on_input(number):
                 got = _tangents(function)
             if subject.unspecified:
                 return unchecked(subject.unspecified)
+            has_numbers |= has_a_number(got)
             finding = derivatives.against_differences(function, _TANGENT, got)
             if finding and not _agrees_with_backward(function, got):
                 return finding._replace(input=number)
             if finding:
                 reference = "the backward pass"
-        return Finding(Outcome.PASSED, f"matches {reference}")
+        if not has_numbers:
+            return unchecked("they are all NaN for these inputs")
+        return TransformFinding(Outcome.PASSED, f"matches {reference}")
 
 
-def _tangents(function: Function) -> Tensors:
+def _tangents(function: ModelFunction) -> Tensors:
     """A result that has none counts as constant, as it does in `torch.func.jvp`."""
     forward_ad = importlib.import_module(_MODULE)
     with forward_ad.dual_level():
@@ -65,7 +68,7 @@ def _tangents(function: Function) -> Tensors:
         return [torch.zeros_like(value) if it is None else it.clone() for value, it in pairs]
 
 
-def _agrees_with_backward(function: Function, tangents: Tensors) -> bool:
+def _agrees_with_backward(function: ModelFunction, tangents: Tensors) -> bool:
     """Some gradients are not the true slope by design, such as that of fake quantization."""
     with contextlib.suppress(Exception):
         point = [it.requires_grad_() for it in function.point]

@@ -14,12 +14,12 @@ import torch
 from probe_matrix.checks.transforms import failures
 from probe_matrix.checks.transforms.agreement import held_against_eager, runs_of
 from probe_matrix.checks.transforms.definition import (
-    Finding,
     Progress,
     TransformDefinition,
+    TransformFinding,
     skipped,
 )
-from probe_matrix.checks.transforms.subject import Subject, copied, tensors_in
+from probe_matrix.checks.transforms.subject import ModelSubject, copied, tensors_in
 from probe_matrix.core.transforms import TransformReason, TransformStage
 
 _QUIET = 4  # ONNX Runtime's level for fatal errors. It raises the others.
@@ -29,7 +29,7 @@ class Onnx(TransformDefinition):
     def __init__(self) -> None:
         self._program: Any = None  # The last one, whose nodes an error of the runtime names.
 
-    def why_missing(self) -> Finding | None:
+    def why_missing(self) -> TransformFinding | None:
         for package in ("onnx", "onnxruntime", *(("onnxscript",) if _uses_dynamo() else ())):
             try:
                 importlib.import_module(package)
@@ -39,7 +39,7 @@ class Onnx(TransformDefinition):
                 return skipped(TransformReason.MISSING_TOOL, f"{package} {problem}")
         return None
 
-    def try_on(self, subject: Subject, progress: Progress) -> Finding:
+    def try_on(self, subject: ModelSubject, progress: Progress) -> TransformFinding:
         self._program = None
         progress(TransformStage.TRANSLATION)
         with subject.keeping_buffers():
@@ -52,7 +52,7 @@ class Onnx(TransformDefinition):
 
         return held_against_eager(subject, runs_of(subject, as_eager_returns))
 
-    def _exported(self, subject: Subject) -> Callable[[], Callable[..., Any]]:
+    def _exported(self, subject: ModelSubject) -> Callable[[], Callable[..., Any]]:
         program = torch.onnx.export(subject.model, copied(subject.inputs[0]), verbose=False)
         self._program = program
 
@@ -93,7 +93,7 @@ def _uses_dynamo() -> bool:
     return parameter is not None and parameter.default is True
 
 
-def _traced(subject: Subject) -> Callable[[], Callable[..., Any]]:
+def _traced(subject: ModelSubject) -> Callable[[], Callable[..., Any]]:
     """Exports with TorchScript. That leaves out the inputs which the graph does not use."""
     example, file = copied(subject.inputs[0]), io.BytesIO()
     names = [f"input{place}" for place in range(len(tensors_in(example)))]

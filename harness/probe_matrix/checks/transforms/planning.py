@@ -60,7 +60,7 @@ class ModelPlan(NamedTuple):
     layer: str | None
     body: list[str]  # The statements of `forward`, up to the one that assigns `RETURNED`.
     results: str
-    reading: str | None  # See `Subject.reading`. It is an expression in `RETURNED`.
+    reading: str | None  # See `ModelSubject.reading`. It is an expression in `RETURNED`.
 
     def class_lines(self, converts: bool) -> list[str]:
         """The class `Model`. Its constructor takes the layer, if there is one."""

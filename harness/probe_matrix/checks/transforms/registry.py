@@ -12,13 +12,13 @@ import torch
 
 from probe_matrix.checks.transforms import failures
 from probe_matrix.checks.transforms.definition import (
-    Finding,
     Progress,
     TransformDefinition,
+    TransformFinding,
     input_of,
     skipped,
 )
-from probe_matrix.checks.transforms.subject import Subject, is_ordinary, tensors_in
+from probe_matrix.checks.transforms.subject import ModelSubject, is_ordinary, tensors_in
 from probe_matrix.core.outcomes import FAILED, Outcome
 from probe_matrix.core.transforms import (
     DERIVATIVES,
@@ -29,22 +29,22 @@ from probe_matrix.core.transforms import (
 )
 
 
-class Tried(NamedTuple):
+class TransformTry(NamedTuple):
     result: TransformResult
     error: BaseException | None = None  # What the transform raised, with its stack.
     input: int = 0  # Which of the subject's inputs gave a wrong result.
 
 
 def try_under(
-    transform: Transform, subject: Subject, progress: Progress | None = None
+    transform: Transform, subject: ModelSubject, progress: Progress | None = None
 ) -> TransformResult:
     """It raises only if the model fails in eager mode on one of its inputs."""
     return try_in_detail(transform, subject, progress).result
 
 
 def try_in_detail(
-    transform: Transform, subject: Subject, progress: Progress | None = None
-) -> Tried:
+    transform: Transform, subject: ModelSubject, progress: Progress | None = None
+) -> TransformTry:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for arguments in subject.inputs:
@@ -64,7 +64,7 @@ def try_in_detail(
         finding.failed_op,
         finding.difference,
     )
-    return Tried(result, finding.error, finding.input)
+    return TransformTry(result, finding.error, finding.input)
 
 
 def definition_of(transform: Transform) -> TransformDefinition:
@@ -73,7 +73,9 @@ def definition_of(transform: Transform) -> TransformDefinition:
     return definition
 
 
-def _found(transform: Transform, subject: Subject, progress: Progress | None = None) -> Finding:
+def _found(
+    transform: Transform, subject: ModelSubject, progress: Progress | None = None
+) -> TransformFinding:
     """Turns an error into a finding, and gives each failure its stage."""
     definition, stages = definition_of(transform), [TransformStage.RUN]
 
@@ -89,13 +91,15 @@ def _found(transform: Transform, subject: Subject, progress: Progress | None = N
         if failures.is_of_machine(error):
             return skipped(TransformReason.MACHINE, message)
         stage = definition.stage_of(error, stages[-1])
-        finding = Finding(Outcome.FAILS, message, TransformReason.RAISED, stage=stage, error=error)
+        finding = TransformFinding(
+            Outcome.FAILS, message, TransformReason.RAISED, stage=stage, error=error
+        )
     if finding.outcome not in FAILED:
         return finding
-    if finding.error:
-        operator = definition.operator_in(finding.error) or failures.operator_named(finding.error)
-        finding = finding._replace(failed_op=operator, input=input_of(finding.error))
-        if finding.reason is TransformReason.RAISED and failures.is_data_dependent(finding.error):
+    if raised := finding.error:
+        operator = definition.operator_in(raised) or failures.operator_named(raised)
+        finding = finding._replace(failed_op=operator, input=input_of(raised))
+        if finding.reason is TransformReason.RAISED and failures.is_data_dependent(raised):
             finding = finding._replace(reason=TransformReason.DATA_DEPENDENT)
     return finding._replace(stage=finding.stage or stages[-1])
 
@@ -111,23 +115,25 @@ class _Copying(torch.nn.Module):  # type: ignore[misc]
 
 
 @lru_cache(maxsize=None)
-def _why_unusable(transform: Transform, device: Any) -> Finding | None:
+def _why_unusable(transform: Transform, device: Any) -> TransformFinding | None:
     """If even `x * 2` fails, then the machine lacks something, and no operator is to blame."""
     missing = definition_of(transform).why_missing()
     if missing or transform in DERIVATIVES:
         return missing
-    control = _found(transform, Subject(_Doubling(), [(torch.ones(3, device=device),)]))
+    control = _found(transform, ModelSubject(_Doubling(), [(torch.ones(3, device=device),)]))
     if control.outcome is Outcome.PASSED:
         return None
     message = f"{transform.label} does not work here, not even for x * 2: {control.message}"
     return skipped(TransformReason.MISSING_TOOL, message)
 
 
-def _unless_of_tensors(transform: Transform, subject: Subject, finding: Finding) -> Finding:
+def _unless_of_tensors(
+    transform: Transform, subject: ModelSubject, finding: TransformFinding
+) -> TransformFinding:
     """A transform may take no sparse, quantized or nested input, whatever is done with it."""
     unusual = [it for it in tensors_in(subject.inputs[0]) if not is_ordinary(it)]
     with contextlib.suppress(Exception):
-        control = Subject(_Copying(), [(unusual[0],)])
+        control = ModelSubject(_Copying(), [(unusual[0],)])
         control.eager(control.inputs[0])
         if _found(transform, control).outcome is Outcome.FAILS:
             message = f"it fails for such tensors whatever the operator: {finding.message}"

@@ -15,7 +15,7 @@ Arguments = Tuple[Any, ...]
 _HALVES = (torch.float16, torch.bfloat16)
 
 
-class Subject(NamedTuple):
+class ModelSubject(NamedTuple):
     model: Any  # An `nn.Module`.
     # The first is traced, and all are run. Their tensors have the same shapes and dtypes.
     inputs: Sequence[Arguments]
@@ -46,7 +46,7 @@ class Subject(NamedTuple):
 
     def read(self, results: list[Any], arguments: Arguments) -> list[Any]:
         """The dense tensors and the numbers that are compared."""
-        return plain(leaves(self.reading(results, arguments)) if self.reading else results)
+        return list(plain(leaves(self.reading(results, arguments)) if self.reading else results))
 
     @contextlib.contextmanager
     def keeping_buffers(self) -> Iterator[None]:
@@ -59,7 +59,7 @@ class Subject(NamedTuple):
                 if not buffer.is_quantized:
                     buffer.data = values
 
-    def widened(self) -> Subject | None:
+    def widened(self) -> ModelSubject | None:
         """The same in float64, or else 16-bit floats in float32. None if it takes neither."""
         tensors = [*tensors_in(self.inputs[0]), *self.model.parameters()]
         has_halves = any(it.dtype in _HALVES for it in tensors)
@@ -96,7 +96,7 @@ def each_tensor(change: Callable[[Any], Any], value: Any) -> Any:
 
 
 def is_inexact(x: Any) -> bool:
-    return torch.is_tensor(x) and (x.is_floating_point() or x.is_complex())
+    return bool(torch.is_tensor(x) and (x.is_floating_point() or x.is_complex()))
 
 
 def is_ordinary(x: Any) -> bool:

@@ -10,15 +10,15 @@ import torch
 from probe_matrix.checks.transforms import failures
 from probe_matrix.checks.transforms.agreement import Results, held_against_eager
 from probe_matrix.checks.transforms.definition import (
-    Finding,
     Progress,
     TransformDefinition,
+    TransformFinding,
     on_input,
     skipped,
 )
 from probe_matrix.checks.transforms.subject import (
     Arguments,
-    Subject,
+    ModelSubject,
     each_tensor,
     leaves,
     tensors_in,
@@ -28,15 +28,15 @@ from probe_matrix.core.transforms import TransformReason, TransformStage
 
 
 class Vmap(TransformDefinition):
-    def why_missing(self) -> Finding | None:
+    def why_missing(self) -> TransformFinding | None:
         if not hasattr(torch, "func"):
             return skipped(TransformReason.NOT_IN_RELEASE, "this release has no torch.vmap")
         return None
 
-    def places(self, subject: Subject) -> list[int]:
+    def places(self, subject: ModelSubject) -> list[int]:
         return subject.varied_places
 
-    def try_on(self, subject: Subject, progress: Progress) -> Finding:
+    def try_on(self, subject: ModelSubject, progress: Progress) -> TransformFinding:
         subject = subject._replace(inputs=_samples(subject))
         progress(TransformStage.RUN)
         # In pairs first, to know which two samples a script needs.
@@ -53,11 +53,11 @@ class Vmap(TransformDefinition):
             looped = failures.operator_named(error) or subject.op
             message = f"{looped} has no batching rule, so vmap loops over the batch; it "
             reason = TransformReason.SLOW_FALLBACK
-            return Finding(Outcome.PASSED, message + finding.message, reason, looped)
+            return TransformFinding(Outcome.PASSED, message + finding.message, reason, looped)
         return finding
 
 
-def _samples(subject: Subject) -> list[Arguments]:
+def _samples(subject: ModelSubject) -> list[Arguments]:
     """They share the arguments that are not batched. A batch of one could hide a fault."""
     first, varied = subject.inputs[0], subject.varied_places
     samples = []
@@ -71,7 +71,7 @@ def _samples(subject: Subject) -> list[Arguments]:
     return samples if len(samples) > 1 else samples * 2
 
 
-def _batched(subject: Subject, seed: int) -> list[Results]:
+def _batched(subject: ModelSubject, seed: int) -> list[Results]:
     """Each sample's part of the results of one batched call."""
     first, varied, size = subject.inputs[0], subject.varied_places, len(subject.inputs)
 
