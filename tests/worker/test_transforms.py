@@ -99,6 +99,20 @@ def test_a_wider_dtype_shows_that_a_difference_is_only_rounding(library):
     assert under(library, "transformed::rounds_otherwise", "core-aten")["outcome"] == "passed"
 
 
+@pytest.mark.parametrize(
+    ("name", "transform"),
+    [
+        ("same_distribution", "core-aten"),
+        ("never_a_number", "export"),
+        ("never_a_number", "forward-ad"),
+        ("never_a_number", "double-backward"),
+    ],
+)
+def test_values_that_could_not_have_differed_are_not_said_to_match(library, name, transform):
+    found = under(library, f"transformed::{name}", transform)
+    assert (found["outcome"], found["reason"]) == ("passed", "values-unchecked")
+
+
 def test_a_loop_under_vmap_is_said(library):
     found = under(library, "transformed::plain", "vmap")
     assert (found["outcome"], found["reason"]) == ("passed", "slow-fallback")
@@ -161,14 +175,15 @@ def test_random_values_are_not_said_to_match(calls):
     assert "reason" not in under(calls, op, "export")
 
 
-def test_a_sparse_input_is_not_held_against_the_operator(project):
-    run = project.probe(
-        "--probe-op=torch.abs", "--probe-key=SparseCPU", *OPTIONS[1:], "--probe-under=all"
-    )
-    found = run.cells[0]["under"]
-    assert list(found) == ["compile", "export"]
-    assert (found["compile"]["outcome"], found["compile"]["reason"]) == ("fails", "tensor-kind")
-    assert "failed_op" not in found["compile"]
+def test_a_kind_of_tensor_that_is_not_taken_is_not_held_against_the_operator(project):
+    keys = "--probe-key=SparseCPU,MkldnnCPU"
+    run = project.probe("--probe-op=torch.relu", keys, *OPTIONS[1:], "--probe-under=all")
+    assert len(run.cells) == 2
+    for cell in run.cells:
+        assert list(cell["under"]) == ["compile", "export"]
+        found = cell["under"]["compile"]
+        assert (found["outcome"], found["reason"]) == ("fails", "tensor-kind")
+        assert "failed_op" not in found
 
 
 def test_an_exporter_that_damages_its_process_does_not_fail_the_next_call(project):

@@ -109,7 +109,7 @@ class TransformQuestion:
 
 
 @dataclass(frozen=True)
-class TransformAnswer:
+class TransformLookup:
     found: Results  # The cells that were asked about, whatever became of them.
     # The calls and overloads that the names mean, less the overloads that only share a call's name.
     asked: Collection[str]
@@ -118,7 +118,7 @@ class TransformAnswer:
     elsewhere: tuple[str, TransformScope] | None = None
 
 
-def search_record(record: Record, question: TransformQuestion) -> TransformAnswer:
+def search_record(record: Record, question: TransformQuestion) -> TransformLookup:
     """A name is answered for every release, and a list for the newest release that can answer."""
     recorded, scopes = recorded_releases(record), RecordedScopes(record)
     selection = question.selection
@@ -148,10 +148,10 @@ def search_record(record: Record, question: TransformQuestion) -> TransformAnswe
         tried_in = scopes.newest(recorded, anywhere, ops) or scopes.newest(recorded, anywhere)
         if tried_in:
             elsewhere = tried_in, scopes.of(tried_in)
-    return TransformAnswer(found, asked, others, elsewhere)
+    return TransformLookup(found, asked, others, elsewhere)
 
 
-def search_results(results: Results, question: TransformQuestion) -> TransformAnswer:
+def search_results(results: Results, question: TransformQuestion) -> TransformLookup:
     known = {cell.op for cell in results.cells}
     asked, overloads = _resolved(question.names, known)
     others = stand_ins(overloads, scope_of(results), question.wants_all)
@@ -164,7 +164,7 @@ def search_results(results: Results, question: TransformQuestion) -> TransformAn
     places = replace(question.selection.whatever_happened(), ops=ops)
     cells = [cell for cell in results.cells if cell.environment in ids and places.holds(cell)]
     found = replace(results, environments=environments, cells=cells)
-    return TransformAnswer(found, asked, others)
+    return TransformLookup(found, asked, others)
 
 
 def _resolved(names: Sequence[str], known: Collection[str]) -> tuple[list[str], list[str]]:

@@ -31,7 +31,7 @@ from probe_matrix.lookup.support import (
 )
 from probe_matrix.lookup.transform_search import (
     StandIns,
-    TransformAnswer,
+    TransformLookup,
     TransformQuestion,
     selected_places,
 )
@@ -54,7 +54,7 @@ _CHOOSE = "For each stage and message, name one call, or one transform and one r
 _REPRO = "For a script: probe-matrix repro CALL --key KEY --dtype DTYPE --under NAME"
 
 
-def under_lines(answer: TransformAnswer, question: TransformQuestion) -> list[str]:
+def under_lines(answer: TransformLookup, question: TransformQuestion) -> list[str]:
     found, selection = answer.found, question.selection
     cells = list(filter(selection.holds, found.cells))
     lines = _stand_in_lines(answer.stand_ins)
@@ -202,7 +202,7 @@ def _tried(found: Results, selection: Selection) -> list[Cell]:
     return list(filter(replace(selection, outcomes=None, statuses=None).holds, found.cells))
 
 
-def _what_is_unknown(answer: TransformAnswer, question: TransformQuestion) -> list[str]:
+def _what_is_unknown(answer: TransformLookup, question: TransformQuestion) -> list[str]:
     """Without this, a call that is missing from a list of failures would seem to pass."""
     tried = _tried(answer.found, question.selection)
     ops = {cell.op for cell in tried}
@@ -236,7 +236,7 @@ def _releases_of(found: Results, cells: Iterable[Cell]) -> str:
     return releases_text(it for it in found.environments if it.id in ids)
 
 
-def _why_no_result(answer: TransformAnswer, selection: Selection) -> str:
+def _why_no_result(answer: TransformLookup, selection: Selection) -> str:
     found = answer.found
     if tried := _tried(found, selection):
         return _why_no_outcome(found, tried, selection)

@@ -86,6 +86,17 @@ def other_distribution(x):
 
 
 @composite
+def same_distribution(x):
+    """In float64 it draws still other numbers, which are no sign of rounding."""
+    return torch.randn(x.shape, dtype=x.dtype) * (-1.0 if is_traced(x) else 1.0)
+
+
+@composite
+def never_a_number(x):
+    return (x - 10).sqrt()
+
+
+@composite
 def branches(x):
     return x * 2 if x.sum() > 0 else x * 3
 

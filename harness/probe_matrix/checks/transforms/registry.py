@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import warnings
 from functools import lru_cache
@@ -109,9 +108,14 @@ class _Doubling(torch.nn.Module):  # type: ignore[misc]
         return x * 2
 
 
-class _Copying(torch.nn.Module):  # type: ignore[misc]
+class _Detaching(torch.nn.Module):  # type: ignore[misc]
     def forward(self, x: Any) -> Any:
         return x.detach()
+
+
+class _Cloning(torch.nn.Module):  # type: ignore[misc]
+    def forward(self, x: Any) -> Any:
+        return x.clone()
 
 
 @lru_cache(maxsize=None)
@@ -132,11 +136,15 @@ def _unless_of_tensors(
 ) -> TransformFinding:
     """A transform may take no sparse, quantized or nested input, whatever is done with it."""
     unusual = [it for it in tensors_in(subject.inputs[0]) if not is_ordinary(it)]
-    with contextlib.suppress(Exception):
-        control = ModelSubject(_Copying(), [(unusual[0],)])
-        control.eager(control.inputs[0])
-        if _found(transform, control).outcome is Outcome.FAILS:
-            message = f"it fails for such tensors whatever the operator: {finding.message}"
-            reason = TransformReason.TENSOR_KIND
-            return finding._replace(message=message, reason=reason, failed_op=None)
+    for model in (_Detaching(), _Cloning()) if unusual else ():
+        subject = ModelSubject(model, [(unusual[0],)])
+        try:
+            subject.eager(subject.inputs[0])
+        except Exception:
+            continue
+        control = _found(transform, subject)
+        # `clone` needs a kernel, which may be missing for a reason of its own.
+        is_alike = isinstance(model, _Detaching) or control.message == finding.message
+        if control.outcome is Outcome.FAILS and is_alike:
+            return finding._replace(reason=TransformReason.TENSOR_KIND, failed_op=None)
     return finding

@@ -14,7 +14,7 @@ from torch import nn
 
 from probe_matrix.checks.transforms import failures
 from probe_matrix.checks.transforms.registry import try_in_detail
-from probe_matrix.checks.transforms.subject import Subject
+from probe_matrix.checks.transforms.subject import ModelSubject
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import DERIVATIVES, Transform, TransformReason, TransformResult
 from probe_matrix.tracing.tracer.events import CallSite
@@ -96,7 +96,7 @@ def _not_tried(transform: Transform, why: str) -> ModelAttempt:
     return ModelAttempt(TransformResult(transform, Outcome.SKIPPED, why, TransformReason.NOT_TRIED))
 
 
-def _runs(subject: Subject, arguments: tuple[object, ...]) -> bool:
+def _runs(subject: ModelSubject, arguments: tuple[object, ...]) -> bool:
     try:
         subject.eager(arguments)
     except Exception:
@@ -104,7 +104,7 @@ def _runs(subject: Subject, arguments: tuple[object, ...]) -> bool:
     return True
 
 
-def _changes_by_itself(subject: Subject) -> bool:
+def _changes_by_itself(subject: ModelSubject) -> bool:
     """If it does, a right result may look wrong, and a wrong one may pass for rounding."""
     try:
         first, second = (subject.eager(subject.inputs[0]) for _ in range(2))

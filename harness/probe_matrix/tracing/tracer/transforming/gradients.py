@@ -10,13 +10,13 @@ import torch
 from torch.autograd import forward_ad
 
 from probe_matrix.checks.transforms import failures
-from probe_matrix.checks.transforms.registry import Tried
-from probe_matrix.checks.transforms.subject import Subject, is_inexact, tensors_in
+from probe_matrix.checks.transforms.registry import TransformTry
+from probe_matrix.checks.transforms.subject import ModelSubject, is_inexact, tensors_in
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import Transform, TransformReason, TransformResult, TransformStage
 
 
-def failure_of_first_derivative(transform: Transform, subject: Subject) -> Tried | None:
+def failure_of_first_derivative(transform: Transform, subject: ModelSubject) -> TransformTry | None:
     """The subject's arguments are all tensors."""
     take = _push_forward if transform is Transform.FORWARD_AD else _pull_back
     try:
@@ -31,11 +31,11 @@ def failure_of_first_derivative(transform: Transform, subject: Subject) -> Tried
             TransformStage.RUN,
             failures.operator_named(error),
         )
-        return Tried(result, error)
+        return TransformTry(result, error)
     return None
 
 
-def _push_forward(subject: Subject) -> None:
+def _push_forward(subject: ModelSubject) -> None:
     with forward_ad.dual_level():
         inputs = [it.clone() for it in subject.inputs[0]]
         duals = [
@@ -44,7 +44,7 @@ def _push_forward(subject: Subject) -> None:
         subject.model(*duals)
 
 
-def _pull_back(subject: Subject) -> None:
+def _pull_back(subject: ModelSubject) -> None:
     inputs = [it.detach().requires_grad_(is_inexact(it)) for it in subject.inputs[0]]
     wanted = [it for it in inputs if it.requires_grad]
     results = tensors_in(subject.model(*(it.clone() for it in inputs)))

@@ -24,6 +24,7 @@ from typing import IO, Any, Callable, NamedTuple, TypeVar
 
 import torch
 
+from probe_matrix.checks.transforms.damage import dispatch_state
 from probe_matrix.core.text import signal_name
 from probe_matrix.core.transforms import TransformStage
 from probe_matrix.tracing.tracer.detours.snapshot import gpus_in_use
@@ -31,16 +32,6 @@ from probe_matrix.tracing.tracer.detours.snapshot import gpus_in_use
 SECONDS_FOR_AN_ATTEMPT = 1800.0
 _MAX_LOSSES = 48  # It takes five to find one crashing call among sixteen.
 _CANNOT_FORK = 3  # A child's exit code.
-# An exporter that fails may leave a mode on, or a key off. Every later attempt would then fail.
-_STATES = (
-    "_dispatch_tls_local_include_set",
-    "_dispatch_tls_local_exclude_set",
-    "_len_torch_dispatch_stack",
-    "_len_torch_function_stack",
-    "_is_torch_function_enabled",
-    "_are_functorch_transforms_active",
-    "_is_tracing",
-)
 
 _Result = TypeVar("_Result")
 
@@ -89,9 +80,9 @@ class AttemptJournal:
         self.note_stage(None)
         if self._file:
             signal.setitimer(signal.ITIMER_REAL, SECONDS_FOR_AN_ATTEMPT)
-        before = _dispatch_state()
+        before = dispatch_state()
         result = make()
-        self._is_damaged = _dispatch_state() != before
+        self._is_damaged = dispatch_state() != before
         self.write(_Ended(result, self._is_damaged))
         if self._is_damaged and self._file:
             os._exit(0)
@@ -126,10 +117,6 @@ def isolated(search: Callable[[AttemptJournal], _Result], prepare: Callable[[], 
         elif not (isinstance(last, _Ended) and last.needs_new_child):
             raise SearchLost(f"the process that tried it {_loss(status, None).how}")
     raise SearchLost(f"the process that tried it was lost {_MAX_LOSSES} times")
-
-
-def _dispatch_state() -> list[str]:
-    return [str(getattr(torch._C, name)()) for name in _STATES if hasattr(torch._C, name)]
 
 
 def _can_fork() -> bool:

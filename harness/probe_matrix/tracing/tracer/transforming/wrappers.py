@@ -11,7 +11,7 @@ from typing import Any, Iterator, Mapping, Sequence, Tuple
 import torch
 from torch import nn
 
-from probe_matrix.checks.transforms.subject import Subject, copied, leaves
+from probe_matrix.checks.transforms.subject import ModelSubject, copied, leaves
 from probe_matrix.core.transforms import DERIVATIVES, Transform
 from probe_matrix.tracing.tracer.shared.trees import model_items, tensors_in, update_tensors
 from probe_matrix.tracing.tracer.transforming.runs import ModelInputs
@@ -22,9 +22,11 @@ _Path = Tuple[
 _CONSTANTS = (type(None), bool, int, float, str)  # A tracer writes these into its graph.
 
 
-def subject_of(model: nn.Module, inputs: Sequence[ModelInputs], transform: Transform) -> Subject:
+def subject_of(
+    model: nn.Module, inputs: Sequence[ModelInputs], transform: Transform
+) -> ModelSubject:
     if transform in (Transform.VMAP, *DERIVATIVES):
-        return Subject(_OfTensors(model, inputs[0]), [tuple(each.tensors) for each in inputs])
+        return ModelSubject(_OfTensors(model, inputs[0]), [tuple(each.tensors) for each in inputs])
     arguments = [tuple(it for it in _values(each) if not _is_constant(it)) for each in inputs]
     has_constants = len(arguments[0]) < len(inputs[0].args)
     # The ONNX exporter would take a dict at the end for the keyword arguments.
@@ -32,13 +34,13 @@ def subject_of(model: nn.Module, inputs: Sequence[ModelInputs], transform: Trans
     if inputs[0].kwargs or has_constants or has_dict:
         model = _Positional(model, inputs[0])
         arguments = [(each,) for each in arguments]
-    subject = Subject(model, arguments)
+    subject = ModelSubject(model, arguments)
     if transform is Transform.COMPILE:
         return _with_visible_results(subject)
     return subject
 
 
-def _with_visible_results(subject: Subject) -> Subject:
+def _with_visible_results(subject: ModelSubject) -> ModelSubject:
     """Dynamo lets a model return a dataclass, whose tensors have to be compared too."""
     with subject.keeping_buffers():
         output = subject.model(*copied(subject.inputs[0]))
