@@ -22,6 +22,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.diagnose.explain import explain
 from probe_matrix.errors.cleanup import is_dispatch_error
@@ -55,6 +56,9 @@ def corpus(releases: list[str]) -> dict[str, dict[str, set[str]]]:
             for check in cell.failed_checks:
                 if check.message:
                     found[f"checks: {check.outcome}"][check.message].add(check.message)
+            for result in cell.under:
+                if result.outcome is Outcome.FAILS and result.message:
+                    found[f"under {result.transform}"][result.message].add(result.message)
     return found
 
 

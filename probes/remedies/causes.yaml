@@ -56,7 +56,8 @@
 #   `transformed`, `works_on`  passes or fails, if the record has the call under that transform,
 #                 and the release in which it passes, unless the user has that one already
 #   `clues`       what surrounds the error: python, cpp, compile, old-release, autocast, constructor,
-#                 generate, initializer, importing, warn-only, slow-fallback. Any one may match.
+#                 generate, initializer, importing, warn-only, slow-fallback, no-storage.
+#                 Any one may match.
 #                 The command check adds check, and what it knows of the model:
 #                   transformer     it has attention, and no more convolutions than linear layers
 #                   reads-weights   its code reads the weight of a quantized layer
@@ -358,6 +359,7 @@
   text: >-
     The call needs the memory of an ordinary dense tensor, and was given a sparse, nested or MKL-DNN
     one. Print each argument's `layout` and `is_nested` to see which it is.
+  tell_apart: an argument is not `torch.strided`, or is nested
 
 - id: device-refuses
   when: {wording: free-device, not device: [cpu, '']}

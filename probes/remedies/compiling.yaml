@@ -50,12 +50,13 @@ causes:
   - id: python-reads-data
     when:
       - {wording: fake-data}
+      - {wording: unallocated-data, clues: compile}
       - {wording: subclass-values, under: [compile, export, onnx]}
     summary: code outside PyTorch reads a tensor while it is traced
     headline: Code outside PyTorch reads a tensor's memory while it is traced
     text: >-
-      No operator is missing. A tensor was handed to NumPy, or to a kernel that is no registered
-      operator, and torch.compile and torch.export trace with fake tensors, which have no memory.
+      No operator is missing. A tensor was handed to NumPy, or to a kernel that reads its
+      memory, and torch.compile and torch.export trace with fake tensors, which have no memory.
     upgrade: No. A fake tensor has no memory in any release.
     upgrade_helps: false
 
@@ -145,11 +146,12 @@ causes:
 
   - id: raised-while-tracing
     when: {feature: while-tracing}
-    summary: a call raised while it was traced
-    headline: A call raised while the model was traced with fake tensors
+    summary: an exception was raised while the model was traced
+    headline: An exception was raised while the model was traced
     text: >-
       The text does not show whose fault it is. If the model also fails in eager mode, the error is
-      its own, such as a wrong shape. If it runs there, the tracer cannot follow this call or these tensors.
+      its own, such as a wrong shape. If it runs there, the tracer cannot follow a call on its fake
+      tensors, or failed for a reason of its own.
 
   - id: no-c-compiler
     when: {feature: c-compiler}

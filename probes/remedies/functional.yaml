@@ -86,6 +86,8 @@ causes:
 
   - id: transform-has-no-memory
     when: {feature: no-storage}
+    also: {feature: layout, clues: no-storage, not clues: python}
+    tell_apart: the call is inside vmap, grad, jacrev or the like
     summary: code outside PyTorch reads a tensor under a transform
     headline: Code outside PyTorch reads a tensor's memory under a transform of torch.func
     text: Under these transforms a tensor is a wrapper without memory of its own, so numpy(), tolist() and kernels that are no registered operators cannot read it.

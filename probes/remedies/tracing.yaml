@@ -90,7 +90,7 @@ remedies:
 
   - id: stay-in-torch
     causes: [python-reads-data]
-    when: {not wording: fake-data}
+    when: {wording: subclass-values}
     text: Do that step with torch's own functions, which an exporter and its runtime can follow.
     code: |
       y = torch.clamp(x, min=0)  # in place of torch.from_numpy(numpy.maximum(x.numpy(), 0))

@@ -86,3 +86,14 @@ def test_a_kernel_of_several_operators_names_them():
     diagnosis = answer("\"compare_cuda\" not implemented for 'ComplexFloat'")
     assert len(diagnosis.reached_by) == len(operators_of("compare_cuda")) > 1
     assert "aten::gt" in diagnosis.reached_by
+
+
+def test_the_shipped_record_shows_that_the_default_exporter_takes_fft2_and_not_lgamma():
+    assert "it runs, and its result agrees" in answer(FFT).transformed
+    assert "it fails while it is translated to ONNX" in answer(LGAMMA).transformed
+
+
+def test_a_check_of_a_later_release_outweighs_a_transform():
+    diagnosis = answer("RuntimeError: derivative for aten::hardsigmoid_backward is not implemented")
+    assert diagnosis.transformed
+    assert diagnosis.upgrade.startswith("No. It still fails on")

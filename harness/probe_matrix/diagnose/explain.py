@@ -170,7 +170,9 @@ def _diagnose(sighting: LoggedError, symptom: Symptom, record: Record | None) ->
     if record is None:
         return replace(diagnosis, upgrade=_NOT_LOOKED_UP)
     diagnosis = _with_record(diagnosis, symptom, recorded, record)
-    if transformed and not advice.causes[0].upgrade and not (recorded and recorded.runs_from):
+    # The checks cover more releases than the transforms do, so their answer comes first.
+    is_answered = diagnosis.upgrade_helps is not None or bool(recorded and recorded.runs_from)
+    if transformed and not is_answered and not advice.causes[0].upgrade:
         helps, upgrade = transformed.upgrade(symptom)
         return replace(diagnosis, upgrade_helps=helps, upgrade=upgrade)
     return diagnosis

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from typing import Any, Iterator, NamedTuple
 
-from probe_matrix.errors.wordings import regex, transform_sections
+from probe_matrix.errors.wordings import ErrorKind, regex, transform_sections
 
 _DOUBTFUL = 4
 _LONGEST_STATEMENT = 600
@@ -82,16 +82,27 @@ def _starts_another_error(between: str) -> bool:
     return bool(regex(signs["label"], False).search(between))
 
 
-def _rank(hit: Hit) -> int:
-    return _DOUBTFUL if is_doubtful(hit.parts) else int(hit.parts.get("general", 0))
+def _rank(hit: Hit, is_in_backend: bool) -> int:
+    if is_doubtful(hit.parts) or (is_in_backend and _may_be_backends_call(hit.parts)):
+        return _DOUBTFUL
+    return int(hit.parts.get("general", 0))
+
+
+def _may_be_backends_call(parts: dict[str, Any]) -> bool:
+    """A backend runs none of the user's calls, so a kernel that it misses is one that it chose."""
+    is_about_tracing = parts.get("key") == "Meta" or parts.get("feature") == "subclass"
+    kinds = transform_sections()["doubtful"]["kinds_in_backend"]
+    return parts["kind"] in kinds and not is_about_tracing
 
 
 def _explaining(chain: list[Hit]) -> list[Hit]:
     if not any("of_transform" in hit.parts for hit in chain):
         return chain
     under = outermost([hit.parts.get("under") for hit in chain])
-    lowest = min(map(_rank, chain))
-    kept = [hit for hit in chain if _rank(hit) == lowest]
+    is_in_backend = any(hit.parts["kind"] == ErrorKind.COMPILER_FAILURE for hit in chain)
+    ranks = [_rank(hit, is_in_backend) for hit in chain]
+    lowest = min(ranks)
+    kept = [hit for hit, rank in zip(chain, ranks) if rank == lowest]
     # A wrapper's name and its sentence are two hits of one error.
     if lowest:
         kept = kept[:1]

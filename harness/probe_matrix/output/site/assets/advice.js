@@ -254,7 +254,6 @@ function remedyItem({ id, text, code, untested }) {
 /** `recordedUpgrade` is what the results say of an upgrade. Without it, the question is left out. */
 function adviceOn(error, facts, recordedUpgrade, transformed) {
   const { causes, remedies, notes, upgrade } = explainer().advise(error, { ...facts, ...transformed?.facts });
-  if (transformed && !facts.runs_from) recordedUpgrade = transformed.upgrade;
   const cause = ({ id, text, tell_apart: sign }, i) =>
     el(
       "p",

@@ -197,7 +197,10 @@ function createExplainer(data, isOperator) {
   function explaining(chain) {
     if (!chain.some((hit) => hit.parts.of_transform)) return chain;
     const under = outermost(chain.map((hit) => hit.parts.under));
-    const rank = ({ parts }) => (isDoubtful(parts) ? DOUBTFUL : (parts.general ?? 0));
+    const isInBackend = chain.some((hit) => hit.parts.kind === "compiler-failure");
+    const mayBeBackendsCall = ({ kind, key, feature }) =>
+      isInBackend && grammar.doubtful.kinds_in_backend.includes(kind) && key !== "Meta" && feature !== "subclass";
+    const rank = ({ parts }) => (isDoubtful(parts) || mayBeBackendsCall(parts) ? DOUBTFUL : (parts.general ?? 0));
     const lowest = chain.reduce((least, hit) => Math.min(least, rank(hit)), DOUBTFUL);
     const kept = chain.filter((hit) => rank(hit) === lowest).slice(0, lowest ? 1 : undefined);
     return kept.map((hit, i) => ({ ...hit, parts: { ...hit.parts, under, is_quoted: i > 0 } }));

@@ -90,7 +90,7 @@ async function adviceOnPasted(pasted) {
   const error = inChosenRelease(pasted);
   const cell = cellOfError(error);
   const transformed = await transformedAdvice(error);
-  if (!cell) return adviceOn(error, {}, "Unknown: these results do not show this failure.", transformed);
+  if (!cell) return adviceOn(error, {}, transformed?.upgrade ?? "Unknown: these results do not show this failure.", transformed);
   const facts = await recordedFacts(error, cell.op, cell.place, cell.known);
   // Suggest an upgrade only if the user's release is older than the one with the fix.
   if (isAllocation(cell.op) || (error.release && !isBefore(error.release, facts.runs_from)))
@@ -98,7 +98,10 @@ async function adviceOnPasted(pasted) {
   const { column } = cell.place;
   const isAssumed = error.device_assumed || (!error.key && error.kind !== "no-operator");
   const scope = isAssumed ? ` The error names no device, so this answer is for ${column.key}.` : "";
-  return adviceOn(error, facts, upgradeAdvice(error, cell.op, column, facts) + scope, transformed);
+  // The checks cover more releases than the transforms do, so their answer comes first.
+  const isAnswered = facts.runs_from || statesOf(error, cell.op, column).at(-1) === "fails";
+  const upgrade = transformed && !isAnswered ? transformed.upgrade : upgradeAdvice(error, cell.op, column, facts) + scope;
+  return adviceOn(error, facts, upgrade, transformed);
 }
 
 function isBefore(release, other) {
