@@ -102,6 +102,19 @@ def test_one_pass_lists_operators_and_branches_as_what_they_are():
     assert "it fails, at 3 places" in str(outlook)
 
 
+def test_a_wrong_result_behind_a_failure_is_listed_in_the_same_pass():
+    def forward(self, x):
+        x = torch.cummax(x, 1).values
+        return x * torch.hamming_window(8)
+
+    outlook = under("onnx", forward)
+    assert [(it.place.source, it.outcome) for it in outlook.operators] == [
+        ("x = torch.cummax(x, 1).values", "fails"),
+        ("return x * torch.hamming_window(8)", "wrong"),
+    ]
+    assert outlook.models[0].is_complete
+
+
 def test_a_call_that_fails_alone_does_not_fail_a_model_that_exports():
     def forward(self, x, mask, extra):
         torch.cummax(x, 1)

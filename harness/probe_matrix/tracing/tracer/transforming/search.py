@@ -111,6 +111,7 @@ class ModelSearch:
 
     def _try_calls(self, whole: ModelAttempt) -> None:
         steps = [step for step in self._steps if step.call.can_be_tried_alone]
+        steps = [step for step in steps if step.line not in self._failing_lines]
         calls = list(dict.fromkeys(step.call for step in steps))
         answers = failing_alone(calls, whole.result, self._journal)
         untried = set()
@@ -244,6 +245,9 @@ class ModelSearch:
                 self._add_for_model(whole)
             return False
         rest = self._attempt_pinned(self._transform, self._failing_lines, tied=False)
+        if rest.result.outcome is Outcome.WRONG and whole.result.outcome is not Outcome.WRONG:
+            self._try_calls(rest)  # The failures had hidden a call that gives a wrong result.
+            rest = self._attempt_pinned(self._transform, self._failing_lines, tied=False)
         if rest.result.outcome is Outcome.PASSED:
             return True
         is_in_python = rest.result.stage in (TransformStage.CAPTURE, TransformStage.RUN)
