@@ -6,6 +6,7 @@ how many of the Python calls that run on the CPU have an outcome under each tran
 """
 
 import argparse
+import os
 import random
 import re
 import sys
@@ -92,11 +93,13 @@ def main():
     [environment] = results.environments
     schemas = SchemaIndex(results.schemas[environment.id])
     planner = CallPlanner(load_recipes([]), schemas, environment.torch)
+    # Inductor writes other code for each instruction set.
+    env = {**os.environ, "ATEN_CPU_CAPABILITY": (environment.cpu_capability or "default").lower()}
     missed, started = 0, time.monotonic()
     for what, pairs in groups.items():
         scripts = [transform_script(planner, *pair, environment.imports) for pair in pairs]
         with ThreadPoolExecutor(2) as pool:
-            endings = pool.map(lambda it: run_scripts([it], seconds=[SECONDS])[0], scripts)
+            endings = pool.map(lambda it: run_scripts([it], seconds=[SECONDS], env=env)[0], scripts)
         confirmed = 0
         for (cell, result), ending in zip(pairs, endings, strict=True):
             name = f"{cell.op} {cell.dtype} {result.transform}"

@@ -142,6 +142,8 @@ def _run_under(args: argparse.Namespace, recipe_index: RecipeIndex, transform: T
     header = [f"{cell.op} on {target}, torch {environment.torch}"]
     if transform is Transform.ONNX:
         header[0] += f", {onnx_text(environment)}"
+    if transform is Transform.COMPILE and cell.device == "cpu" and environment.cpu_capability:
+        header[0] += f", with ATEN_CPU_CAPABILITY={environment.cpu_capability.lower()}"
     return _print(args, cell, [*header, f"{transform}: {result.outcome}: {result.message}"], body)
 
 

@@ -157,18 +157,24 @@ _QUOTING = (
 _LEFT_OUT_IF_EMPTY = ("variant", "reason", "trial", "reference", "independent")
 
 
+def result_to_json(result: Any, optional: Iterable[str]) -> dict[str, Any]:
+    """Of a check or a transform. The fields in `optional` are left out while they are empty."""
+    entry: dict[str, Any] = {"outcome": result.outcome.value, "message": result.message}
+    for name in optional:
+        value = getattr(result, name)
+        if value:
+            entry[name] = getattr(value, "value", value)
+    if result.difference:
+        entry["difference"] = asdict(result.difference)
+    if result.arguments:
+        entry["arguments"] = list(result.arguments)
+    return entry
+
+
 def checks_to_json(results: Iterable[CheckResult]) -> dict[str, dict[str, Any]]:
     entries = {}
     for result in results:
-        entry: dict[str, Any] = {"outcome": result.outcome.value, "message": result.message}
-        for name in _LEFT_OUT_IF_EMPTY:
-            value = getattr(result, name)
-            if value:
-                entry[name] = getattr(value, "value", value)
-        if result.difference:
-            entry["difference"] = asdict(result.difference)
-        if result.arguments:
-            entry["arguments"] = list(result.arguments)
+        entry = result_to_json(result, _LEFT_OUT_IF_EMPTY)
         if result.edition != FIRST_EDITION:
             entry["edition"] = result.edition
         entries[result.check.value] = entry

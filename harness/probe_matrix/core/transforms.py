@@ -6,12 +6,11 @@ The transforms themselves are in `checks/transforms/`.
 from __future__ import annotations
 
 import re
-from dataclasses import asdict
 from typing import Any, Iterable, Mapping, NamedTuple
 
 from probe_matrix.core import dtypes
 from probe_matrix.core.keys import Key, TensorKind
-from probe_matrix.core.outcomes import FAILED, Difference, Outcome
+from probe_matrix.core.outcomes import FAILED, Difference, Outcome, result_to_json
 from probe_matrix.core.status import Word
 from probe_matrix.core.usage_error import InputError, unknown
 
@@ -147,19 +146,8 @@ def select_transforms(words: Iterable[str]) -> tuple[Transform, ...]:
 
 
 def under_to_json(results: Iterable[TransformResult]) -> dict[str, dict[str, Any]]:
-    entries = {}
-    for result in results:
-        entry: dict[str, Any] = {"outcome": result.outcome.value, "message": result.message}
-        for name in ("reason", "stage", "failed_op", "trial"):
-            value = getattr(result, name)
-            if value:
-                entry[name] = getattr(value, "value", value)
-        if result.difference:
-            entry["difference"] = asdict(result.difference)
-        if result.arguments:
-            entry["arguments"] = list(result.arguments)
-        entries[result.transform.value] = entry
-    return entries
+    optional = ("reason", "stage", "failed_op", "trial")
+    return {result.transform.value: result_to_json(result, optional) for result in results}
 
 
 def under_from_json(entries: Mapping[str, Mapping[str, Any]]) -> tuple[TransformResult, ...]:

@@ -19,7 +19,7 @@ from probe_matrix.checks.transforms.agreement import (
     unchecked,
     wrong_values,
 )
-from probe_matrix.checks.transforms.definition import TransformFinding, skipped
+from probe_matrix.checks.transforms.definition import TransformFinding
 from probe_matrix.checks.transforms.failures import message_of
 from probe_matrix.checks.transforms.subject import (
     Arguments,
@@ -30,14 +30,10 @@ from probe_matrix.checks.transforms.subject import (
     leaves,
     tensors_in,
 )
-from probe_matrix.core.transforms import TransformReason
 
 Tensors = List[Any]
 # Any slope may be off by the tolerance of a slope of this size, as where it underflows.
 _NEGLIGIBLE = 1e-3
-NOT_DIFFERENTIABLE = skipped(
-    TransformReason.NOT_DIFFERENTIABLE, "the call has no gradient in eager mode"
-)
 
 
 class ModelFunction(NamedTuple):

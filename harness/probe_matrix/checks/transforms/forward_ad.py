@@ -9,23 +9,19 @@ import torch
 
 from probe_matrix.checks.toolkit.transforming import gradients_of, weights_for
 from probe_matrix.checks.transforms import derivatives
-from probe_matrix.checks.transforms.agreement import has_a_number, unchecked
 from probe_matrix.checks.transforms.definition import (
-    Progress,
-    TransformDefinition,
     TransformFinding,
-    on_input,
     skipped,
 )
 from probe_matrix.checks.transforms.derivatives import Derivative, ModelFunction, Tensors
-from probe_matrix.checks.transforms.subject import ModelSubject
+from probe_matrix.checks.transforms.differentiating import Differentiating
 from probe_matrix.core.outcomes import Outcome
-from probe_matrix.core.transforms import TransformReason, TransformStage
+from probe_matrix.core.transforms import TransformReason
 
 _MODULE = "torch.autograd.forward_ad"
 
 
-class ForwardAd(TransformDefinition):
+class ForwardAd(Differentiating):
     def why_missing(self) -> TransformFinding | None:
         try:
             importlib.import_module(_MODULE)
@@ -33,30 +29,16 @@ class ForwardAd(TransformDefinition):
             return skipped(TransformReason.NOT_IN_RELEASE, "this release has no forward-mode AD")
         return None
 
-    def places(self, subject: ModelSubject) -> list[int]:
-        return derivatives.differentiable_places(subject)
+    def take(self, function: ModelFunction) -> Tensors:
+        return _tangents(function)
 
-    def try_on(self, subject: ModelSubject, progress: Progress) -> TransformFinding:
-        places = self.places(subject)
-        if not places:
-            return derivatives.NOT_DIFFERENTIABLE
-        progress(TransformStage.RUN)
-        reference, has_numbers = "finite differences", False
-        for number, arguments in enumerate(subject.inputs):
-            function = ModelFunction(subject, arguments, places)
-            with on_input(number):
-                got = _tangents(function)
-            if subject.unspecified:
-                return unchecked(subject.unspecified)
-            has_numbers |= has_a_number(got)
-            finding = derivatives.against_differences(function, _TANGENT, got)
-            if finding and not _agrees_with_backward(function, got):
-                return finding._replace(input=number)
-            if finding:
-                reference = "the backward pass"
-        if not has_numbers:
-            return unchecked("they are all NaN for these inputs")
-        return TransformFinding(Outcome.PASSED, f"matches {reference}")
+    def judge(self, function: ModelFunction, got: Tensors) -> TransformFinding:
+        finding = derivatives.against_differences(function, _TANGENT, got)
+        if finding is None:
+            return TransformFinding(Outcome.PASSED, "matches finite differences")
+        if _agrees_with_backward(function, got):
+            return TransformFinding(Outcome.PASSED, "matches the backward pass")
+        return finding
 
 
 def _tangents(function: ModelFunction) -> Tensors:
