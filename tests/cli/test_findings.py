@@ -4,7 +4,8 @@ from collections import namedtuple
 
 import pytest
 
-from probe_matrix.core.outcomes import Difference
+from probe_matrix.core.outcomes import Difference, Outcome
+from probe_matrix.core.transforms import Transform, TransformResult
 from probe_matrix.store.files import write_results
 from probe_matrix.store.record import Record
 from support.results import cell, checks, command, result, results, right, side_by_side
@@ -21,6 +22,15 @@ def test_the_page_leads_with_what_it_does_not_cover(tmp_path, capsys):
         "No result was checked for 1 call that ran.",
         "The results of torch 2.5.1 are not listed.",
     ]
+
+
+def test_a_wrong_result_under_a_transform_is_no_all_clear(tmp_path, capsys):
+    under = (TransformResult(Transform.ONNX, Outcome.WRONG, "result has other values"),)
+    sound = cell(checks=checks(values="passed"))._replace(under=under)
+    write_results(results("2.6.0", sound), tmp_path / "r.json")
+    code, page, _ = command(capsys, "findings", tmp_path / "r.json")
+    assert code == 1
+    assert "They are in 1 cell, which show --under all" in page
 
 
 def test_a_hang_on_a_second_machine_is_listed_and_has_its_script(tmp_path, capsys):

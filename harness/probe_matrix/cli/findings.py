@@ -23,8 +23,8 @@ _DERIVED_KEY = "XPU"  # The record's cells of this key say what each composite e
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "Exit code 1 means that a call gives a wrong result, crashes or hangs, or that its schema "
-        "or fake kernel misstates it."
+        "Exit code 1 means that a call gives a wrong result, crashes or hangs, also under a "
+        "transform, or that its schema or fake kernel misstates it."
     )
     add = parser.add_argument
     add(
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(findings.to_json(source), indent=1))
     else:
         print(markdown(findings, source), end="")
-    return 1 if of_release.defects else 0
+    return 1 if of_release.defects or of_release.wrong_when_transformed else 0
 
 
 def _with_recorded_composites(findings: ReleaseFindings, record: Record) -> ReleaseFindings:

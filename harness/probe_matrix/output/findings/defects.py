@@ -132,6 +132,7 @@ class ReleaseFindings:
     schemas: Mapping[str, str]
     reaches: Mapping[str, tuple[str, ...]]  # What the composites among the defects end in.
     has_metadata_checks: bool  # Without them, an empty table would look like good news.
+    wrong_when_transformed: int = 0  # How many cells give a wrong result or crash only then.
 
     @property
     def release(self) -> str:
@@ -153,11 +154,20 @@ def findings_of(results: Results, release: str) -> ReleaseFindings:
         gaps.append("The run stopped before its end.")
     if others := sorted({it.release for it in results.environments} - {release}):
         gaps.append(not_listed(others))
+    bad = (Outcome.WRONG, Outcome.CRASH)
+    transformed = sum(any(it.outcome in bad for it in cell.under) for cell in cells)
+    if transformed:
+        gaps.append(
+            f"Wrong results and crashes under a transform, such as ONNX export, are not listed. "
+            f"They are in {count(transformed, 'cell')}, which show --under all --outcome "
+            "wrong,crash lists."
+        )
     found = list(defects(cells))
     schemas = {op: it for name in sorted(ids) for op, it in results.schemas.get(name, {}).items()}
     reaches = composites_among(cells, {it.cell.op for it in found})
     is_asked = any(it.check in _OF_METADATA for cell in cells for it in cell.checks)
-    return ReleaseFindings(environments, found, gaps, schemas if found else {}, reaches, is_asked)
+    schemas = schemas if found else {}
+    return ReleaseFindings(environments, found, gaps, schemas, reaches, is_asked, transformed)
 
 
 def composites_among(cells: Iterable[Cell], ops: set[str]) -> dict[str, tuple[str, ...]]:
