@@ -37,7 +37,7 @@ _TRAILER = re.compile(
     r"\s*(Hint:|Developer debug context|from user code|Set TORCH|While executing|Caused by:"
     r"|For more (information|details)|consider using data-dependent|Please (file|report|feel|open)"
     r"|Original traceback|Exception raised from|\(Size-like symbols|Command:|Next steps:"
-    r"|Signature: pkg|See the stack trace"
+    r"|Signature: \S+\(|See the stack trace"
     r"|This operator is only available|'\w+::[\w.]+' is only available).*",
     re.DOTALL,
 )
