@@ -63,7 +63,7 @@ class Onnx(TransformDefinition):
         return load
 
     def stage_of(self, error: BaseException, reached: TransformStage) -> TransformStage:
-        if "FakeTensor" in str(error) and reached is TransformStage.RUNTIME:
+        if "FakeTensor" in failures.message_of(error) and reached is TransformStage.RUNTIME:
             return TransformStage.TRANSLATION  # The model could not even be written out.
         if reached is TransformStage.RUNTIME:
             return reached
