@@ -8,7 +8,7 @@ ARGS ?=
 CONSTRAINTS ?= constraints.txt
 INSTALL := $(BIN)/python -m pip install $(CONSTRAINTS:%=--constraint %)
 BENCHMARKS := inference dry_run upstream_lists startup history scaling explain recognition check check_models remedies mend site \
-	seeded_faults fixed_faults opinfo_samples findings under_models transform_scripts transforms
+	seeded_faults fixed_faults opinfo_samples findings under_models transform_scripts
 
 .PHONY: matrix test test-quick test-releases lint gpu site bench lock clean
 
@@ -41,7 +41,7 @@ site: $(READY)
 bench: $(READY)
 	$(INSTALL) --quiet --editable ".[bench]"
 	missed=; \
-	for each in "isolation.py $(ARGS)" $(BENCHMARKS:%=%.py); do \
+	for each in "isolation.py $(ARGS)" "transforms.py --calls 300" $(BENCHMARKS:%=%.py); do \
 		$(BIN)/python benchmarks/$$each || missed="$$missed $$each;"; \
 	done; \
 	test -z "$$missed" || { echo "Failed, or over a limit:$$missed"; exit 1; }

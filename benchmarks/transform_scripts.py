@@ -40,8 +40,8 @@ def ends_as_recorded(result, ending):
     if result.outcome is Outcome.WRONG or result.reason is TransformReason.NOT_CORE:
         return ending.exception == "AssertionError" and is_comparison
     # The record has the innermost error, which an exporter quotes in its own.
-    error = re.search(r"(\w*(?:Error|Exception|[A-Z][a-z]+)\w*): (.*)", result.message)
-    words = re.findall(r"[A-Za-z]{3,}", error[2] if error else "")[:5]
+    error = result.message.rpartition("fullgraph=True: ")[2].partition(": ")[2]
+    words = re.findall(r"[A-Za-z]{3,}", error)[:5]
     return bool(ending.exception) and all(word in ending.message for word in words)
 
 
