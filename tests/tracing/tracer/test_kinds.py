@@ -93,7 +93,7 @@ CASES = [
     (lambda: masked_tensor(M, M > 3).cumsum(0).get_mask(), "masked-lacks-operator", "MaskedTensor", "unwrap", (4, 4)),
     (lambda: faked(lambda x: x.nonzero()), "data-dependent", "Meta", "materialize", (16, 2)),
     (lambda: faked(lambda x: x * x.sum().item()), "data-dependent", "Meta", "materialize", (4, 4)),
-    (lambda: exported(lambda x: x if x.sum() > 0 else x[0]), "data-dependent", "Meta", "materialize", (4, 4)),
+    (lambda: exported(lambda x: x if x.sum() > 0 else x[0]), "python-branches-on-data", "Meta", "materialize", (4, 4)),
     (lambda: faked(twice), "no-meta-kernel", "Meta", "materialize", (4, 4)),
     (lambda: twice(M.to("meta")), "no-meta-kernel", "Meta", "cpu", (4, 4)),
     (lambda: per_channel().flip(0), "per-channel-input", "QuantizedCPU", "per-tensor", (4, 4)),
