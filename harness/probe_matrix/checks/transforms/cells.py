@@ -12,7 +12,7 @@ from probe_matrix.checks.rig import toolkit_scope
 from probe_matrix.checks.transforms.derivatives import ModelFunction, has_only_coarse_estimates
 from probe_matrix.checks.transforms.failures import message_of
 from probe_matrix.checks.transforms.planning import TRACED, ZEROS, Choice, ModelPlan
-from probe_matrix.checks.transforms.registry import definition_of, try_in_detail
+from probe_matrix.checks.transforms.registry import definition_of, try_under
 from probe_matrix.checks.transforms.subject import Arguments, ModelSubject, tensors_in
 from probe_matrix.checks.trial import RETURNED
 from probe_matrix.core.outcomes import Outcome
@@ -96,7 +96,7 @@ def _tried(transform: Transform, made: _Made, in_case_of_crash: Noting | None) -
         def progress(stage: TransformStage) -> None:
             in_case_of_crash(crash._replace(stage=stage))
 
-    tried = try_in_detail(transform, subject, progress)
+    tried = try_under(transform, subject, progress)
     if tried.result.outcome is Outcome.SKIPPED:
         return tried.result
     return for_script(tried.result, tried.input)

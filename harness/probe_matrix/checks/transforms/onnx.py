@@ -30,7 +30,7 @@ class Onnx(TransformDefinition):
         self._program: Any = None  # The last one, whose nodes an error of the runtime names.
 
     def why_missing(self) -> TransformFinding | None:
-        for package in ("onnx", "onnxruntime", *(("onnxscript",) if _uses_dynamo() else ())):
+        for package in ("onnx", "onnxruntime", *(("onnxscript",) if uses_dynamo() else ())):
             try:
                 importlib.import_module(package)
             except Exception as error:
@@ -43,7 +43,7 @@ class Onnx(TransformDefinition):
         self._program = None
         progress(TransformStage.TRANSLATION)
         with subject.keeping_buffers():
-            load = self._exported(subject) if _uses_dynamo() else _traced(subject)
+            load = self._exported(subject) if uses_dynamo() else _traced(subject)
         progress(TransformStage.RUNTIME)
         run, expected = load(), subject.eager(subject.inputs[0])
 
@@ -87,7 +87,7 @@ class Onnx(TransformDefinition):
         return None
 
 
-def _uses_dynamo() -> bool:
+def uses_dynamo() -> bool:
     """Since 2.9 the default exporter starts from `torch.export`, and before it from TorchScript."""
     parameter = inspect.signature(torch.onnx.export).parameters.get("dynamo")
     return parameter is not None and parameter.default is True

@@ -31,19 +31,13 @@ from probe_matrix.core.transforms import (
 class TransformTry(NamedTuple):
     result: TransformResult
     error: BaseException | None = None  # What the transform raised, with its stack.
-    input: int = 0  # Which of the subject's inputs gave a wrong result.
+    input: int = 0  # Which of the subject's inputs gave a wrong result, or raised.
 
 
 def try_under(
     transform: Transform, subject: ModelSubject, progress: Progress | None = None
-) -> TransformResult:
-    """It raises only if the model fails in eager mode on one of its inputs."""
-    return try_in_detail(transform, subject, progress).result
-
-
-def try_in_detail(
-    transform: Transform, subject: ModelSubject, progress: Progress | None = None
 ) -> TransformTry:
+    """It raises only if the model fails in eager mode on one of its inputs."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for arguments in subject.inputs:

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from probe_matrix.checks.transforms import failures
-from probe_matrix.checks.transforms.registry import try_in_detail
+from probe_matrix.checks.transforms.registry import try_under
 from probe_matrix.checks.transforms.subject import ModelSubject
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import DERIVATIVES, Transform, TransformReason, TransformResult
@@ -71,7 +71,7 @@ def _attempt(
     usable = [it for it in subject.inputs[1:] if _runs(subject, it)]
     subject = subject._replace(inputs=[subject.inputs[0], *usable])
     try:
-        tried = try_in_detail(transform, subject, journal.note_stage)
+        tried = try_under(transform, subject, journal.note_stage)
     except Exception as error:
         return _not_tried(transform, f"the attempt raised {failures.message_of(error)}")
     if transform in DERIVATIVES and not tried.result.failed:

@@ -7,7 +7,6 @@ under `torch.compile` a graph break. Then the model is tried once more with all 
 
 from __future__ import annotations
 
-import inspect
 from collections import Counter
 from dataclasses import replace
 from typing import Callable, Collection, Iterator
@@ -15,6 +14,7 @@ from typing import Callable, Collection, Iterator
 import torch
 
 from probe_matrix.checks.transforms import failures
+from probe_matrix.checks.transforms.onnx import uses_dynamo
 from probe_matrix.core.opnames import base_name
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.text import count
@@ -361,7 +361,4 @@ def _with_other_values(inputs: ModelInputs) -> ModelInputs:
 
 def _traces_values(transform: Transform) -> bool:
     """Before torch 2.9 the default ONNX exporter follows one path, and does not refuse a branch."""
-    if transform is not Transform.ONNX:
-        return False
-    dynamo = inspect.signature(torch.onnx.export).parameters.get("dynamo")
-    return dynamo is None or dynamo.default is not True
+    return transform is Transform.ONNX and not uses_dynamo()
