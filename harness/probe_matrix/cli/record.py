@@ -99,7 +99,9 @@ def _record(versions: list[str], record: Record, args: argparse.Namespace) -> bo
     if args.under:
         versions = [_recorded_release(name, record) for name in versions]
     requests = [
-        matrix.with_packages(EnvRequest(name, args.index)) for name in versions if name not in done
+        matrix.with_packages(EnvRequest(name, args.index, for_record=True))
+        for name in versions
+        if name not in done
     ]
     with announcer(True, "recording") as say:
         plans, failed = plan_all(requests, say)

@@ -25,6 +25,9 @@ from probe_matrix.envs.sources import sources_digest
 NIGHTLY_INDEX = "PROBE_MATRIX_NIGHTLY_INDEX"
 # A release may need a Python newer than any that is installed, and the user must be told so.
 _PYTHONS_AHEAD = 2
+# The record takes Python 3.11 from the first torch that fully supports it. An older Python would
+# hold NumPy, SciPy and the ONNX packages back, and with them the results.
+_RECORD_MINOR, _RECORD_MINOR_FROM = 11, Version("2.1")
 
 
 class HiddenRelease(ProvisionError):
@@ -88,7 +91,13 @@ class EnvPlanner:
 
     def _plan_for(self, release: OfferedRelease) -> EnvPlan:
         """Plans with the oldest usable Python, as support for the newest is often a preview."""
-        minors = sorted(release.builds, key=lambda minor: (minor not in self._pythons, minor))
+        preferred = None
+        if self._request.for_record and release.version >= _RECORD_MINOR_FROM:
+            preferred = _RECORD_MINOR
+        minors = sorted(
+            release.builds,
+            key=lambda minor: (minor not in self._pythons, minor != preferred, minor),
+        )
         env = EnvFolder(cache_root(), str(release.builds[minors[0]]), self._digest)
         interpreter = self._pythons.get(minors[0])
         plan = self._plan_at(env)

@@ -39,6 +39,7 @@ class EnvRequest:
     packages: tuple[str, ...] = ()
     python: str | None = None  # A minor version such as `3.11`, or an interpreter's path.
     onnx: bool = False  # Whether to add the ONNX packages that fit the release, if there are any.
+    for_record: bool = False  # Whether to prefer the Python that the shipped record was made with.
 
     def __post_init__(self) -> None:
         parse_version(self.version)
