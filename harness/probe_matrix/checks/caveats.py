@@ -90,6 +90,15 @@ def agreement(passed: CheckResult) -> str:
     return first_line((passed.message or "").partition("; ")[0], 90) or f"{passed.check} passed"
 
 
+def values_words(results: Sequence[CheckResult]) -> str:
+    """What a pass of `values` showed. Only an independent reference earns "right result"."""
+    values = next((it for it in results if it.check is Check.VALUES), None)
+    if values is None or values.outcome is not Outcome.PASSED:
+        return ""
+    is_right = values.independent and not any(it.is_fault for it in results)
+    return RIGHT_RESULT if is_right else agreement(values)
+
+
 def largest_difference(result: CheckResult | TransformResult) -> str | None:
     """A wrong result's message has the rest of its `difference`."""
     largest = result.difference.largest if result.difference else None

@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(findings.to_json(source), indent=1))
     else:
         print(markdown(findings, source), end="")
-    return 1 if of_release.defects or of_release.wrong_when_transformed else 0
+    return 1 if of_release.defects else 0
 
 
 def _with_recorded_composites(findings: ReleaseFindings, record: Record) -> ReleaseFindings:

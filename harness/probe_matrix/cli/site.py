@@ -49,12 +49,11 @@ def run(args: argparse.Namespace) -> int:
         )
     record = Record()
     releases = releases_named(args.results or map(record.path, record.releases()), _warn)
-    builds = publish(releases, out, load_recipes(args.recipes), url, updated)
-    if not builds:
+    shown, cells = publish(releases, out, load_recipes(args.recipes), url, updated)
+    if not cells:
         empty = "the results hold no cell"
         _warn(empty if args.results else f"no release is recorded in {record.folder}")
-    shown = count(len({build.environment.release for build in builds}), "release")
-    print(f"Wrote {out / INDEX}: {shown}, {count(sum(it.cells for it in builds), 'cell')}")
+    print(f"Wrote {out / INDEX}: {count(shown, 'release')}, {count(cells, 'cell')}")
     return 0
 
 

@@ -19,7 +19,7 @@ from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name, split_op
 from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.reasons import LACKING_A_TARGET
-from probe_matrix.core.status import Fault, Status
+from probe_matrix.core.status import Fault, Status, Word
 from probe_matrix.core.text import first_line
 from probe_matrix.core.transforms import TransformReason, TransformResult
 from probe_matrix.errors.devices import OUT_OF_HOST_MEMORY
@@ -43,6 +43,31 @@ _OF_METADATA = {
     Check.SCHEMA: ("does not keep to its schema", "when its schema is checked"),
     Check.FAKE: ("has a wrong fake kernel", "in its fake kernel"),
 }
+
+
+class Harm(Word):
+    """What a regression does to a program, the worst first."""
+
+    CRASH = "crash"  # Or a hang.
+    WRONG_RESULT = "wrong"
+    ERROR = "error"
+    REMOVAL = "removal"
+
+    @classmethod
+    def of(cls, difference: CellDifference) -> Harm:
+        cell, drift = difference.cell, difference.drift
+        result = difference.new_result or difference.new_under
+        if cell.status is Status.ABSENT:
+            return cls.REMOVAL
+        if cell.status in (Status.CRASH, Status.TIMEOUT) or cell.fault or cell.signal:
+            return cls.CRASH
+        if drift and not difference.has_stopped_passing:
+            return _HARM_OF_DRIFT.get(drift.kind, cls.WRONG_RESULT)
+        return _HARM_OF_OUTCOME.get(result.outcome, cls.ERROR) if result else cls.ERROR
+
+
+_HARM_OF_DRIFT = {DriftKind.CRASHES: Harm.CRASH, DriftKind.RAISES: Harm.ERROR}
+_HARM_OF_OUTCOME = {Outcome.CRASH: Harm.CRASH, Outcome.WRONG: Harm.WRONG_RESULT}
 
 
 @dataclass(frozen=True)
@@ -96,7 +121,7 @@ class Alert:
         found: dict[tuple[str, ...], dict[str, list[Cell]]] = defaultdict(lambda: defaultdict(list))
         for each in self.differences:
             subject = str(each.check or ""), str(each.under or "")
-            what = each.cell.op, *was_and_is(each), _remark(each, several), *subject
+            what = each.cell.op, *was_and_is(each), remark_on(each, several), *subject
             found[what][each.cell.key].append(each.cell)
         return [
             Row(op, keys, dtypes, old, new, remark, check, under)
@@ -117,7 +142,7 @@ def was_and_is(difference: CellDifference) -> tuple[str, str]:
 
 
 def group_by_cause(differences: Iterable[CellDifference]) -> list[Alert]:
-    """Sorted by the number of operators, most first. Removals come last, and private ones after."""
+    """Regressions are sorted by their harm, and all by the number of operators, most first."""
     groups: dict[str, list[CellDifference]] = defaultdict(list)
     for difference in differences:
         groups[cause_of(difference)].append(difference)
@@ -125,9 +150,15 @@ def group_by_cause(differences: Iterable[CellDifference]) -> list[Alert]:
     return sorted(alerts, key=_urgency)
 
 
-def _urgency(alert: Alert) -> tuple[bool, bool, int, str]:
-    private = all("::_" in op and "::__" not in op for op in alert.ops)
-    return alert.is_removal, private and alert.is_removal, -len(alert.ops), alert.cause
+def _urgency(alert: Alert) -> tuple[int, bool, int, str]:
+    first = alert.differences[0]
+    harm = Harm.of(first) if first.kind is Impact.REGRESSION or alert.is_removal else Harm.ERROR
+    is_unimportant = alert.is_removal and all(map(is_private, alert.ops))
+    return list(Harm).index(harm), is_unimportant, -len(alert.ops), alert.cause
+
+
+def is_private(op: str) -> bool:
+    return "::_" in op and "::__" not in op
 
 
 def cause_of(difference: CellDifference) -> str:
@@ -251,7 +282,7 @@ def _removal(difference: CellDifference) -> str:
     return f"{base_name(op)} lost overloads"
 
 
-def _remark(difference: CellDifference, name_release: bool) -> str:
+def remark_on(difference: CellDifference, name_release: bool) -> str:
     old, new = difference.old, difference.cell
     remarks = [f"in {difference.new_release}"] if name_release else []
     if difference.successor:

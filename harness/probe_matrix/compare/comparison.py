@@ -12,8 +12,8 @@ from probe_matrix.checks.summaries.drift import Drift
 from probe_matrix.compare.check_rules import has_stopped_passing, is_newly_found, judge_checks
 from probe_matrix.compare.gaps import BlindSpot, Gaps, has_lost_verdict
 from probe_matrix.compare.pairing import IndexedResults, Paired, paired
-from probe_matrix.compare.processors import has_narrower_cpu
-from probe_matrix.compare.rules import judge, judge_arrival
+from probe_matrix.compare.processors import processor_note
+from probe_matrix.compare.rules import judge, judge_arrival, was_never_built
 from probe_matrix.compare.ruling import Impact, Ruling
 from probe_matrix.compare.successors import Successors
 from probe_matrix.compare.transform_gaps import TransformGaps
@@ -30,7 +30,7 @@ from probe_matrix.core.usage_error import InputError
 from probe_matrix.core.versions import release_order
 from probe_matrix.store.transformed import onnx_changes
 
-_NOT_RUN = Ruling(Impact.CHANGE, "not run")
+NOT_RUN = Ruling(Impact.CHANGE, "not run")
 
 
 class NothingInCommon(InputError):
@@ -91,6 +91,11 @@ class CellDifference(NamedTuple):
         return bool(before and after and is_newly_found(before, after))
 
     @property
+    def has_lost_answer(self) -> bool:
+        """Whether this change hides whatever may be wrong with the new cell."""
+        return self.blames_machine or has_lost_verdict(self.old, self.new)
+
+    @property
     def order(self) -> tuple[Any, ...]:
         cell = self.cell
         where = key_order(cell.key), cell.dtype, cell.engine or ""
@@ -143,6 +148,10 @@ def compare(
         tally.add(view.narrowed(found) if view else found, with_checks=not under)
     if view and tally.overlaps:
         _require_answers(view, tally, old_name, new_name)
+    if not tally.pairs and tally.unbuilt:
+        raise NothingInCommon(
+            f"the backend of these cells was not built in {old_name}, so nothing was compared"
+        )
     if not tally.pairs and not (tally.arrivals and tally.overlaps):
         raise NothingInCommon(
             f"{old_name} ({_extent(old)}) and {new_name} ({_extent(new)}) have no cell in common, "
@@ -193,7 +202,7 @@ class _Tally:
         self, old: IndexedResults, new: IndexedResults, transform_gaps: TransformGaps
     ) -> None:
         self.old, self.new, self.transform_gaps = old, new, transform_gaps
-        self.pairs = self.arrivals = self.unmatched = 0
+        self.pairs = self.arrivals = self.unmatched = self.unbuilt = 0
         self.overlaps = False
         self.differences: list[CellDifference] = []
         self.gaps = Gaps()
@@ -202,8 +211,10 @@ class _Tally:
 
     def add(self, found: Paired, with_checks: bool) -> None:
         before, after = self.old.environments, self.new.environments
-        self.pairs += len(found.pairs)
-        self.arrivals += len(found.arrivals)
+        unbuilt = sum(was_never_built(*pair) for pair in found.pairs)
+        self.unbuilt += unbuilt
+        self.pairs += len(found.pairs) - unbuilt
+        self.arrivals += sum(not was_never_built(*pair) for pair in found.arrivals)
         self.unmatched += len(found.unmatched)
         self.overlaps |= found.overlaps
         self.left[found.release] += found.left
@@ -240,21 +251,13 @@ def between(
 def _processor_notes(tally: _Tally, old_name: str, new_name: str) -> list[str]:
     ids = sorted(tally.environments)
     sides = ((tally.old.environments[old], tally.new.environments[new]) for old, new in ids)
-    notes = (
-        f"{old_name} ran on a processor with {old.cpu_capability}, and {new_name} on one with "
-        f"{new.cpu_capability}. Quantized, oneDNN and 16-bit kernels depend on that, so a call "
-        "that they reject now is listed as a change, not as a regression."
-        for old, new in sides
-        if has_narrower_cpu(old, new)
-    )
-    return list(dict.fromkeys(notes))
+    notes = (processor_note(old, new, old_name, new_name) for old, new in sides)
+    return list(dict.fromkeys(filter(None, notes)))
 
 
 def _add_gaps_of_changes(gaps: Gaps, changes: Sequence[CellDifference]) -> None:
     gaps.add(BlindSpot.ONLY_OLD, (each.old for each in changes if each.new is None))
-    unanswered = (
-        each.cell for each in changes if each.blames_machine or has_lost_verdict(each.old, each.new)
-    )
+    unanswered = (each.cell for each in changes if each.has_lost_answer)
     gaps.add(BlindSpot.UNANSWERED, dict.fromkeys(unanswered))
 
 
@@ -263,7 +266,7 @@ def _not_run(tally: _Tally, whole: bool) -> Iterator[CellDifference]:
         for old in cells if whole else _asked_for(cells, tally.new):
             if old.status is not Status.ABSENT:
                 earlier = tally.old.environments[old.environment]
-                yield CellDifference(*_NOT_RUN, old, None, earlier.release, release)
+                yield CellDifference(*NOT_RUN, old, None, earlier.release, release)
 
 
 def _asked_for(cells: list[Cell], run: IndexedResults) -> list[Cell]:

@@ -20,6 +20,7 @@ class BlindSpot(Enum):
 
     ONLY_NEW = "Only in {new}, so not compared: {cells}."
     ONLY_OLD = "Only in {old}, so not compared: {cells}."
+    NOT_BUILT_BEFORE = "The backend was not built in {old}, so not compared: {cells}."
     UNANSWERED = (
         "Ran in {old}, but without a verdict in {new}, so a fault there raises no alert: {cells}."
     )
@@ -71,9 +72,18 @@ class Gaps:
             if gap not in self._examples or cell.order < self._examples[gap].order:
                 self._examples[gap] = cell
 
+    def update(self, other: Gaps) -> None:
+        """Adds the cells that `other` has counted."""
+        for gap, example in other._examples.items():
+            self.add(gap, [example])
+            self._counts[gap] += other._counts[gap] - 1
+
     def add_pair(self, old: Cell, new: Cell) -> None:
-        """Counts the pair wherever it is compared only in part."""
-        if old.status is Status.OK and new.status is Status.OK:
+        """Counts the pair wherever it is compared only in part, or not at all."""
+        if old.status is Status.NOT_BUILT:
+            if new.status not in (Status.NOT_BUILT, Status.ABSENT):
+                self.add(BlindSpot.NOT_BUILT_BEFORE, [new])
+        elif old.status is Status.OK and new.status is Status.OK:
             for gap in _gaps_of_results(old, new):
                 self.add(gap, [new])
             if old.checks and new.checks and _has_no_numbers(old):

@@ -20,7 +20,7 @@ from probe_matrix.store.shelf import Shelf
 # An operator's cells by key and dtype, called a "place" here. Those of one differ only in engine.
 Places = Mapping[tuple[str, str], Sequence[Cell]]
 _identity = attrgetter("key", "dtype", "engine")
-_UNASKED = Status.NOT_BUILT, Status.NOT_APPLICABLE
+UNASKED = Status.NOT_BUILT, Status.NOT_APPLICABLE
 
 
 class IndexedResults:
@@ -52,7 +52,7 @@ class IndexedResults:
     def answered_targets(self, environment: str) -> set[tuple[str, str]]:
         """The keys and dtypes on which a build could have run something."""
         kinds = self.shelf.kinds[environment]
-        return {(key, dtype) for key, dtype, _, status in kinds if status not in _UNASKED}
+        return {(key, dtype) for key, dtype, _, status in kinds if status not in UNASKED}
 
     def lacking(self, environment: Environment, ops: Iterable[str]) -> set[str]:
         """Those of `ops` that the run looked for in this build, and did not find."""
@@ -87,7 +87,7 @@ class Reference:
 
     def __init__(self, old: IndexedResults, environment: Environment) -> None:
         self._old = old
-        self.ranked = _most_alike_first(old.environments.values(), environment)
+        self.ranked = most_alike_first(old.environments.values(), environment)
         # For each but the first of those, the operators that the one before it is known to lack.
         self._gone = [
             (earlier.id, old.lacking(nearer, old.all_ops))
@@ -135,7 +135,7 @@ class Reference:
         return earlier[0] if earlier and cell.engine is None else None
 
 
-def _most_alike_first(earlier: Collection[Environment], new: Environment) -> list[Environment]:
+def most_alike_first(earlier: Collection[Environment], new: Environment) -> list[Environment]:
     versions = sorted({version_of(each.release) for each in (*earlier, new)})
 
     def distance(old: Environment) -> tuple[Any, ...]:

@@ -39,6 +39,16 @@ def other_processor(earlier: Environment, environment: Environment) -> str:
     return f"ran on a processor with {had}, and this one has {has}"
 
 
+def processor_note(old: Environment, new: Environment, old_name: str, new_name: str) -> str | None:
+    if not has_narrower_cpu(old, new):
+        return None
+    return (
+        f"{old_name} ran on a processor with {old.cpu_capability}, and {new_name} on one with "
+        f"{new.cpu_capability}. Quantized, oneDNN and 16-bit kernels depend on that, so a call "
+        "that they reject now is listed as a change, not as a regression."
+    )
+
+
 def is_processor_bound(cell: Cell) -> bool:
     """Whether the failure may depend on the CPU model. A missing operator or kernel never does."""
     if cell.evidence is not Evidence.EXECUTED or cell.status is Status.ABSENT:

@@ -40,6 +40,8 @@ def judge(
     old: Cell, new: Cell, environment: Environment, earlier: Environment | None = None
 ) -> Ruling | None:
     """None where nothing changed. `environment` is that of `new`, and `earlier` that of `old`."""
+    if was_never_built(old, new):
+        return None
     if differ_in_knowledge(old, new):
         return _across_methods(old, new)
     if old.status is new.status:
@@ -61,6 +63,16 @@ def judge(
     if _gained_kernel(old, new):
         return Ruling(Impact.GAIN, "has a kernel now, not run")
     return Ruling(Impact.CHANGE, _change(old, new))
+
+
+def was_never_built(old: Cell, new: Cell) -> bool:
+    """Whether the old side has no answer to set against the new one, for want of the backend.
+
+    A crash is worth a line all the same.
+    """
+    if old.status is Status.NOT_BUILT:
+        return new.status is not Status.CRASH
+    return old.status is Status.ABSENT and new.status is Status.NOT_BUILT
 
 
 def _across_methods(old: Cell, new: Cell) -> Ruling | None:
@@ -228,10 +240,14 @@ def _within_status(old: Cell, new: Cell, earlier: Environment | None) -> Ruling 
     # Ignore composite versus resolved: that depends on our test call more than on PyTorch.
     if old.kernel and new.kernel and (old.kernel is Kernel.OWN) != (new.kernel is Kernel.OWN):
         return Ruling(Impact.CHANGE, f"the kernel was {old.kernel}, and is {new.kernel}")
-    had_warnings = earlier is None or major_minor(earlier.release) >= _WARNINGS_KEPT_FROM
+    had_warnings = earlier is None or keeps_warnings(earlier)
     if new.warnings and had_warnings and (added := _new_warnings(old, new)):
         return Ruling(Impact.CHANGE, "new deprecation warning", added[0])
     return None
+
+
+def keeps_warnings(environment: Environment) -> bool:
+    return major_minor(environment.release) >= _WARNINGS_KEPT_FROM
 
 
 def _new_warnings(old: Cell, new: Cell) -> list[str]:

@@ -54,6 +54,11 @@ class _Cells:
         if self.example is None or cell.order < self.example.order:
             self.example, self.why = cell, why
 
+    def update(self, other: _Cells) -> None:
+        if other.example:
+            self.add(other.example, other.transforms, other.why)
+            self.number += other.number - 1
+
     @property
     def names(self) -> str:
         *first, last = [it.value for it in ALL_TRANSFORMS if it in self.transforms]
@@ -83,6 +88,12 @@ class TransformGaps:
             self._found[gap].add(new, reasons, next(iter(reasons.values())))
         if lost := [*found[TransformGap.SKIPPED_NOW], *found[TransformGap.UNTRIED_NOW]]:
             self._lost.add(new, lost)
+
+    def update(self, other: TransformGaps) -> None:
+        """Adds the cells that `other` has counted."""
+        for gap, cells in other._found.items():
+            self._found[gap].update(cells)
+        self._lost.update(other._lost)
 
     def sentences(self, old_name: str, new_name: str) -> list[str]:
         sentences = []

@@ -1,4 +1,4 @@
-"""Judges how two `ok` cells fare under their transforms. The site's JavaScript repeats these rules.
+"""Judges how two `ok` cells fare under their transforms.
 
 A transform that one side did not try, or could not, is no difference between the calls.
 `transform_gaps.py` says that it was not compared.

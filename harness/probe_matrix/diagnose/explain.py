@@ -18,14 +18,17 @@ from probe_matrix.diagnose.recorded import RecordedFacts, best_known, callers, l
 from probe_matrix.diagnose.remedies import Advice, Cause, Remedy, advice_for
 from probe_matrix.diagnose.rulebook import rulebook
 from probe_matrix.diagnose.sentences import (
+    ASSUMED_KEY,
     history_text,
     probe_command,
     runs_on_text,
     upgrade_advice,
+    upgrade_by_callers,
 )
 from probe_matrix.diagnose.transformed import look_up_transformed
 from probe_matrix.errors.logs import decode, find_errors
 from probe_matrix.errors.wordings import ErrorKind, Frame, LoggedError
+from probe_matrix.lookup.availability import availability_now
 from probe_matrix.lookup.names import recorded_spelling
 from probe_matrix.store.record import Record
 
@@ -171,7 +174,8 @@ def _diagnose(sighting: LoggedError, symptom: Symptom, record: Record | None) ->
         return replace(diagnosis, upgrade=_NOT_LOOKED_UP)
     diagnosis = _with_record(diagnosis, symptom, recorded, record)
     # The checks cover more releases than the transforms do, so their answer comes first.
-    is_answered = diagnosis.upgrade_helps is not None or bool(recorded and recorded.runs_from)
+    has_fix = bool(recorded and recorded.history.fix_for(symptom))
+    is_answered = diagnosis.upgrade_helps is not None or has_fix
     if transformed and not is_answered and not advice.causes[0].upgrade:
         helps, upgrade = transformed.upgrade(symptom)
         return replace(diagnosis, upgrade_helps=helps, upgrade=upgrade)
@@ -198,9 +202,9 @@ def _with_record(
     if upgrade := diagnosis.causes[0].upgrade:
         helps = diagnosis.causes[0].upgrade_helps
     else:
-        helps, upgrade = upgrade_advice(symptom, recorded, leading, record)
+        helps, upgrade = _upgrade(symptom, recorded, leading, record)
         if recorded and is_assumed:
-            upgrade += f" The error names no device, so this answer is for {recorded.key}."
+            upgrade += ASSUMED_KEY.format(key=recorded.key)
     if recorded is None:
         is_extension = facts_of(symptom)["origin"] == "extension"
         command = probe_command(symptom, is_extension) if symptom.is_recorded else None
@@ -216,3 +220,13 @@ def _with_record(
         upgrade=upgrade,
         device_assumed=is_assumed,
     )
+
+
+def _upgrade(
+    symptom: Symptom, recorded: RecordedFacts | None, leading: list[str], record: Record
+) -> tuple[bool | None, str]:
+    history = recorded.history if recorded else None
+    if history and leading and symptom.key and history.depends_on_caller(symptom):
+        now = availability_now(leading, symptom.key, record)
+        return upgrade_by_callers(leading, symptom.key, now, history.newest)
+    return upgrade_advice(symptom, history)

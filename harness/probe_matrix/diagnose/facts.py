@@ -69,6 +69,11 @@ class Symptom:
         return bool(re.search(IN_PLACE["line"], self.source or ""))
 
     @property
+    def is_allocation(self) -> bool:
+        """Hundreds of operators call `empty*`. That it works does not mean that its caller does."""
+        return self.name.startswith("empty")
+
+    @property
     def is_about_dtype(self) -> bool:
         return self.kind in (ErrorKind.DTYPE, REFUSED)
 

@@ -5,67 +5,45 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_named, key_order
 from probe_matrix.core.opnames import base_name, split_op
-from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
-from probe_matrix.core.status import FAILURES, Evidence
 from probe_matrix.core.versions import major_minor
 from probe_matrix.diagnose.facts import DTYPE_FAMILIES, Symptom, kernel_stem, public_name
+from probe_matrix.diagnose.history import ByRelease, FailureHistory, history_of
 from probe_matrix.diagnose.kernels import operators_of
 from probe_matrix.diagnose.rulebook import Facts, rulebook
 from probe_matrix.errors.wordings import ErrorKind
 from probe_matrix.lookup.availability import (
-    PROMISING,
-    TURNED_DOWN,
     Availability,
     AvailabilityRange,
     PromisingDtypes,
     availability_ranges,
     best_availability,
     cells_by_release,
-    comparable_states,
     dtypes_that_run,
     is_absent,
     promising_dtypes,
     where_it_runs,
 )
-from probe_matrix.lookup.checked import Doubts, doubts_from, is_too_old
-from probe_matrix.lookup.method import Method
 from probe_matrix.lookup.names import prominence
 from probe_matrix.store.record import Record
 
-_QUANTIZED_CPU = "QuantizedCPU"
-# A kernel that is registered mends these kinds of failure, so it need not have been run.
-KERNEL_KINDS = (ErrorKind.NO_KERNEL, ErrorKind.NO_OPERATOR, ErrorKind.FALLBACK)
-
-_ByRelease = dict[str, list[Cell]]
+QUANTIZED_CPU = "QuantizedCPU"
 
 
 class RecordedFacts(NamedTuple):
     op: str
     key: str | None  # The failing key. It comes from the record if the error names only a kernel.
-    releases: tuple[str, ...]  # Every recorded release.
-    spans: tuple[AvailabilityRange, ...]  # On the key and dtype that failed.
+    history: FailureHistory
     # The keys on which it runs or has a kernel, in the last release that has `op`.
     elsewhere: dict[str, AvailabilityRange]
-    dtypes: tuple[str, ...] = ()  # Those that run on `key`, in that same release.
+    dtypes: tuple[str, ...]  # Those that run on `key`, in that same release.
     # What a dry run accepts, or PyTorch tests, on the keys of `key`'s device.
-    promising: tuple[PromisingDtypes, ...] = ()
-    last_release: str | None = None  # Set where later releases lack the operator.
-    last_inner_failure: str | None = None  # The last release that fails in `op` itself.
-    runs_from: str | None = None  # Set if an upgrade would fix the failure.
-    fix: Availability | None = None  # How the operator fares from `runs_from` on.
-    equivalent: tuple[str, str] | None = None  # A call of a `quantized::` operator, and since when.
+    promising: tuple[PromisingDtypes, ...]
+    equivalent: tuple[str, str] | None  # A call of a `quantized::` operator, and since when.
     # The last release in which the failing call is known to run with other arguments, and those.
-    works_with: tuple[str, tuple[str, ...]] | None = None
-
-    def is_removed_later(self, symptom: Symptom) -> bool:
-        """Whether the error's release is too old to lack the operator because of its removal."""
-        if symptom.kind != ErrorKind.NO_OPERATOR or not (symptom.release and self.last_release):
-            return False
-        return major_minor(symptom.release) <= major_minor(self.last_release)
+    works_with: tuple[str, tuple[str, ...]] | None
 
     def facts(self, symptom: Symptom) -> Facts:
         call, since = self.equivalent or ("", "")
@@ -74,9 +52,7 @@ class RecordedFacts(NamedTuple):
         takes_others = self.dtypes or any(it.key == self.key for it in self.promising)
         has_kernel = symptom.dtype and takes_others and symptom.kind != ErrorKind.NO_KERNEL
         return {
-            "runs_from": self.runs_from or "",
-            "last_release": "" if self.is_removed_later(symptom) else self.last_release or "",
-            "recorded": "runs" if last_verdict(self.spans).state is Availability.RUNS else "",
+            **self.history.facts(symptom),
             "equivalent": call,
             "equivalent_from": since,
             "kernels": tuple(key for key in kernels if key != symptom.key or has_kernel),
@@ -93,35 +69,25 @@ def look_up(symptom: Symptom, record: Record) -> RecordedFacts | None:
         symptom = replace(symptom, key=_key_of_kernel(symptom, cells))
     symptom = with_defaults(symptom)
     releases = tuple(record.releases())
-    having = [name for name in releases if cells[name] and not is_absent(cells[name])]
+    gone = {name for name in releases if is_absent(cells[name])}
+    having = [name for name in releases if cells[name] and name not in gone]
     if not having:
         return None
     here = {name: _on_failing_target(cells[name], symptom) for name in releases}
-    states = {name: best_availability(here[name]) for name in releases}
-    spans = _spans(states, here, cells, symptom)
-    # That a dry run rejects one dtype does not explain a kernel that is missing for all.
-    failing = [name for name in releases if states[name] not in PROMISING]
-    inner = [name for name in failing if any(_fails_in(cell, op) for cell in here[name])]
-    fix = _fix(spans, here, cells, symptom)
     return RecordedFacts(
         op,
         symptom.key,
-        releases,
-        spans,
+        history_of(symptom, here, gone, having[-1]),
         where_it_runs(cells, releases[: releases.index(having[-1]) + 1]),
         dtypes_that_run(cells[having[-1]], symptom.key),
         _promising(cells, having, symptom),
-        having[-1] if spans[-1].state is Availability.ABSENT else None,
-        inner[-1] if inner else None,
-        fix.first if fix else None,
-        fix.state if fix else None,
         _equivalent(symptom, record),
         _works_with(here, symptom, record),
     )
 
 
 def _works_with(
-    here: _ByRelease, symptom: Symptom, record: Record
+    here: ByRelease, symptom: Symptom, record: Record
 ) -> tuple[str, tuple[str, ...]] | None:
     """Goes by the user's own release if that can tell, and otherwise by the newest that can."""
     if symptom.check or symptom.kind == ErrorKind.NO_OPERATOR:
@@ -140,7 +106,7 @@ def _works_with(
 
 
 def _promising(
-    cells: _ByRelease, having: list[str], symptom: Symptom
+    cells: ByRelease, having: list[str], symptom: Symptom
 ) -> tuple[PromisingDtypes, ...]:
     """Goes by the user's own release if that can tell, and otherwise by the newest that can."""
     if not symptom.key:
@@ -163,7 +129,7 @@ def with_defaults(symptom: Symptom) -> Symptom:
 
 def callers(symptom: Symptom, recorded: RecordedFacts, record: Record) -> tuple[str, list[str]]:
     """A release, and the other overloads whose calls fail in this operator there."""
-    release = _own_release(symptom, record) or recorded.last_inner_failure
+    release = _own_release(symptom, record) or recorded.history.last_inner_failure
     if not release or not symptom.key:
         return "", []
     return release, record.leading_to(recorded.op, symptom.key, release)
@@ -198,15 +164,19 @@ def _overloads(bases: list[str], known: list[str]) -> list[str]:
 
 
 def _operator_of_kernel(symptom: Symptom, record: Record) -> str | None:
-    """Guesses operators from the kernel's name, and picks one whose recorded error names it."""
+    """Picks an operator whose recorded error names the kernel."""
     kernel = symptom.kernel or ""
-    words = kernel_stem(kernel).removeprefix("slow_").split("_")
-    stems = ["aten::" + "_".join(words[:count]) for count in range(len(words), 0, -1)]
-    ops = _overloads(stems, record.operators(record.releases()[-1]))[:12]
-    ops += operators_of(kernel)
+    ops = may_raise(kernel, record.operators(record.releases()[-1]))
     cells = record.lookup(ops, dtypes=[symptom.dtype or ""]).cells if ops else ()
     proven = {cell.op for cell in cells if kernel in (cell.message or "")}
     return next((op for op in ops if op in proven), None)
+
+
+def may_raise(kernel: str, known: list[str]) -> list[str]:
+    """The overloads whose errors may name a C++ kernel, the likeliest first."""
+    words = kernel_stem(kernel).removeprefix("slow_").split("_")
+    stems = ["aten::" + "_".join(words[:count]) for count in range(len(words), 0, -1)]
+    return _overloads(stems, known)[:12] + operators_of(kernel)
 
 
 def _key_of_kernel(symptom: Symptom, cells: dict[str, list[Cell]]) -> str | None:
@@ -223,88 +193,8 @@ def _on_failing_target(cells: list[Cell], symptom: Symptom) -> list[Cell]:
     return [cell for cell in cells if cell.key == symptom.key]
 
 
-def _spans(
-    states: dict[str, Availability], here: _ByRelease, everywhere: _ByRelease, symptom: Symptom
-) -> tuple[AvailabilityRange, ...]:
-    """`states` are those of the cells `here`, on the failing key and dtype."""
-    cells = [cell for own in here.values() for cell in own]
-    doubts = doubts_from(_results_of(symptom.check, cells)) if symptom.check else {}
-    verdicts = {
-        name: _verdict(state, here[name], everywhere[name], symptom, doubts)
-        for name, state in states.items()
-    }
-    return availability_ranges(verdicts)
-
-
-def _verdict(
-    state: Availability, here: list[Cell], everywhere: list[Cell], symptom: Symptom, doubts: Doubts
-) -> Availability:
-    if is_absent(everywhere):
-        return Availability.ABSENT
-    if symptom.check:
-        return _outcome_of(_results_of(symptom.check, here), doubts)
-    # `registered` says nothing about dtypes, and an absent key does not mean an absent operator.
-    blind = state is Availability.REGISTERED and symptom.kind not in KERNEL_KINDS
-    return Availability.UNKNOWN if blind or state is Availability.ABSENT else state
-
-
-def _results_of(check: Check, cells: list[Cell]) -> list[CheckResult]:
-    return [result for cell in cells if (result := cell.check(check))]
-
-
-def _outcome_of(results: list[CheckResult], doubts: Doubts) -> Availability:
-    """A pass that did not look for another release's fault must not promise a fix."""
-    if any(it.outcome is Outcome.PASSED and not is_too_old(it, doubts) for it in results):
-        return Availability.RUNS
-    fails = any(it.failed or it.excuse is CheckReason.DOCUMENTED for it in results)
-    return Availability.FAILS if fails else Availability.UNKNOWN
-
-
-def _fails_in(cell: Cell, op: str) -> bool:
-    if Method.of(cell) is Method.LISTED:
-        return False  # The lists do not say where a call fails.
-    return cell.status in FAILURES and cell.failed_op == op
-
-
-def _fix(
-    spans: tuple[AvailabilityRange, ...], here: _ByRelease, everywhere: _ByRelease, symptom: Symptom
-) -> AvailabilityRange | None:
-    """The releases without the failure, if one method shows both the failure and its fix."""
-    # Hundreds of operators call `empty*`. That it works now does not mean that the caller does.
-    if symptom.name.startswith("empty"):
-        return None
-    if symptom.kind != ErrorKind.NO_OPERATOR and last_verdict(spans).state in TURNED_DOWN:
-        return None
-    fix = _recovery(_spans(comparable_states(here), here, everywhere, symptom), symptom)
-    if fix is None and spans[-1].state not in (Availability.FAILS, Availability.ABSENT):
-        tried = {
-            name: best_availability(cells)
-            for name, cells in here.items()
-            if any(cell.evidence is Evidence.DRY_RUN for cell in cells)
-        }
-        fix = _recovery(_spans(tried, here, everywhere, symptom), symptom) if tried else None
-    if fix and symptom.release and major_minor(symptom.release) >= major_minor(fix.first):
-        return None
-    return fix
-
-
-def _recovery(spans: tuple[AvailabilityRange, ...], symptom: Symptom) -> AvailabilityRange | None:
-    """The last span, if it is a good one and a failure came before it."""
-    broken = {Availability.FAILS, Availability.REJECTED}
-    if symptom.kind == ErrorKind.NO_OPERATOR:
-        broken = {Availability.ABSENT}
-    is_good = spans[-1].state in (Availability.RUNS, Availability.ACCEPTED, Availability.REGISTERED)
-    return spans[-1] if is_good and any(span.state in broken for span in spans[:-1]) else None
-
-
-def last_verdict(spans: tuple[AvailabilityRange, ...]) -> AvailabilityRange:
-    """A kernel that is merely registered does not overrule an earlier dry run, or list."""
-    untried = Availability.REGISTERED, Availability.UNKNOWN
-    return next((span for span in reversed(spans) if span.state not in untried), spans[-1])
-
-
 def _equivalent(symptom: Symptom, record: Record) -> tuple[str, str] | None:
-    if symptom.key != _QUANTIZED_CPU or not symptom.op or symptom.check:
+    if symptom.key != QUANTIZED_CPU or not symptom.op or symptom.check:
         return None
     if symptom.name in rulebook().examples:  # These are called through FloatFunctional instead.
         return None
@@ -312,19 +202,25 @@ def _equivalent(symptom: Symptom, record: Record) -> tuple[str, str] | None:
     release = _own_release(symptom, record) or record.releases()[-1]
     if op == symptom.op or op not in record.operators(release):
         return None
-    results = record.lookup([op], keys=[_QUANTIZED_CPU])
+    results = record.lookup([op], keys=[QUANTIZED_CPU])
     cells = cells_by_release(results)
     own = (results.schemas.get(it.id, {}) for it in results.environments if it.release == release)
-    schemas = [ops[op] for ops in own if op in ops]
-    if best_availability(cells[release]) is not Availability.RUNS or not schemas:
+    schema = next((ops[op] for ops in own if op in ops), None)
+    names = record.releases()[: record.releases().index(release) + 1]
+    return equivalent_call(schema, {name: cells[name] for name in names}) if schema else None
+
+
+def equivalent_call(schema: str, cells: ByRelease) -> tuple[str, str] | None:
+    """A `quantized::` operator's call and since when it runs, if it does in the last release."""
+    span = availability_ranges({name: best_availability(own) for name, own in cells.items()})[-1]
+    if span.state is not Availability.RUNS:
         return None
     from probe_matrix.calls.schema import parse_schema  # Few errors get this far.
 
-    names = record.releases()[: record.releases().index(release) + 1]
-    since = availability_ranges({name: best_availability(cells[name]) for name in names})[-1].first
-    arguments = [each.name for each in parse_schema(schemas[0]).inputs if not each.has_default]
+    parsed = parse_schema(schema)
+    arguments = [each.name for each in parsed.inputs if not each.has_default]
     arguments = ["qx" if name in ("self", "input") else name for name in arguments]
-    return f"{split_op(op)[1]}({', '.join(arguments)})", since
+    return f"{split_op(parsed.op)[1]}({', '.join(arguments)})", span.first
 
 
 def best_known(callers: list[str], op: str) -> list[str]:

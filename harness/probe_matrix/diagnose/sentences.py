@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from probe_matrix.checks.caveats import either
 from probe_matrix.checks.registry import INPUTS
@@ -11,7 +12,8 @@ from probe_matrix.core.dtypes import DTYPES
 from probe_matrix.core.keys import DEVICES, key_named
 from probe_matrix.core.opnames import split_op
 from probe_matrix.diagnose.facts import Symptom
-from probe_matrix.diagnose.recorded import RecordedFacts, last_verdict, with_defaults
+from probe_matrix.diagnose.history import FailureHistory, last_verdict
+from probe_matrix.diagnose.recorded import RecordedFacts, with_defaults
 from probe_matrix.errors.wordings import ErrorKind
 from probe_matrix.lookup.availability import (
     PROMISING,
@@ -19,9 +21,7 @@ from probe_matrix.lookup.availability import (
     Availability,
     AvailabilityRange,
     PromisingDtypes,
-    availability_now,
 )
-from probe_matrix.store.record import Record
 
 _VERBS = {
     Availability.RUNS: "runs",
@@ -40,11 +40,12 @@ _PROMISES = {
     Availability.TESTED: "PyTorch's own tests list it",
 }
 _SPANS_SHOWN = 5
+ASSUMED_KEY = " The error names no device, so this answer is for {key}."
 
 
 def history_text(symptom: Symptom, recorded: RecordedFacts) -> str | None:
     """Describes how the failing key and dtype behave in each release."""
-    spans = [span for span in recorded.spans if span.state is not Availability.UNKNOWN]
+    spans = [span for span in recorded.history.spans if span.state is not Availability.UNKNOWN]
     if not spans or symptom.kind == ErrorKind.NO_OPERATOR or not recorded.key:
         return None
     parts = [f"{_VERBS[span.state]} {_when(span)}" for span in spans[-_SPANS_SHOWN:]]
@@ -66,18 +67,18 @@ def _elsewhere_text(symptom: Symptom, recorded: RecordedFacts) -> str | None:
     if symptom.check:
         return None
     if symptom.is_about_dtype and recorded.dtypes:
-        release = recorded.last_release or recorded.releases[-1]
+        release = recorded.history.last_release or recorded.history.newest
         where = "there" if history_text(symptom, recorded) else f"on {recorded.key}"
         return f"On {release} it runs {where} with {', '.join(recorded.dtypes)}."
     promises = [it for it in recorded.promising if it.key == recorded.key]
     if symptom.is_about_dtype and promises:
         return _promise_text(promises[0])
-    sentences = []
+    sentences, is_removed = [], bool(recorded.history.last_release)
     for state, opening in _OPENINGS.items():
         keys: dict[str, list[str]] = defaultdict(list)
         for key, span in recorded.elsewhere.items():
             if span.state is state and key != recorded.key:
-                keys[_when(span) if recorded.last_release else f"since {span.first}"].append(key)
+                keys[_when(span) if is_removed else f"since {span.first}"].append(key)
         if keys:
             groups = (f"{', '.join(names)} {when}" for when, names in keys.items())
             sentences.append(f"{opening} {'; '.join(groups)}.")
@@ -90,35 +91,30 @@ def _promise_text(promise: PromisingDtypes) -> str:
     return f"On {promise.release} {_PROMISES[promise.state]} on {promise.key} with {dtypes}."
 
 
-def upgrade_advice(
-    symptom: Symptom, recorded: RecordedFacts | None, callers: list[str], record: Record
-) -> tuple[bool | None, str]:
+def upgrade_advice(symptom: Symptom, history: FailureHistory | None) -> tuple[bool | None, str]:
     """Whether a later release helps (None if unknown), and a sentence that says why."""
     if not symptom.is_recorded:
         return None, "Unknown: the record does not test this."
-    if recorded is None:
+    if history is None:
         named = symptom.op or symptom.function
         why = "the record has nothing on it" if named else "the text names no operator"
         return None, f"Unknown: {why}."
-    last, newest = recorded.spans[-1], recorded.releases[-1]
-    if recorded.is_removed_later(symptom):
+    last, newest = history.spans[-1], history.newest
+    if history.is_removed_later(symptom):
         return None, f"Not to the newest release. It is absent from {last.first} on."
-    if symptom.kind == ErrorKind.NO_OPERATOR and recorded.last_release:
+    if symptom.kind == ErrorKind.NO_OPERATOR and history.last_release:
         return False, f"No. It is absent from {last.first} on."
-    if callers and symptom.key and (recorded.last_release or symptom.name.startswith("empty")):
-        return _by_callers(callers, symptom.key, record)
-    if recorded.runs_from:
-        if recorded.fix is Availability.ACCEPTED:
-            return None, f"Probably. A dry run accepts it from {recorded.runs_from}; no kernel ran."
-        if recorded.fix is Availability.RUNS:
-            where = "" if symptom.key or not recorded.key else f" on {recorded.key}"
-            return True, f"Yes. It runs{where} from {recorded.runs_from} to {newest}."
-        return None, f"Probably. It has a kernel from {recorded.runs_from}, which was not run."
+    if fix := history.fix_for(symptom):
+        if fix.state is Availability.ACCEPTED:
+            return None, f"Probably. A dry run accepts it from {fix.first}; no kernel ran."
+        if fix.state is Availability.RUNS:
+            return True, f"Yes. It runs from {fix.first} to {newest}."
+        return None, f"Probably. It has a kernel from {fix.first}, which was not run."
     if last.state is Availability.FAILS:
         return False, f"No. It still fails on {newest}, the newest recorded release."
     if last.state is Availability.REJECTED:
         return False, f"No. A dry run still rejects it on {newest}, the newest recorded release."
-    tried = last_verdict(recorded.spans)
+    tried = last_verdict(history.spans)
     if tried.state in TURNED_DOWN:
         later = "" if tried is last else ", and later releases were not tried"
         return None, f"Probably not. It {_VERBS[tried.state]} on {tried.last}{later}."
@@ -130,10 +126,7 @@ def upgrade_advice(
             "your build or your arguments may be at fault."
         )
     if last.state is Availability.UNKNOWN:
-        return (
-            None,
-            f"Unknown: the record has no verdict on {_target(symptom, recorded)} for {newest}.",
-        )
+        return None, f"Unknown: the record has no verdict on this for {newest}."
     return None, (
         f"Unknown: in the record it {_VERBS[last.state]} from {last.first}, so an older release, "
         "your build or your arguments may be at fault."
@@ -155,8 +148,11 @@ def probe_command(symptom: Symptom, is_extension: bool) -> str | None:
     return shlex.join(words)
 
 
-def _by_callers(callers: list[str], key: str, record: Record) -> tuple[bool | None, str]:
-    states, newest = list(availability_now(callers, key, record).values()), record.releases()[-1]
+def upgrade_by_callers(
+    callers: Sequence[str], key: str, now: Mapping[str, Availability], newest: str
+) -> tuple[bool | None, str]:
+    """The same for an error in an inner operator. `now` has how its callers fare in `newest`."""
+    states = [now.get(op) for op in callers]
     running, accepted = states.count(Availability.RUNS), states.count(Availability.ACCEPTED)
     if accepted and not running:
         return None, (

@@ -14,13 +14,14 @@ from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.transforms import Transform, TransformResult
 from probe_matrix.core.versions import major_minor
 from probe_matrix.diagnose.facts import Symptom
+from probe_matrix.diagnose.history import ByRelease
 from probe_matrix.diagnose.rulebook import Facts, rulebook
 from probe_matrix.errors.wordings import ErrorKind
 from probe_matrix.lookup.availability import cells_by_release
 from probe_matrix.lookup.transformed import is_plain_pass, sentence
 from probe_matrix.store.record import Record
 
-_KEY, _DTYPE = "CPU", "float32"
+KEY, DTYPE = "CPU", "float32"
 
 
 class RecordedUnder(NamedTuple):
@@ -64,11 +65,19 @@ def look_up_transformed(symptom: Symptom, record: Record) -> RecordedUnder | Non
         return None
     known = set(record.operators())
     for call in filter(known.__contains__, _calls_of(symptom)):
-        cells = cells_by_release(record.lookup([call], keys=[_KEY], dtypes=[_DTYPE]))
-        for release in reversed(record.releases()):
-            for result in (it for cell in cells.get(release, ()) for it in cell.under):
-                if result.transform is transform and result.outcome is not Outcome.SKIPPED:
-                    return RecordedUnder(call, release, result, release == record.releases()[-1])
+        cells = cells_by_release(record.lookup([call], keys=[KEY], dtypes=[DTYPE]))
+        if found := newest_under(transform, {name: cells[name] for name in record.releases()}):
+            return found
+    return None
+
+
+def newest_under(transform: Transform, cells: ByRelease) -> RecordedUnder | None:
+    """`cells` are those of one call, on the key and dtype that are looked up."""
+    for age, release in enumerate(reversed(list(cells))):
+        for cell in cells[release]:
+            result = cell.result_under(transform)
+            if result and result.outcome is not Outcome.SKIPPED:
+                return RecordedUnder(cell.op, release, result, is_newest=age == 0)
     return None
 
 

@@ -6,7 +6,7 @@ import json
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from probe_matrix.checks.caveats import in_detail
 from probe_matrix.checks.summaries.drift import Drift, DriftKind
@@ -30,28 +30,56 @@ DIFF_FORMAT = 1
 NEWLY_FOUND = "Newly found faults, which may have been there before"
 
 
+class Totals(NamedTuple):
+    """What a comparison found. A cell counts once for its call, and for each check or transform."""
+
+    compared: int
+    regressions: int
+    causes: int  # Of the regressions.
+    gains: int
+    changes: int  # Without the newly found faults.
+    newly_found: int
+    uncompared: int
+    reservation: str | None
+    accepted: int = 0
+    under: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        """Such as `3 regressions from 2 causes, 1 gain, 0 changes (24 cells compared)`."""
+        parts = ["no regressions"]
+        if self.regressions:
+            parts = [f"{count(self.regressions, 'regression')} from {count(self.causes, 'cause')}"]
+        if self.accepted:
+            parts.append(f"{self.accepted:,} accepted")
+        if self.newly_found:
+            parts.append(f"{self.newly_found:,} newly found")
+        parts += [count(self.gains, "gain"), count(self.changes, "change")]
+        scope = f"{count(self.compared, 'cell')} compared"
+        if self.under:
+            scope += f" under {', '.join(self.under)}"
+        if self.reservation:
+            scope += f" but {self.reservation}"
+        if self.uncompared:
+            scope += f", {self.uncompared:,} not"
+            scope += " at all" if self.reservation else ""
+        return f"{', '.join(parts)} ({scope})"
+
+
 def headline(comparison: Comparison, causes: int) -> str:
-    """Such as `3 regressions from 2 causes, 1 gain, 0 changes (24 cells compared)`."""
-    lost = len(comparison.regressions)
-    parts = [
-        f"{count(lost, 'regression')} from {count(causes, 'cause')}" if lost else "no regressions"
-    ]
-    if comparison.accepted:
-        parts.append(f"{len(comparison.accepted):,} accepted")
     found = len(comparison.newly_found)
-    if found:
-        parts.append(f"{found:,} newly found")
-    changes = len(comparison.changes) - found
-    parts += [count(len(comparison.gains), "gain"), count(changes, "change")]
-    scope = f"{count(comparison.compared, 'cell')} compared"
-    if comparison.under:
-        scope += f" under {', '.join(comparison.under)}"
-    if comparison.reservation:
-        scope += f" but {comparison.reservation}"
-    if comparison.uncompared:
-        scope += f", {comparison.uncompared:,} not"
-        scope += " at all" if comparison.reservation else ""
-    return f"{', '.join(parts)} ({scope})"
+    totals = Totals(
+        comparison.compared,
+        len(comparison.regressions),
+        causes,
+        len(comparison.gains),
+        len(comparison.changes) - found,
+        found,
+        comparison.uncompared,
+        comparison.reservation,
+        len(comparison.accepted),
+        comparison.under,
+    )
+    return str(totals)
 
 
 def extent(alert: Alert) -> str:

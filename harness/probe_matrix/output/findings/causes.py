@@ -89,7 +89,7 @@ def _prominence(defect: Defect, traits: _Traits, family: str) -> tuple[object, .
 def _traits_of(
     defect: Defect, planner: CallPlanner, reaches: Mapping[str, tuple[str, ...]]
 ) -> _Traits:
-    cell, result = defect
+    cell, result, under = defect
     name = split_op(cell.op)[1]
     is_private, like = name.startswith("_") and not name.endswith("__"), None
     with suppress(*_UNREADABLE):
@@ -101,6 +101,8 @@ def _traits_of(
 
     if result is None:
         symptom: Hashable = cell.status, cell.signal
+        if under:
+            symptom = under.transform, under.reason, under.stage
         return _Traits(family, symptom, frozenset([None]), like, ends_in, is_private)
     mismatch = defect.mismatch
     # Without a part that differs, there is a signal or an error, whose numbers are sizes.
@@ -129,8 +131,8 @@ def _sources(defects: Sequence[Defect], traits: Sequence[_Traits]) -> dict[int, 
     Each has one source at most, so a composite of two faulty kernels does not make them one.
     """
     by_call: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for place, (cell, _) in enumerate(defects):
-        by_call[cell.op, cell.key].append(place)
+    for place, defect in enumerate(defects):
+        by_call[defect.cell.op, defect.cell.key].append(place)
 
     def candidates(place: int) -> Iterator[int]:
         defect, own = defects[place], traits[place]

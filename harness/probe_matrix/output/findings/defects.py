@@ -15,6 +15,7 @@ from probe_matrix.core.outcomes import CheckReason, CheckResult, Difference, Out
 from probe_matrix.core.results import Environment, Results
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.core.text import count, first_line, one_line
+from probe_matrix.core.transforms import TransformResult
 from probe_matrix.output.labels import describe
 from probe_matrix.output.mismatch import Mismatch, mismatch_of
 
@@ -28,19 +29,28 @@ class DefectKind(Enum):
     ORDINARY = "Wrong results on ordinary inputs"
     PARTICULAR = "Wrong results on other inputs"
     CRASH = "Crashes"
+    TRANSFORMED = "Wrong results and crashes under a transform"
     METADATA = "Schemas and fake kernels that misstate the call"
 
 
 class Defect(NamedTuple):
     cell: Cell
-    result: CheckResult | None  # None where the cell's own call crashed or never returned.
+    result: CheckResult | None  # Of the check that found it, if one did.
+    under: TransformResult | None = None  # Set if the call goes wrong only when it is transformed.
+
+    @property
+    def failure(self) -> CheckResult | TransformResult | None:
+        """None where the cell's own call crashed or never returned."""
+        return self.result or self.under
 
     @property
     def is_crash(self) -> bool:
-        return not self.result or self.result.outcome is Outcome.CRASH
+        return not self.failure or self.failure.outcome is Outcome.CRASH
 
     @property
     def kind(self) -> DefectKind:
+        if self.under:
+            return DefectKind.TRANSFORMED
         if self.is_crash or not self.result:
             return DefectKind.CRASH
         if self.result.check in _OF_METADATA:
@@ -49,11 +59,11 @@ class Defect(NamedTuple):
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        return self.result.arguments if self.result else ()
+        return self.failure.arguments if self.failure else ()
 
     @property
     def difference(self) -> Difference | None:
-        return self.result.difference if self.result else None
+        return self.failure.difference if self.failure else None
 
     @property
     def mismatch(self) -> Mismatch | None:
@@ -64,7 +74,9 @@ class Defect(NamedTuple):
     @property
     def what_happens(self) -> str:
         """With what it takes to go wrong, unless the inputs are ordinary."""
-        message = first_line((self.result or self.cell).message, _LONGEST_MESSAGE)
+        message = first_line((self.failure or self.cell).message, _LONGEST_MESSAGE)
+        if self.under:
+            return f"under {self.under.transform}: {message}"
         if not self.result:
             return message
         if self.arguments and self.is_crash:  # A wrong result's message starts with them.
@@ -96,14 +108,17 @@ class Defect(NamedTuple):
             words += ["--engine", cell.engine]
         if self.result:
             words += ["--check", self.result.check.value]
+        if self.under:
+            words += ["--under", self.under.transform.value]
         return one_line(shlex.join([*words, *source]))
 
     def to_json(self, source: Sequence[str]) -> dict[str, Any]:
         return {
             **self.cell.id._asdict(),
             "check": self.result and self.result.check.value,
+            "under": self.under and self.under.transform.value,
             "outcome": (Outcome.CRASH if self.is_crash else Outcome.WRONG).value,
-            "message": (self.result or self.cell).message,
+            "message": (self.failure or self.cell).message,
             "command": self.command(source),
             "arguments": list(self.arguments),
             "difference": self.difference and asdict(self.difference),
@@ -122,6 +137,9 @@ def defects(cells: Iterable[Cell]) -> Iterator[Defect]:
             is_alike = ordinary and defect.is_crash == ordinary.is_crash
             if defect is ordinary or not is_alike or defect.kind is DefectKind.METADATA:
                 yield defect
+        for under in cell.under:
+            if under.outcome in (Outcome.WRONG, Outcome.CRASH):
+                yield Defect(cell, None, under)
 
 
 @dataclass(frozen=True)
@@ -131,8 +149,9 @@ class ReleaseFindings:
     gaps: Sequence[str]  # What the list does not cover, although a reader may think so.
     schemas: Mapping[str, str]
     reaches: Mapping[str, tuple[str, ...]]  # What the composites among the defects end in.
-    has_metadata_checks: bool  # Without them, an empty table would look like good news.
-    wrong_when_transformed: int = 0  # How many cells give a wrong result or crash only then.
+    # Without these, an empty table would look like good news.
+    has_metadata_checks: bool
+    has_transforms: bool
 
     @property
     def release(self) -> str:
@@ -154,20 +173,13 @@ def findings_of(results: Results, release: str) -> ReleaseFindings:
         gaps.append("The run stopped before its end.")
     if others := sorted({it.release for it in results.environments} - {release}):
         gaps.append(not_listed(others))
-    bad = (Outcome.WRONG, Outcome.CRASH)
-    transformed = sum(any(it.outcome in bad for it in cell.under) for cell in cells)
-    if transformed:
-        gaps.append(
-            f"Wrong results and crashes under a transform, such as ONNX export, are not listed. "
-            f"They are in {count(transformed, 'cell')}, which show --under all --outcome "
-            "wrong,crash lists."
-        )
     found = list(defects(cells))
     schemas = {op: it for name in sorted(ids) for op, it in results.schemas.get(name, {}).items()}
     reaches = composites_among(cells, {it.cell.op for it in found})
     is_asked = any(it.check in _OF_METADATA for cell in cells for it in cell.checks)
+    has_transforms = any(cell.under for cell in cells)
     schemas = schemas if found else {}
-    return ReleaseFindings(environments, found, gaps, schemas, reaches, is_asked, transformed)
+    return ReleaseFindings(environments, found, gaps, schemas, reaches, is_asked, has_transforms)
 
 
 def composites_among(cells: Iterable[Cell], ops: set[str]) -> dict[str, tuple[str, ...]]:

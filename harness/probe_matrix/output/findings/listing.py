@@ -64,6 +64,8 @@ class FindingList:
         tables = {kind.value: self._of(kind) for kind in DefectKind}
         if not self.of_release.has_metadata_checks:
             del tables[DefectKind.METADATA.value]
+        if not self.of_release.has_transforms:
+            del tables[DefectKind.TRANSFORMED.value]
         return tables
 
     def _of(self, *kinds: DefectKind) -> list[Finding]:
@@ -76,10 +78,15 @@ class FindingList:
         of_metadata = "Schemas and fake kernels were not checked."
         if self.of_release.has_metadata_checks:
             of_metadata = f"In {len(metadata):,} more, a schema or fake kernel misstates its call."
+        of_transforms = "No call was compiled, exported or otherwise transformed."
+        if self.of_release.has_transforms:
+            number = len(self._of(DefectKind.TRANSFORMED))
+            of_transforms = f"In {number:,} more, a call goes wrong only under a transform."
         return (
             f"These are {count(len(wrong), 'finding')} of a wrong result, and {len(crashes):,} of "
-            f"a call that kills the process or never returns. {of_metadata} A row stands for the "
-            "calls and dtypes that go wrong alike in one operator, and is led by the most public."
+            f"a call that kills the process or never returns. {of_transforms} {of_metadata} A row "
+            "stands for the calls and dtypes that go wrong alike in one operator, and is led by "
+            "the most public."
         )
 
     def to_json(self, source: Sequence[str]) -> dict[str, Any]:

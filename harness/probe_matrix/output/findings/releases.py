@@ -16,6 +16,7 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Results
 from probe_matrix.core.status import Evidence, Status
+from probe_matrix.core.transforms import TransformReason, TransformResult
 from probe_matrix.core.versions import release_order
 from probe_matrix.output.findings.defects import Defect
 
@@ -117,8 +118,10 @@ def _engine_family(engine: str | None) -> str | None:
 
 
 def _presence(defect: Defect, cell: Cell) -> Presence:
+    if defect.under and cell.status not in _DO_NOT_RUN:
+        return _presence_under(defect.under, cell.result_under(defect.under.transform))
     failure = defect.result
-    if failure is None and cell.evidence is Evidence.EXECUTED:
+    if defect.failure is None and cell.evidence is Evidence.EXECUTED:
         if cell.status is defect.cell.status:
             return Presence.HAS_IT
         if cell.status in (Status.OK, Status.REFUSED):
@@ -134,3 +137,13 @@ def _presence(defect: Defect, cell: Cell) -> Presence:
     is_alike = (result.outcome, result.reason) == (failure.outcome, failure.reason)
     has_same_inputs = result.trial == failure.trial or None in (result.trial, failure.trial)
     return Presence.HAS_IT if is_alike and has_same_inputs else Presence.NOT_CHECKED
+
+
+def _presence_under(failure: TransformResult, result: TransformResult | None) -> Presence:
+    if result is None or result.reason is TransformReason.VALUES_UNCHECKED:
+        return Presence.NOT_CHECKED
+    if result.outcome is Outcome.PASSED:
+        return Presence.LACKS_IT
+    if result.outcome is Outcome.FAILS:
+        return Presence.NO_CALL
+    return Presence.HAS_IT if result.outcome is failure.outcome else Presence.NOT_CHECKED

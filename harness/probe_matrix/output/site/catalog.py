@@ -1,185 +1,155 @@
-"""The data that the page loads first: the names, the releases, and the newest one's marks."""
+"""The data inside the page: names, builds, the first view's marks, and where the rest is."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from probe_matrix.core.dtypes import SPELLINGS, dtype_order
-from probe_matrix.core.keys import key_named, key_order
-from probe_matrix.core.opnames import (
-    PYTORCH_NAMESPACES,
-    base_name,
-    is_python_call,
-    select_ops,
-    split_op,
-)
-from probe_matrix.core.results import FORMAT, asked_for, capability_rank, lacking
-from probe_matrix.core.unlisted import unlisted_operators
-from probe_matrix.core.versions import short_release, timeline
-from probe_matrix.errors import devices
-from probe_matrix.lookup.names import aliases, methods_by_symbol, prominence
+from probe_matrix.calls.recipe import RecipeIndex
+from probe_matrix.checks.registry import ALL_CHECKS, definition_of
+from probe_matrix.core.dtypes import DTYPES, QUANTIZED, SPELLINGS, dtype_order
+from probe_matrix.core.keys import key_named
+from probe_matrix.core.opnames import select_ops
+from probe_matrix.core.results import FORMAT
+from probe_matrix.core.transforms import ONNX_PACKAGES, Transform
+from probe_matrix.core.versions import timeline
+from probe_matrix.lookup.names import aliases, methods_by_symbol
+from probe_matrix.lookup.transform_search import stand_ins
 from probe_matrix.output.labels import describe
-from probe_matrix.output.site.builds import FIELDS, SiteBuild, SiteColumn
-from probe_matrix.output.site.checks import checks_catalog
-from probe_matrix.output.site.marks import MarkTable
-from probe_matrix.output.site.numbering import Numbering, Store, inert_json, shard_of
+from probe_matrix.output.site import looks
+from probe_matrix.output.site.assembly import Harvest
+from probe_matrix.output.site.findings import findings_data
+from probe_matrix.output.site.ledger import KEPT_FIELDS, name_of
+from probe_matrix.output.site.numbering import Numbering
+from probe_matrix.output.site.rules import browser_data
+from probe_matrix.output.site.shards import FIELDS
+from probe_matrix.output.site.sheets import only_in, sheet
+from probe_matrix.output.site.survey import Absence, Column, Survey
 from probe_matrix.spec.matrix import load_matrix
+from probe_matrix.store.transform_scope import transform_scope
 
-_OWN_NAMESPACES = ("aten", "quantized")
-# The first screen has these after the core operators.
+# The first view has these columns, and the others are a click away.
+_MAIN_KEYS = ("CPU", "CUDA", "MPS", "QuantizedCPU", "QuantizedCUDA")
+_MAIN_TRANSFORMS = (Transform.COMPILE, Transform.EXPORT, Transform.ONNX)
+_FEW_KEYS = 8  # So many are all shown.
+# Its first rows are these, and then the core operators.
 _POPULAR_CALLS = (
-    *("torch.Tensor.__add__", "torch.Tensor.__iadd__", "torch.Tensor.__matmul__", "torch.cat"),
-    *("torch.Tensor.float", "torch.nn.Conv2d", "torch.nn.Linear", "torch.nn.BatchNorm2d"),
-    *(
-        "torch.nn.LayerNorm",
-        "torch.nn.ReLU",
-        "torch.nn.SiLU",
-        "torch.nn.Softmax",
-        "torch.nn.Dropout",
-    ),
+    *("torch.cat", "torch.Tensor.__add__", "torch.Tensor.__iadd__", "torch.Tensor.__matmul__"),
+    *("torch.nn.Conv2d", "torch.nn.Linear", "torch.nn.BatchNorm2d", "torch.nn.LayerNorm"),
+    *("torch.nn.ReLU", "torch.nn.SiLU", "torch.nn.Softmax", "torch.nn.Dropout"),
 )
 
 
-def catalog(builds: Sequence[SiteBuild], store: Store | None = None) -> dict[str, Any]:
-    """`builds` are oldest first. With a `store`, the marks of all but the last are put there."""
-    ops = sorted({op for build in builds for op in build.marks}, key=_op_order)
-    targets = sorted({it for build in builds for it in build.targets}, key=_target_order)
-    absences = [_absences(build, ops) for build in builds]
-    table, probed = MarkTable(builds, absences, ops, targets), Numbering()
-    rows = [[op, shard_of(op), probed[table.ever_probed(op)]] for op in ops]
+def catalog(survey: Survey, found: Harvest, recipe_index: RecipeIndex) -> dict[str, Any]:
+    """It also stores the files that are about all operators."""
+    ops, keys, numbers = survey.ops, list(survey.usual_columns), survey.op_numbers
+    columns = sorted([*survey.columns, *found.extent.transforms], key=lambda it: it.order)
+    main = [key for key in keys if key in _MAIN_KEYS or len(keys) <= _FEW_KEYS] or keys[:_FEW_KEYS]
+    usual = [survey.usual_columns[key] for key in main]
+    first_view = [it for it in columns if it._replace(transform="") in usual]
+    first_view = [it for it in first_view if it.transform in ("", *_MAIN_TRANSFORMS)]
     core = [op for name in load_matrix("core").operators for op in select_ops(name.text, ops)]
+    shards, newest = Numbering(), only_in(len(survey.builds) - 1, found.histories, first_view)
     return {
-        "popular": [op for op in _POPULAR_CALLS if op in ops],
-        "builds": list(_described(builds)),
-        "keys": [_key(name) for name in dict.fromkeys(target[0] for target in targets)],
-        "dtypes": sorted({target[2] for target in targets}, key=dtype_order),
-        "dtype_names": SPELLINGS,
-        "targets": targets,
-        "letters": _letters(builds) + ("a" if any(absences) else ""),
-        "ever_probed": list(probed),
-        "ops": rows,
-        "checks": checks_catalog(targets),
-        "transforms": table.transforms.catalog(),
-        "newest": table.newest,
-        "earlier": store(inert_json(table.earlier)) if store and builds[1:] else table.earlier,
+        "ops": ops,
+        "shard_of": [shards[found.shards[op]] for op in ops],
+        "first_rows": [numbers[op] for op in (*_POPULAR_CALLS, *core) if op in numbers],
+        "builds": list(_described(survey, found, columns)),
+        "keys": [_key(column) for column in survey.usual_columns.values()],
+        "main_keys": main,
+        "dtypes": sorted({column.dtype for column in columns}, key=dtype_order),
+        "columns": columns,
+        "statuses": sorted(found.extent.statuses),
+        "all_statuses": looks.STATUS_WORDS,
+        "transforms": [(it, it.label, it in _MAIN_TRANSFORMS) for it in Transform],
+        "checks": [(check, definition_of(check).question) for check in ALL_CHECKS],
+        "outcome_letters": looks.OUTCOME_LETTERS,
+        "not_made": looks.NOT_MADE,
+        "first_view": sheet(ops, newest, first_view),
+        "files": {"shards": list(shards), **_files(survey, found, columns, recipe_index)},
         "format": FORMAT,
         "fields": FIELDS,
-        "machine": _machine_failures(),
-        "core": core,
+        "onnx_packages": ONNX_PACKAGES,
+        "dtype_names": {**{name: name for name in DTYPES}, **SPELLINGS},
+        "quantized_dtypes": QUANTIZED,
         "aliases": list(aliases().items()),
         "methods": list(methods_by_symbol().items()),
-        "kernels": _kernels(builds),
     }
 
 
-def _machine_failures() -> dict[str, Any]:
-    """What machines.js needs to tell a machine's failure from a kernel's."""
-    patterns = {
-        "no_gpu": devices.NO_GPU,
-        "processor_bound": devices.PROCESSOR_BOUND,
-        "names_instructions": devices.NAMES_INSTRUCTIONS,
-        "needs_instructions": devices.NEEDS_INSTRUCTIONS,
-        "allocation": devices.ALLOCATION,
-        "out_of_host_memory": devices.OUT_OF_HOST_MEMORY,
-        "names_accelerator": devices.NAMES_ACCELERATOR,
-        "failed": devices.MACHINE,
-    }
+def _files(
+    survey: Survey, found: Harvest, columns: Sequence[Column], recipe_index: RecipeIndex
+) -> dict[str, Any]:
+    store, keys, builds = found.files.store, survey.usual_columns, survey.builds
+    pairs = [
+        (f"{old} {new}", (coverage.compared, coverage.sentences(builds[old], builds[new])))
+        for (old, new), coverage in sorted(found.ledger.by_pair.items())
+    ]
+    # The findings of the newest release that has checks, or else of the newest.
+    checked = builds[(found.extent.checked or 1 << len(builds) - 1).bit_length() - 1]
     return {
-        "patterns": {name: pattern.pattern for name, pattern in patterns.items()},
-        "absurd_bytes": devices.ABSURD_BYTES,
-        "namespaces": PYTORCH_NAMESPACES,
+        "sheets": [
+            store(sheet(survey.ops, found.histories, [it for it in columns if it.key == key]))
+            for key in keys
+        ],
+        "blockers": [store(found.keys.blockers(survey, key)) for key in keys],
+        "charts": store(found.keys.charts(survey)),
+        "regressions": found.regressions,
+        "other_differences": found.other_differences,
+        "pairs": store({"pairs": pairs, "fields": KEPT_FIELDS}),
+        "findings": store(findings_data(survey, checked.release, recipe_index)),
+        "stand_ins": store(_stand_ins(survey, found)),
+        "successors": store(list(map(_successors, survey.absences))),
+        "rules": store(browser_data()),
+        "references": store(found.references.to_json(survey)),
     }
 
 
-def labels_of(builds: Sequence[SiteBuild]) -> list[str]:
-    """Uses `2.6` if that is unambiguous, so that links still work after the next patch release."""
-    short = [short_release(build.label) for build in builds]
-    uses = Counter(short)
-    return [it if uses[it] == 1 else build.label for it, build in zip(short, builds, strict=True)]
+def _successors(absences: Mapping[str, Absence]) -> list[tuple[str, str]]:
+    return sorted((op, it.successor) for op, it in absences.items() if it.successor)
 
 
-def _letters(builds: Sequence[SiteBuild]) -> str:
-    rows = {row for build in builds for row in build.marks.values()}
-    return "".join(sorted(set("".join(rows))))
+def _key(usual: Column) -> dict[str, str]:
+    key = key_named(usual.key)
+    return {"name": usual.key, "kind": key.kind.value, "device": key.device, "dtype": usual.dtype}
 
 
-def _op_order(op: str) -> tuple[Any, ...]:
-    namespace, is_private, *rest = prominence(op)
-    return is_private or namespace.startswith("_"), is_python_call(op), namespace, *rest
-
-
-def _target_order(target: SiteColumn) -> tuple[Any, ...]:
-    key, device, dtype, engine = target
-    return key_order(key), dtype_order(dtype), engine or "", device
-
-
-def _key(name: str) -> dict[str, str]:
-    key = key_named(name)
-    return {"name": name, "kind": key.kind.value, "device": key.device, "dtype": key.default_dtype}
-
-
-def _absences(build: SiteBuild, ops: Collection[str]) -> dict[str, str]:
-    """The overloads that the build lacks.
-
-    The letter is `o` if the operator has other overloads, `w` if the whole operator is gone, and
-    `a` if the run did not check.
-    """
-    present = build.listed | {op for op, row in build.marks.items() if row.strip(".a")}
-    gone = {op for op in build.marks if op not in present}
-    if build.listed:
-        gone |= _of_loaded_libraries(build, lacking(ops, build.patterns, present))
-    gone -= unlisted_operators(build.environment.release)
-    remaining = set(map(base_name, present))
-    any_other = {op: f"{base_name(op)}.any_other" for op in gone}
-    asked = asked_for(set(any_other.values()), build.patterns, gone)
-    return {
-        op: "o" if base_name(op) in remaining else "w" if any_other[op] in asked else "a"
-        for op in gone
-    }
-
-
-def _of_loaded_libraries(build: SiteBuild, ops: set[str]) -> set[str]:
-    if build.environment.imports:
-        return ops
-    loaded = {*_OWN_NAMESPACES, *(split_op(op)[0] for op in build.listed)}
-    return {op for op in ops if is_python_call(op) or split_op(op)[0] in loaded}
-
-
-def _described(builds: Sequence[SiteBuild]) -> Iterator[dict[str, Any]]:
-    ids = Counter(build.environment.id for build in builds)
+def _described(survey: Survey, found: Harvest, columns: Sequence[Column]) -> Iterator[Any]:
+    ids, extent = Counter(build.environment.id for build in survey.builds), found.extent
     previous = None
-    for build, label in zip(builds, labels_of(builds), strict=True):
+    for place, build in enumerate(survey.builds):
         environment = build.environment
         # An id need only be unique within its file, and a download may span several.
         if ids[environment.id] > 1:
             environment = replace(environment, id=f"{environment.id}@{environment.release}")
+        tried = {column for column, builds in extent.transforms.items() if builds >> place & 1}
         yield {
-            "label": label,
-            "release": environment.release,
-            "gap": timeline([previous, environment.release])[1:-1] if previous else [],
+            "label": build.label,
+            "name": name_of(build),
+            "release": build.release,
+            "gap": timeline([previous, build.release])[1:-1] if previous else [],
             "environment": environment.to_json(),
             "machine": describe(environment),
-            "cpu_rank": capability_rank(environment.cpu_capability),
             "partial": build.partial,
-            "dry_run": any("y" in row or "Y" in row for row in build.marks.values()),
-            "checked": bool(build.scorecards),
-            "transformed": build.transforms.columns,
+            "dry_run": bool(extent.dry_run >> place & 1),
+            "checked": bool(extent.checked >> place & 1),
             "engine": build.default_engine,
-            "targets": build.targets,
-            "shards": build.shards,
-            "scripts": build.scripts,
-            "successors": build.successors,
+            "columns": [at for at, it in enumerate(columns) if it in build.columns or it in tried],
         }
-        previous = environment.release
+        previous = build.release
 
 
-def _kernels(builds: Sequence[SiteBuild]) -> list[tuple[str, tuple[str, str]]]:
-    """For each C++ kernel, the overload whose name matches most of the kernel's, and its key."""
-    found = sorted(
-        {it for build in builds for it in build.kernels},
-        key=lambda it: (-len(base_name(it[1])), prominence(it[1]), key_order(it[2])),
-    )
-    return sorted({kernel: (op, key) for kernel, op, key in reversed(found)}.items())
+def _stand_ins(survey: Survey, found: Harvest) -> list[list[int]]:
+    """Overloads that were not transformed, each followed by the Python calls that answer for it."""
+    tried = found.extent.transformed
+    if not tried:
+        return []
+    scope = transform_scope(tried[max(tried)], survey.builds[max(tried)].schemas)
+    overloads = sorted({*scope.binders, *scope.reachers}.difference(scope.ops))
+    return [
+        [survey.op_numbers[it] for it in (op, *stand_ins([op], scope, wants_all=False).calls)]
+        for op in overloads
+        if op in survey.op_numbers
+    ]

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from urllib.parse import quote, urlencode
 
-from probe_matrix.compare.causes import group_by_cause
-from probe_matrix.compare.comparison import NothingInCommon, compare
-from probe_matrix.core.results import Results
+from probe_matrix.compare.causes import Harm, group_by_cause
+from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.text import count
-from probe_matrix.output.diff import alert_lines, extent, headline
+from probe_matrix.output.diff import Totals, alert_lines, extent
+from probe_matrix.output.site.assembly import Harvest
+from probe_matrix.output.site.ledger import NEWLY_FOUND, Coverage, name_of, neighbours
 from probe_matrix.output.site.page import render
+from probe_matrix.output.site.survey import Survey
 
 _MAX_CAUSES = 40
 _MAX_LINES = 5
@@ -28,26 +30,47 @@ class FeedEntry:
     more: int = 0  # How many further causes only the site lists.
 
 
-def entry_for(old: Results | None, new: Results) -> FeedEntry:
-    """Each of the two holds one release."""
-    release = new.environments[0].release
-    title, size = f"torch {release}", count(len(new.cells), "cell")
+def feed_entries(survey: Survey, found: Harvest) -> list[FeedEntry]:
+    """One for each build, oldest first."""
+    earlier = {new: old for old, new in neighbours(survey)}
+    return [_entry(survey, found, earlier.get(new), new) for new in range(len(survey.builds))]
+
+
+def _entry(survey: Survey, found: Harvest, old: int | None, new: int) -> FeedEntry:
+    title = name_of(survey.builds[new])
+    release = title.removeprefix("torch ")
     if old is None:
+        size = count(found.extent.cells[new], "cell")
         return FeedEntry(release, None, title, f"The oldest release here, with {size}.")
-    try:
-        comparison = compare(old, new, whole=False)
-    except NothingInCommon as error:
-        return FeedEntry(release, None, title, f"{error}.")
-    alerts = group_by_cause(comparison.regressions)
-    lost = count(len(comparison.regressions), "regression") if alerts else "no regressions"
-    if comparison.reservation and not alerts:
+    old_name, coverage = (
+        name_of(survey.builds[old]),
+        found.ledger.by_pair.get((old, new), Coverage()),
+    )
+    if not coverage.compared:
+        return FeedEntry(release, None, title, f"It has no cell in common with {old_name}.")
+    regressions = sorted(found.ledger.regressions.get((old, new), ()), key=lambda it: it.order)
+    # Only some causes fit, and an operator that is gone must not be among those that do not.
+    alerts = group_by_cause(regressions)
+    alerts.sort(key=lambda it: Harm.of(it.differences[0]) is Harm.ERROR)
+    totals = Totals(
+        coverage.compared,
+        len(regressions),
+        len(alerts),
+        coverage.groups[Impact.GAIN],
+        coverage.groups[Impact.CHANGE],
+        coverage.groups[NEWLY_FOUND],
+        coverage.uncompared,
+        coverage.transform_gaps.reservation(),
+    )
+    lost = count(len(regressions), "regression") if alerts else "no regressions"
+    if totals.reservation and not alerts:
         lost += ", but some transforms were not compared"
-    summary = f"Since {comparison.old_name}: {headline(comparison, len(alerts))}."
+    gaps = coverage.sentences(survey.builds[old], survey.builds[new])
     return FeedEntry(
         release,
-        old.environments[0].release,
+        old_name.removeprefix("torch "),
         f"{title}: {lost}",
-        " ".join([summary, *comparison.gaps, *comparison.notes]),
+        " ".join([f"Since {old_name}: {totals}.", *gaps]),
         [(it.cause, extent(it), alert_lines(it, _MAX_LINES)) for it in alerts[:_MAX_CAUSES]],
         len(alerts[_MAX_CAUSES:]),
     )

@@ -1,16 +1,12 @@
-"""Numbers distinct values so that each is stored once, in shards that the page loads on demand."""
+"""Numbers distinct values so that each is stored once, in files that the page loads on demand."""
 
 from __future__ import annotations
 
 import json
-import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterable, Iterator
+from typing import TypeVar
 
-from probe_matrix.core.opnames import base_name
-
-SHARDS = 16
-# Saves the JSON of a shard, and returns the name under which the page finds it.
-Store = Callable[[str], str]
+T = TypeVar("T")
 
 
 class Numbering(dict[Hashable, int]):
@@ -21,9 +17,18 @@ class Numbering(dict[Hashable, int]):
         return number
 
 
-def shard_of(op: str) -> int:
-    """The overloads of an operator stay together, as they share most of their text."""
-    return zlib.crc32(base_name(op).encode(errors="replace")) % SHARDS
+def runs_of(values: Iterable[T]) -> tuple[tuple[int, T], ...]:
+    """Each value that is not the one before it, with its place."""
+    runs: list[tuple[int, T]] = []
+    for place, value in enumerate(values):
+        if not runs or runs[-1][1] != value:
+            runs.append((place, value))
+    return tuple(runs)
+
+
+def members(builds: int) -> Iterator[int]:
+    """A set of builds is a number, with a bit for each. This gives their places, oldest first."""
+    return (place for place in range(builds.bit_length()) if builds >> place & 1)
 
 
 def inert_json(value: object) -> str:

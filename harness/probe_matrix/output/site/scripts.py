@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from probe_matrix.calls.binding import NoCall
 from probe_matrix.calls.dialect import release_of
@@ -13,7 +14,7 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.recipe import CheckRules, RecipeIndex
 from probe_matrix.calls.repro import repro_script
 from probe_matrix.calls.schema import Schema, SchemaIndex
-from probe_matrix.core.cell import Cell, CellId
+from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_named
 from probe_matrix.core.opnames import base_name
 from probe_matrix.core.outcomes import CheckResult
@@ -21,7 +22,7 @@ from probe_matrix.core.results import Environment
 from probe_matrix.core.status import Status
 from probe_matrix.output.script import check_script
 from probe_matrix.output.script.transformed import transform_script
-from probe_matrix.output.site.numbering import SHARDS, Numbering, Store, inert_json, shard_of
+from probe_matrix.output.site.numbering import Numbering
 
 NO_CALL, OTHER_RECIPE, NO_SCHEMA = -1, -2, -3
 # The releases in which `Dialect` starts to write some call differently.
@@ -77,64 +78,41 @@ class _Plans:
     checks: dict[tuple[_Call, CheckResult], tuple[CheckRules, int]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Chapter:
+class ScriptBook:
     """The scripts of one shard, as numbered parts, and those as numbered lines.
 
     Two blank lines end a part, so a helper function that many scripts define is stored once.
     """
 
-    parts: Numbering = field(default_factory=Numbering)
-    scripts: Numbering = field(default_factory=Numbering)
-    # What `write_ahead` found: by environment and overload, and for the failures by cell.
-    calls_ahead: dict[tuple[str, str], list[int]] = field(default_factory=dict)
-    failures_ahead: dict[CellId, list[int]] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.plans: dict[tuple[int, tuple[str, ...]], dict[str, _Plans]] = defaultdict(dict)
+        self.parts, self.scripts = Numbering(), Numbering()
 
     def add(self, script: str) -> int:
         return self.scripts[tuple([self.parts[part] for part in script.split("\n\n\n")])]
 
-    def text(self) -> str:
+    def to_json(self) -> dict[str, Any]:
         lines = Numbering()
         parts = [[lines[line] for line in str(part).split("\n")] for part in self.parts]
-        return inert_json({"lines": list(lines), "parts": parts, "scripts": list(self.scripts)})
-
-
-class ScriptBook:
-    """A chapter for each shard. A cell refers to its script by its number in there."""
-
-    def __init__(self, recipe_index: RecipeIndex) -> None:
-        self.recipe_index = recipe_index
-        self.plans: dict[tuple[int, tuple[str, ...]], dict[str, _Plans]] = defaultdict(dict)
-        self.chapters = [Chapter() for _ in range(SHARDS)]
-
-    def save(self, store: Store) -> list[str | None]:
-        return [store(chapter.text()) if chapter.scripts else None for chapter in self.chapters]
+        return {"lines": list(lines), "parts": parts, "scripts": list(self.scripts)}
 
 
 class Scriptwriter:
-    """Writes the scripts of one environment into a book."""
+    """Writes the scripts of one environment into the book that is open."""
 
     def __init__(
-        self, book: ScriptBook, environment: Environment, schemas: Mapping[str, str]
+        self, recipe_index: RecipeIndex, environment: Environment, schemas: Mapping[str, str]
     ) -> None:
-        self._book = book
-        self._environment, self._imports = environment.id, environment.imports
-        self._plans = book.plans[era_of(environment.torch), environment.imports]
+        self._era, self._imports = era_of(environment.torch), environment.imports
         self._schema_index = _WatchedSchemas(schemas)
-        self._planner = CallPlanner(book.recipe_index, self._schema_index, environment.torch)
+        self._planner = CallPlanner(recipe_index, self._schema_index, environment.torch)
+        self.open(ScriptBook())
 
-    def write_ahead(self, op: str, cells: Sequence[Cell]) -> None:
-        """Leaves in the book what `numbers` and `failure_numbers` will be asked for these cells."""
-        chapter, calls = self._chapter(op), self.numbers(op, cells)
-        chapter.calls_ahead[self._environment, op] = calls
-        for cell, call in zip(cells, calls, strict=True):
-            if failures := self.failure_numbers(cell, call):
-                chapter.failures_ahead[cell.id] = failures
+    def open(self, book: ScriptBook) -> None:
+        self._book, self._plans = book, book.plans[self._era, self._imports]
 
     def numbers(self, op: str, cells: Sequence[Cell]) -> list[int]:
         """For each cell of `op`, its script's number, or a negative code for why it has none."""
-        if ahead := self._chapter(op).calls_ahead.get((self._environment, op)):
-            return ahead
         self._schema_index.asked.clear()
         plans = self._plans_of(op)
         numbers = [NO_CALL if it.status in _UNCALLED else self._number(plans, it) for it in cells]
@@ -149,12 +127,10 @@ class Scriptwriter:
         checks, transforms = cell.failed_checks, [it for it in cell.under if it.failed]
         if call < 0 or not (checks or transforms):
             return [call] * (len(checks) + len(transforms))
-        if ahead := self._chapter(cell.op).failures_ahead.get(cell.id):
-            return ahead
         numbers = self._check_numbers(cell) if checks else []
         for result in transforms:
             script = partial(transform_script, self._planner, cell, result, self._imports)
-            numbers.append(self._add(cell.op, script))
+            numbers.append(self._add(script))
         return numbers
 
     def _check_numbers(self, cell: Cell) -> list[int]:
@@ -164,7 +140,7 @@ class Scriptwriter:
             check = _call_of(cell), result
             if check not in plans.checks or plans.checks[check][0] != rules:
                 script = partial(check_script, self._planner, cell, result, self._imports)
-                plans.checks[check] = rules, self._add(cell.op, script)
+                plans.checks[check] = rules, self._add(script)
                 self._note_schemas(plans)
             numbers.append(plans.checks[check][1])
         return numbers
@@ -172,9 +148,6 @@ class Scriptwriter:
     def _note_schemas(self, plans: _Plans) -> None:
         names = map(base_name, self._schema_index.asked)
         plans.rests_on.update((name, self._schema_index.families[name]) for name in names)
-
-    def _chapter(self, op: str) -> Chapter:
-        return self._book.chapters[shard_of(op)]
 
     def _plans_of(self, op: str) -> _Plans | None:
         plans, families = self._plans.get(op), self._schema_index.families
@@ -199,16 +172,16 @@ class Scriptwriter:
 
     def _plan(self, cell: Cell) -> int:
         call = cell.op, cell.id.target, cell.variant
-        return self._add(cell.op, partial(repro_script, self._planner, *call, self._imports))
+        return self._add(partial(repro_script, self._planner, *call, self._imports))
 
-    def _add(self, op: str, write: Callable[[], str]) -> int:
+    def _add(self, write: Callable[[], str]) -> int:
         try:
             script = write()
         except NoCall:
             return NO_CALL
         except _UNREADABLE:
             return NO_SCHEMA
-        return self._chapter(op).add(script)
+        return self._book.add(script)
 
 
 def _call_of(cell: Cell) -> _Call:

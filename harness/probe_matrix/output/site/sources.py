@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from probe_matrix.core.cell import Cell
@@ -28,6 +29,18 @@ class ReleaseResults:
 
     def load(self) -> Results:
         return read_results(self.content) if isinstance(self.content, Path) else self.content
+
+    def cells_of(self, ops: Collection[str]) -> Sequence[Cell]:
+        if isinstance(self.content, Path):
+            return RecordFile(self.content).read(ops).cells
+        return [cell for op in ops for cell in self._by_operator.get(op, ())]
+
+    @cached_property
+    def _by_operator(self) -> dict[str, list[Cell]]:
+        cells: dict[str, list[Cell]] = defaultdict(list)
+        for cell in self.load().cells:
+            cells[cell.op].append(cell)
+        return cells
 
 
 def releases_named(
@@ -59,9 +72,9 @@ def releases_in(results: Results) -> list[ReleaseResults]:
 
 def _in_file(path: Path) -> list[ReleaseResults]:
     if path.name.endswith(SUFFIX):
-        names = {each.release for each in RecordFile(path).environments}
-        if len(names) == 1:
-            return [ReleaseResults(names.pop(), path)]
+        environments = RecordFile(path).environments
+        if len(environments) == 1:
+            return [ReleaseResults(environments[0].release, path)]
     return releases_in(read_results(path))
 
 

@@ -1,24 +1,21 @@
 // A small bar chart for each key: the overloads that run in each release.
 
-// The parts of a bar from the bottom up, each with its letters and the words after its count.
+// The parts of a bar from the bottom up, each with its status word and the words after its count.
 const BAR_PARTS = new Map([
-  ["ran", { letters: "o", words: "ran" }],
-  ["accepted", { letters: "yY", words: "accepted in a dry run" }],
-  ["tested", { letters: "e", words: "tested by PyTorch" }],
-  ["registered", { letters: "gd", words: "registered, not run" }],
+  ["ran", { status: "ok", words: "ran" }],
+  ["accepted", { status: "accepted", words: "accepted in a dry run" }],
+  ["tested", { status: "tested", words: "tested by PyTorch" }],
+  ["registered", { status: "registered", words: "registered, not run" }],
 ]);
 const partsOf = (step) => [...BAR_PARTS.keys()].filter((name) => step[name] > 0);
 const partText = (step, name) => `${figure(step[name])} ${BAR_PARTS.get(name).words}`;
 
-/** For each step of the timeline its label, whether it was probed, and a count for each part. */
-function supportOf(column) {
+/** For each step of the timeline: its label, whether it was probed, and what overview.py counted. */
+function supportOf(countsByBuild) {
   return TIMELINE.map(({ build, gap }) => {
-    const place = build && placeOf(column, build);
-    const letters = build ? OVERLOADS.map((op) => markAt(op, place)) : [];
-    const total = (wanted) => letters.reduce((sum, letter) => sum + wanted.includes(letter), 0);
-    const probed = letters.some((letter) => letter !== NOT_PROBED && letter !== "b");
-    const counts = [...BAR_PARTS].map(([name, part]) => [name, total(part.letters)]);
-    return { label: build?.label ?? gap, probed, ...Object.fromEntries(counts) };
+    const counts = build ? countsByBuild[build.index] : {};
+    const parts = [...BAR_PARTS].map(([name, { status }]) => [name, counts[status] ?? 0]);
+    return { label: build?.label ?? gap, probed: counts.answered > 0, counts, ...Object.fromEntries(parts) };
   });
 }
 
@@ -58,14 +55,11 @@ function plot(steps) {
 }
 
 /** How many of the overloads that ran in a release fail a check, as a link to them. */
-function checksLine(column, build) {
-  const place = placeOf(column, build);
-  const scorecards = OVERLOADS.map((op) => scorecardAt(op, place));
-  if (scorecards.every((it) => it === UNCHECKED)) return note(`Not checked in ${build.label}`);
-  const failing = scorecards.filter((it) => it.faults.length).length;
-  const state = { release: build.label, ...column, engine: column.engine || "default" };
-  const text = `${figure(failing)} failed a check in ${build.label}`;
-  return note(failing ? el("a", { href: href({ ...state, outcome: "fault" }) }, text) : text);
+function checksLine(column, { label, counts }) {
+  if (!counts.checked) return note(`Not checked in ${label}`);
+  const state = { release: label, key: column.key, dtype: column.dtype, engine: "default", outcome: "fault" };
+  const text = `${figure(counts.faulty ?? 0)} failed a check in ${label}`;
+  return note(counts.faulty ? el("a", { href: href(state) }, text) : text);
 }
 
 function chartCard(column, steps) {
@@ -89,12 +83,12 @@ function chartCard(column, steps) {
         el(
           "span",
           {},
-          el("strong", { class: best === "ran" ? "good" : "info" }, figure(last[best])),
+          el("strong", { class: best === "ran" ? "runs" : "likely" }, figure(last[best])),
           el("small", {}, ` ${BAR_PARTS.get(best).words}${best === "ran" ? "" : ","} in ${last.label}`),
         ),
     ),
     steps.length > 1 && plot(steps),
-    last?.ran > 0 && CHECKED_BUILDS.length > 0 && checksLine(column, buildNamed(last.label)),
+    last?.ran > 0 && checksLine(column, last),
   );
 }
 
@@ -138,11 +132,9 @@ function chartTable(series) {
   );
 }
 
-function charts() {
-  const series = columnsFor([...KEYS.keys()], "usual", "default").map((column) => ({
-    column,
-    steps: supportOf(column),
-  }));
+async function charts() {
+  const counted = await loadData(FILES.charts);
+  const series = counted.map(([key, counts]) => ({ column: usualColumn(key), steps: supportOf(counts) }));
   const swatch = (name, text) => el("span", {}, el("i", { class: name }), text);
   const isUsed = (name) => series.some(({ steps }) => steps.some((step) => step[name] > 0));
   return [

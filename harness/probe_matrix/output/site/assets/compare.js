@@ -1,318 +1,146 @@
-// The view that compares two builds.
+// The view that compares two builds: what an upgrade breaks, and then what it gains.
 
 const compareControls = {
   old: selectControl("old", "From"),
   new: selectControl("new", "To"),
+  ops: textControl("ops", "Operators", "add, nn.Conv*"),
   key: selectControl("key", "Dispatch key"),
+  dtype: selectControl("dtype", "Dtype"),
+  under: selectControl("under", "Transform"),
 };
-const KINDS = [
-  [
-    "regression",
-    "Regressions",
-    "bad",
-    "It worked, was accepted in a dry run, had a kernel, or passed a check or a transform, and no longer does.",
-  ],
-  ["gain", "Gains", "good", "It runs, is accepted in a dry run, has a kernel, or passes a check or a transform now."],
-  [
-    "change",
-    "Other changes",
-    "neutral",
-    "Neither better nor worse, as far as the results can tell.",
-  ],
+// The regressions by their harm. All causes of the first three are shown at once.
+const HARMS = [
+  ["crash", "Crashes and hangs", Infinity],
+  ["wrong", "Wrong results", Infinity],
+  ["removal", "Removed", Infinity],
+  ["error", "Raises an error now", 25],
 ];
-// These are among the changes, and have a section of their own.
-const NEWLY_FOUND = [
-  "new-fault",
-  "Newly found faults",
-  "neutral",
-  "Only the newer checks look for these, so they may have been there before.",
-];
-const DIFFERENCE_FIELDS = [
-  "kind",
-  "cause",
-  "op",
-  "key",
-  "dtype",
-  "engine",
-  "old",
-  "new",
-  "why",
-  "evidence",
-  "failed_op",
-  "check",
-  "old_outcome",
-  "outcome",
-  "check_message",
-  "old_evidence",
-  "newly_found",
-  "under",
-  "old_reason",
-  "reason",
-  "stage",
+const OTHER_GROUPS = [
+  ["newly-found", "Newly found faults", "unknown", "Only the newer checks look for these, so they may have been there before."],
+  ["gain", "Gains", "runs", "It runs, is accepted in a dry run, has a kernel, or passes a check or a transform now."],
+  ["change", "Other changes", "unknown", "Neither better nor worse, as far as the results can tell."],
 ];
 
-/** A cell counts once, however many of its checks differ. */
-const cellsIn = (differences) => distinct(differences.map((it) => it.now)).length;
-
-/** The chip of one side of a difference: that of its transform or check, or else the cell's mark. */
-function sideChip(cell, { check, under }, build) {
-  if (under) return transformChip(markOfResult(resultUnder(cell, under)));
-  if (check) return outcomeChip(resultOf(cell, check));
-  return chip(markOf(cell), scorecardOf(cell, build).grade);
+function fixedText(differences) {
+  const mended = differences.filter((it) => it.mended);
+  if (!mended.length) return "";
+  const last = BUILDS[Math.max(...mended.map((it) => it.mended.index))].label;
+  return mended.length === differences.length ? `fixed in ${last}` : `partly fixed in ${last}`;
 }
 
-/** What else differs between the two runs of a cell, and could be the real cause. */
-function remarks(differences, from, to) {
-  const differ = (old, now) => old && now && old !== now;
-  const [had, has] = [from, to].map(onnxVersions);
-  const texts = differences.flatMap(({ op, kind, under, old, now }) => [
-    now.status === "absent" && successorOf(op.name, to) && `successor: ${successorOf(op.name, to)}`,
-    differ(old.engine, now.engine) && `default engine was ${old.engine}`,
-    kind === "regression" && differ(old.recipe, now.recipe) && "the recipe changed too",
-    under === "onnx" && differ(had, has) && `before with ${had}`,
-  ]);
-  return distinct(texts.filter((text) => text));
-}
-
-/** The cells of one overload that changed in the same way share a line. */
-function differenceRows(members, from, to) {
-  const route = currentRoute();
-  const link = ({ op, now, under }) => {
-    const column = {
-      key: now.key,
-      dtype: now.dtype,
-      engine: now.engine === to.engine || now.status === "absent" ? "" : now.engine,
-      transform: under,
-    };
-    const label =
-      now.dtype === usualDtype(now.key) && !column.engine ? now.key : columnName(column);
-    return el("a", { href: cellHref(op, placeOf(column, to), route) }, label);
-  };
-  const draw = (same) =>
-    el(
+function differenceRows(differences, to) {
+  function draw(same) {
+    const [{ op, check, under, was, now, oldMark, newMark, remark }] = same;
+    const places = same.flatMap((it) => it.columns).map((it) => placeOf({ ...it, transform: under ?? "" }, to));
+    const subject = (check && ` ${check} check`) || (under && ` under ${under}`);
+    const arrow = el("span", { role: "img", "aria-label": "became" }, "→");
+    return el(
       "li",
       {},
-      el(
-        "span",
-        {},
-        operatorName(same[0].op),
-        same[0].check && el("small", {}, ` ${same[0].check} check`),
-        same[0].under && el("small", {}, ` under ${same[0].under}`),
-      ),
-      el(
-        "span",
-        { class: "move" },
-        sideChip(same[0].old, same[0], from),
-        el("span", { role: "img", "aria-label": "became" }, "→"),
-        sideChip(same[0].now, same[0], to),
-      ),
-      el(
-        "span",
-        { class: "places" },
-        same.map(link),
-        remarks(same, from, to).map((text) => el("span", { class: "faint" }, text)),
-      ),
+      el("span", {}, callLink(op, to), subject && el("small", {}, subject)),
+      el("span", { class: "move" }, chip({ mark: oldMark, word: was }), arrow, chip({ mark: newMark, word: now })),
+      el("span", { class: "places" }, placeLinks(op, places), [remark, fixedText(same)].map((it) => it && el("span", { class: "faint" }, ` · ${it}`))),
     );
-  function side(cell, { check, under }, build) {
-    if (under) return resultUnder(cell, under).words;
-    return check ? shownOutcome(resultOf(cell, check)) : markOf(cell) + scorecardOf(cell, build).grade;
   }
-  const rows = groupBy(members, (it) =>
-    [it.op.name, it.check, it.under, side(it.old, it, from), side(it.now, it, to)].join(" "),
-  );
+  const rows = groupBy(differences, (it) => JSON.stringify([it.op.name, it.check, it.under, it.was, it.now, it.remark, it.mended?.index]));
   const list = el("ul", { class: "differences" });
   return [list, inPortions(list, [...rows.values()], draw, 20, 200)];
 }
 
-function kindSection([kind, title, , meaning], differences, from, to) {
-  const alerts = byCause(differences);
-  const draw = ({ cause, members, ops }) => {
-    const extent = el(
-      "span",
-      { class: "extent" },
-      `${count(ops.length, "overload")}, ${count(cellsIn(members), "cell")}`,
-    );
-    const open = kind === "regression" && cause === alerts[0].cause;
-    return lazyDetails(
-      [el("span", { class: "cause" }, cause), extent],
-      () => differenceRows(members, from, to),
-      open,
-    );
-  };
-  const list = el("div", { class: "causes" });
-  const more = inPortions(list, alerts, draw, 12, 100);
-  const body = alerts.length ? [el("p", { class: "lede" }, meaning), list, more] : note("None.");
-  return el("section", { id: `${kind}s` }, el("h2", {}, title), body);
-}
-
-function transformFields(before, after) {
-  return {
-    under: after.transform,
-    old_outcome: before.outcome,
-    outcome: after.outcome,
-    old_reason: before.reason,
-    reason: after.reason,
-    stage: after.stage,
-    failed_op: after.failed_op,
-  };
-}
-
-/** Uses the field names of `probe-matrix diff --json`. */
-function collectDifferences(from, to, compared, differences) {
-  const rows = differences.map(({ kind, cause, why, check, under, old, now, newlyFound }) => {
-    const { op, key, dtype, engine, evidence, failed_op = null } = now;
-    return {
-      kind,
-      cause,
-      op,
-      key,
-      dtype,
-      engine,
-      old: old.status,
-      new: now.status,
-      why,
-      old_evidence: old.evidence,
-      evidence,
-      failed_op,
-      check,
-      old_outcome: check && resultOf(old, check).outcome,
-      outcome: check && resultOf(now, check).outcome,
-      check_message: check && resultOf(now, check).message,
-      newly_found: newlyFound,
-      ...(under && transformFields(resultUnder(old, under), resultUnder(now, under))),
-    };
+/** A line for each cause. Those with the most operators come first, and private removals last. */
+function causeList(differences, to, shownAtFirst) {
+  const causes = [...groupBy(differences, (it) => it.cause)].map(([cause, members]) => {
+    const ops = distinct(members.map((it) => it.op));
+    return { cause, members, ops, isMinor: members.every((it) => it.isMinor) };
   });
-  const lists = KINDS.map(([kind]) => [`${kind}s`, rows.filter((row) => row.kind === kind)]);
-  const json = {
-    old: `torch ${from.release}`,
-    new: `torch ${to.release}`,
-    compared,
-    ...Object.fromEntries(lists),
+  causes.sort((a, b) => a.isMinor - b.isMinor || b.ops.length - a.ops.length || (a.cause < b.cause ? -1 : 1));
+  const successorAt = dataIn(FILES.pairs).fields.indexOf("successor");
+  function draw({ cause, members, ops }) {
+    const successors = distinct(members.map((it) => it.kept[successorAt]).filter((it) => it));
+    const named = successors.length > 0 && [" · successor: ", withCommas(successors.slice(0, 3).map(code)), successors.length > 3 && " and others"];
+    const fixed = fixedText(members);
+    const summary = [
+      el("span", { class: "cause" }, cause, named && el("span", { class: "faint" }, named)),
+      fixed && el("span", { class: "fixed" }, fixed),
+      el("span", { class: "extent" }, `${countSubjects(ops)}, ${count(sizeOf(members), "result")}`),
+    ];
+    return lazyDetails(summary, () => differenceRows(members, to));
+  }
+  const list = el("div", { class: "causes" });
+  return [list, inPortions(list, causes, draw, Math.min(shownAtFirst, causes.length), 100)];
+}
+
+function regressionsSection(regressions, to) {
+  const part = ([harm, title, shownAtFirst]) => {
+    const own = regressions.filter((it) => it.harm === harm);
+    return own.length > 0 && el("section", { "data-harm": harm }, el("h3", {}, `${title}: ${figure(sizeOf(own))}`), causeList(own, to, shownAtFirst));
   };
-  return {
-    name: `torch-${from.label}-to-${to.label}-differences`,
-    json,
-    fields: DIFFERENCE_FIELDS,
-    rows,
-  };
+  const meaning = "It worked, was accepted in a dry run, had a kernel, or passed a check or a transform, and no longer does.";
+  const body = regressions.length ? [el("p", { class: "lede" }, meaning), HARMS.map(part)] : note("None, among the cells that were compared.");
+  return el("section", { id: "regressions" }, el("h2", {}, "Regressions"), body);
 }
 
-function uncomparedChecks(from, to) {
-  const unchecked = [from, to].filter((build) => !CHECKED_BUILDS.includes(build));
-  return (
-    unchecked.length === 1 &&
-    notice(`torch ${unchecked[0].label} was not checked, so only whether calls run is compared.`)
+function total(title, mark, differences) {
+  const where = `in ${countSubjects(distinct(differences.map((it) => it.op)))}`;
+  const number = el("strong", {}, figure(sizeOf(differences)));
+  return el("li", { class: differences.length ? mark : "unknown" }, el("span", {}, title), number, differences.length > 0 && el("small", {}, where));
+}
+
+function notCompared({ from, to, key, dtype, under, names }, lacking) {
+  const what = [names, key && `on ${key}`, dtype && `with ${dtype}`, under && `under ${under}`].filter((it) => it).join(" ");
+  if (!lacking?.length) return notice(`${from.name} and ${to.name} have no cell in common${what && ` ${what}`}, so nothing was compared.`);
+  return notice(`Not probed ${what} in ${lacking.map((it) => it.name).join(" or ")}, so nothing was compared.`);
+}
+
+async function comparison(choice) {
+  const { from, to, key, dtype, under, ops } = choice;
+  const [whole = 0, gaps = []] = new Map((await loadData(FILES.pairs)).pairs).get(`${from.index} ${to.index}`) ?? [];
+  const { compared, lacking } = key || dtype || under || ops ? await coverageOf(choice) : { compared: whole };
+  if (!compared) return notCompared(choice, lacking);
+  const [regressions, others] = await Promise.all([FILES.regressions, FILES.other_differences].map((it) => loadDifferences(it, choice)));
+  const groups = OTHER_GROUPS.map(([group, ...rest]) => [group, others.filter((it) => it.group === group), ...rest]).filter(
+    ([group, own]) => own.length || group !== "newly-found",
   );
-}
-
-/** In the words of compare/gaps.py. */
-function unevenNotice(cells, tried, derived) {
-  return (
-    cells > 0 &&
-    notice(
-      `Tried in a dry run in torch ${tried.release}, but only derived in torch ${derived.release}: `,
-      `${count(cells, "cell")}. There a lost kernel raises an alert, but a call that is no longer accepted does not.`,
-    )
-  );
-}
-
-function olderChecksNotice(cells, build, consequence) {
-  const said = `Checked less closely in torch ${build.release}, so a fault that only the newer checks find`;
-  return cells > 0 && notice(`${said} ${consequence}: ${count(cells, "cell")}.`);
-}
-
-/** `cells` has, for each cell, the transforms under which only `tried` has an answer. */
-function oneSidedNotice(cells, tried, other) {
-  const names = TRANSFORMS.filter((name) => cells.some((own) => own.includes(name))).join(", ");
-  return (
-    cells.length > 0 &&
-    notice(
-      `Tried under ${names} in torch ${tried.release}, but skipped or not probed in torch ${other.release}, `,
-      `so not compared: ${count(cells.length, "cell")}.`,
-    )
-  );
-}
-
-async function comparison(from, to, key) {
-  const { compared, differences: all, uneven, lessClosely, oneSided } = await compareBuilds(from, to);
-  if (!compared)
-    return notice(
-      `torch ${from.label} and ${to.label} have no cell in common, so nothing was compared.`,
-    );
-  const differences = all.filter((it) => !key || it.now.key === key);
-  const ofKind = (kind) =>
-    differences.filter((it) => (it.newlyFound ? NEWLY_FOUND[0] : it.kind) === kind);
-  const [regressions, ...others] = KINDS;
-  const kinds = ofKind(NEWLY_FOUND[0]).length ? [regressions, NEWLY_FOUND, ...others] : KINDS;
-  const total = ([kind, title, tone]) => {
-    const own = ofKind(kind);
-    const overloads = count(distinct(own.map((it) => it.op)).length, "overload");
-    return el(
-      "li",
-      { class: own.length ? tone : "neutral" },
-      el("span", {}, title),
-      el("strong", {}, figure(cellsIn(own))),
-      el("small", {}, `cells, in ${overloads}`),
-    );
-  };
+  const section = ([group, own, title, , meaning]) =>
+    el("section", { id: `${group}s` }, el("h2", {}, title), own.length ? [el("p", { class: "lede" }, meaning), causeList(own, to, 12)] : note("None."));
+  const scope = lacking?.length ? ` ${lacking[0].name} has none of them.` : "";
   return [
-    from.index > to.index &&
-      notice(`This looks back in time: a regression here is something that ${from.label} gained.`),
-    uncomparedChecks(from, to),
-    unevenNotice(uneven.old, from, to),
-    unevenNotice(uneven.now, to, from),
-    olderChecksNotice(lessClosely.old, from, "is listed as newly found, and is no regression"),
-    olderChecksNotice(lessClosely.now, to, "cannot show there"),
-    oneSidedNotice(oneSided.old, from, to),
-    oneSidedNotice(oneSided.now, to, from),
-    el("ul", { class: "totals" }, kinds.map(total)),
+    el("ul", { class: "totals" }, total("Regressions", "fails", regressions), groups.map(([, own, title, mark]) => total(title, mark, own))),
     el(
       "div",
       { class: "toolbar" },
-      el(
-        "p",
-        { role: "status" },
-        `${count(compared, "cell")} compared, from torch ${from.release} to ${to.release}${key ? `; only ${key} is shown` : ""}.`,
-        " This view does not compare the numbers that the calls return. ",
-        el("code", {}, "probe-matrix diff"),
-        " does, for the results of two runs.",
-      ),
-      downloadButtons(async () => collectDifferences(from, to, compared, differences)),
+      el("p", { role: "status" }, `${count(compared, "cell")} compared, from ${from.name} to ${to.name}.${scope}`, el("span", { class: "note" }, " A cell counts once for its call, and once for each check or transform.")),
+      downloadButtons(async () => collectDifferences(choice, compared, [...regressions, ...others])),
     ),
-    kinds.map((kind) => kindSection(kind, ofKind(kind[0]), from, to)),
+    gaps.length > 0 && el("details", { id: "gaps", open: !regressions.length && "" }, el("summary", {}, `What was not compared (${gaps.length})`), el("ul", {}, gaps.map((it) => el("li", {}, it)))),
+    regressionsSection(regressions, to),
+    groups.map(section),
   ];
 }
 
 function showCompare(route) {
   const report = $("#compare .report");
-  if (BUILDS.length === 1) {
-    const command = el("code", {}, "--probe-torch=2.6,2.7");
-    return fill(
-      report,
-      notice(
-        `These results hold only torch ${BUILDS[0].release}. To compare releases, probe several: `,
-        command,
-      ),
-    );
-  }
+  if (BUILDS.length === 1)
+    return fill(report, notice(`These results hold only ${NEWEST.name}. To compare releases, probe several: `, code("--probe-torch=2.6,2.7")));
   const ignored = [];
   const choose = chooser(route, ignored);
-  const to = choose.build("new", BUILDS.at(-1));
-  const from = choose.build("old", BUILDS[to.index - 1] ?? to);
+  const second = choose.build("new", NEWEST);
+  const first = choose.build("old", BUILDS[second.index - 1] ?? BUILDS[1]);
+  const [from, to] = first.index > second.index ? [second, first] : [first, second];
+  const names = route.ops?.trim() ?? "";
   const key = choose.one("key", [...KEYS.keys()], "");
-  compareControls.old.update(RELEASE_OPTIONS, from.label, null);
-  compareControls.new.update(RELEASE_OPTIONS, to.label, null);
-  compareControls.key.update([["", "All"], ...asOptions([...KEYS.keys()])], key);
-  fillLater(
-    report,
-    comparison(from, to, key).then((content) => [ignoredNotice(ignored), content]),
-  );
+  const dtype = choose.one("dtype", CATALOG.dtypes, "");
+  const under = choose.one("under", TRANSFORMS, "");
+  compareControls.old.update(RELEASE_OPTIONS, first.label, null);
+  compareControls.new.update(RELEASE_OPTIONS, second.label, null);
+  compareControls.ops.update(route.ops ?? "");
+  compareControls.key.update(withAll([...KEYS.keys()]), key);
+  compareControls.dtype.update(withAll(CATALOG.dtypes), dtype);
+  compareControls.under.update(TRIED_COLUMNS.length || under ? withAll(TRANSFORMS) : [], under);
+  const choice = { from, to, key, dtype, under, names, ops: names ? operatorsNamed(names) : undefined };
+  const swapped = from !== first && notice(`${to.name} is the later one, so this shows the way from ${from.name} to it.`);
+  const content = from === to ? Promise.resolve(notice("Choose two different releases.")) : comparison(choice);
+  fillLater(report, content.then((it) => [ignoredNotice(ignored), swapped, it]));
 }
 
-function setUpCompare() {
-  if (BUILDS.length > 1)
-    fill(
-      $("#compare .controls"),
-      Object.values(compareControls).map((it) => it.node),
-    );
-}
+const setUpCompare = () => BUILDS.length > 1 && showControls($("#compare .controls"), Object.values(compareControls));

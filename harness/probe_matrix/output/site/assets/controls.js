@@ -1,7 +1,7 @@
 // Form controls that mirror the URL. Each is made once and then updated, so it keeps the focus.
 
 /** `options` are [value, label] pairs. The value `usual` is left out of the URL. */
-function selectControl(name, label) {
+function selectControl(name, label, adjusted = (choice) => choice) {
   let usualValue = "";
   const id = `control-${(selectControl.made = (selectControl.made ?? 0) + 1)}`;
   const select = el("select", {
@@ -25,19 +25,25 @@ function selectControl(name, label) {
   return { node, update };
 }
 
-/** A choice replaces what it contradicts: a word in the search box, or a dtype that a key lacks. */
-function adjusted(choice) {
-  const route = currentRoute();
-  const { name, ...typed } = splitQuery(route.q ?? "");
-  const changes = { ...typed, q: name, ...choice };
-  // Checks and transforms each have outcomes of their own.
-  const isSwitch = "under" in choice && Boolean(choice.under) !== Boolean(typed.under ?? route.under);
-  if (isSwitch) Object.assign(changes, { check: "", outcome: "" });
-  if (choice.by && (changes.under ?? route.under) === "all") changes.under = TRIED_TRANSFORMS[0];
-  const dtype = changes.dtype ?? route.dtype;
-  const isLost =
-    choice.key && CATALOG.dtypes.includes(dtype) && !dtypesOn(choice.key).includes(dtype);
-  return isLost ? { ...changes, dtype: "" } : changes;
+/** A box for names and globs, which the URL follows as one types. */
+function textControl(name, label, placeholder) {
+  const id = `control-${name}`;
+  function input() {
+    const url = href({ ...currentRoute(), [name]: box.value });
+    navigate(url, { replace: Boolean(currentMemo().typed), memo: { typed: true } });
+  }
+  const box = el("input", { id, name, type: "search", placeholder, autocomplete: "off", spellcheck: "false", input });
+  const node = el("div", { class: "control" }, el("label", { for: id }, label), box);
+  return { node, update: (value) => box.value === value || (box.value = value) };
+}
+
+/** The operators that a list of names and globs means, as `diff --op` takes them. */
+function operatorsNamed(text) {
+  const found = (name) => {
+    const { meant, near = [] } = searchFor(name);
+    return meant.length ? meant : near;
+  };
+  return new Set(text.split(",").flatMap(found));
 }
 
 function checkControl(name, label) {
@@ -55,6 +61,8 @@ function checkControl(name, label) {
 }
 
 const asOptions = (values) => values.map((value) => [value, value]);
+const withAll = (values) => [["", "All"], ...asOptions(values)];
+const showControls = (place, controls) => fill(place, controls.map((control) => control.node));
 const RELEASE_OPTIONS = asOptions(BUILDS.map((build) => build.label).reverse());
 
 /** The URL's value if it is in `allowed`. Any other value is reported as ignored. */

@@ -44,18 +44,26 @@ function remembering(compute) {
   };
 }
 
+const withCommas = (items) => items.flatMap((item, i) => [i > 0 && ", ", item]);
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+
+const code = (text) => el("code", {}, text);
 const note = (...text) => el("p", { class: "note" }, text);
 const notice = (...text) => el("p", { class: "notice" }, text);
 const button = (label, click, more = {}) => el("button", { type: "button", click, ...more }, label);
 
 /** Fills `place` once `promise` has its content, unless something else was asked for since. */
-function fillLater(place, promise) {
+function fillLater(place, promise, then = () => {}) {
   place.awaited = promise;
   place.setAttribute("aria-busy", "true");
-  const failed = (error) => el("p", { class: "notice", role: "alert" }, error.message);
+  function failed(error) {
+    if (!error.isOfLoading) console.error(error);
+    return el("p", { class: "notice", role: "alert" }, error.message);
+  }
   promise.catch(failed).then((content) => {
     if (place.awaited !== promise) return;
     fill(place, content).removeAttribute("aria-busy");
+    then();
   });
   return place;
 }
@@ -98,12 +106,12 @@ function lazyDetails(summary, content, open = false) {
   return el("details", { open: open && "", toggle: complete }, el("summary", {}, summary), body);
 }
 
-function codeBlock(code, what) {
-  const text = el("pre", {}, el("code", {}, code));
+function codeBlock(source, what) {
+  const text = el("pre", {}, code(source));
   const label = el("span", { "aria-live": "polite" }, "Copy");
   async function copy() {
     try {
-      await navigator.clipboard.writeText(code);
+      await navigator.clipboard.writeText(source);
       label.textContent = "Copied";
     } catch {
       // Plain HTTP has no clipboard.
@@ -121,4 +129,4 @@ function codeBlock(code, what) {
 }
 
 /** Prose of the remedies, in which backticks mark code. */
-const prose = (text) => text.split("`").map((part, i) => (i % 2 ? el("code", {}, part) : part));
+const prose = (text) => text.split("`").map((part, i) => (i % 2 ? code(part) : part));

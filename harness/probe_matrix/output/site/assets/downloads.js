@@ -60,7 +60,7 @@ function downloadButtons(collect) {
   );
 }
 
-const CELL_FIELDS = ["op", "key", "device", "dtype", "engine", ...CATALOG.fields];
+const CELL_FIELDS = ["op", "key", "device", "dtype", ...CATALOG.fields.slice(1)];
 // A new column goes to the end, where it moves no other.
 const CSV_FIELDS = [
   "torch",
@@ -73,8 +73,8 @@ function storedCell(cell, build) {
   const always = CELL_FIELDS.indexOf("message");
   const holds = (value) => (Array.isArray(value) ? value.length : value);
   const fields = CELL_FIELDS.filter((field, i) => i <= always || holds(cell[field]));
-  // `script` and `excuse` are the page's own, and no fields of the format.
-  const stored = ({ check, outcome, message, script, excuse, edition, ...others }) => [
+  // `script`, `excuse` and `mark` are the page's own, and no fields of the format.
+  const stored = ({ check, outcome, message, script, excuse, mark, edition, ...others }) => [
     check,
     {
       outcome,
@@ -83,8 +83,8 @@ function storedCell(cell, build) {
       ...(edition > 1 && { edition }),
     },
   ];
-  // So are `words` and `sentence`.
-  const storedUnder = ({ transform, outcome, message, script, words, sentence, ...others }) => [
+  // So is `look`.
+  const storedUnder = ({ transform, outcome, message, script, look, ...others }) => [
     transform,
     { outcome, message, ...Object.fromEntries(Object.entries(others).filter(([, it]) => holds(it))) },
   ];
@@ -99,32 +99,21 @@ function storedCell(cell, build) {
 function csvRow(cell, build) {
   const outcomes = cell.checks.map((it) => `${it.check}: ${it.outcome}`);
   const messages = cell.checks.filter((it) => it.message).map((it) => `${it.check}: ${it.message}`);
-  const scorecard = scorecardOf(cell, build);
-  const fates = cell.under.map((it) => `${it.transform}: ${it.words}`);
-  const told = (it) => `${it.transform}: ${[it.sentence, it.message].filter((part) => part).join(" ")}`;
+  const fates = cell.under.map((it) => `${it.transform}: ${it.look.says}`);
+  const told = (it) => `${it.transform}: ${[it.look.meaning, it.message].filter((part) => part).join(" ")}`;
   return {
     torch: build.environment.torch,
     ...cell,
     checks: cell.status === "ok" && !outcomes.length ? "not checked" : outcomes,
-    caveats: scorecard.caveats,
     check_messages: messages.join("\n"),
-    values: valuesWords(scorecard),
-    remarks: scorecard.remarks,
     under: cell.status === "ok" && !fates.length ? "not probed" : fates,
     under_messages: cell.under.map(told).join("\n"),
   };
 }
 
-/** A release that lacks an operator has no cells for it, and the table shows it as absent. */
-function impliedCell(op, place) {
-  const { key, dtype, engine } = place.column;
-  const target = { key, device: KEYS.get(key).device, dtype, engine: engine || null };
-  return markAt(op, place) === "a" ? absentCell(op, target, place.build) : undefined;
-}
-
 function downloadName(builds, filters) {
   const releases = distinct([builds[0].label, builds.at(-1).label]).join("-to-");
-  const names = ["query", "namespace", "key", "dtype", "engine", "under", "status", "check", "outcome"];
+  const names = ["name", "namespace", "key", "dtype", "engine", "under", "status", "check", "outcome"];
   const chosen = names.filter((it) => filters[it] !== filters.usual[it]).map((it) => filters[it]);
   const words = ["torch", releases, ...chosen, filters.changed && "changed"];
   return words
@@ -138,18 +127,15 @@ async function collectCells({ filters, ops, places }) {
   const passes = cellTest(filters);
   const byBuild = groupBy(places, (place) => place.build);
   const [cells, rows] = [[], []];
+  await loadOperators(ops);
   for (const [build, own] of byBuild) {
-    const loaded = await loadOperators(build, ops);
-    const shown = ops.flatMap((op) =>
-      distinct(
-        own
-          .filter((place) => passes(op, place))
-          .map((place) => cellAt(op, place, loaded) ?? impliedCell(op, place)),
-      ),
-    );
-    for (const cell of shown.filter((it) => it)) {
-      cells.push(storedCell(cell, build));
-      rows.push(csvRow(cell, build));
+    for (const op of ops) {
+      const shown = own.filter((place) => passes(op, place)).map((place) => cellAt(op, place));
+      // Several columns, of engines or of transforms, may show one cell.
+      for (const [cell] of groupBy(shown.filter((it) => it), columnName).values()) {
+        cells.push(storedCell(cell, build));
+        rows.push(csvRow(cell, build));
+      }
     }
   }
   const builds = [...byBuild.keys()];

@@ -1,117 +1,139 @@
-// A pasted error leads to its cell. Its text stays in the browser, and out of the URL.
+// A pasted error leads to its cells. Its text stays in the browser, and out of the URL.
+// The memo's `pasted` is {errors, cells}: what the parser found, each with the `landing` that is its
+// own cell, and the cells whose message is in the text. A cell is kept as the state of its link.
 
-const KERNELS = new Map(CATALOG.kernels);
 const MAX_PASTED = 20;
-const LONGEST_NAME = 200;
+const MAX_LINKS = 12;
+// So many shards are all read, to find the cells of an error by their messages.
+const FEW_SHARDS = 4;
+const SHORTEST_MESSAGE = 12;
 
-function operatorOfError({ op, kernel, function: called }) {
-  // "No such operator" and the oldest wordings leave the overload out.
-  if (op) return OPERATOR_NAMED.get(op) ?? overloadsOf(op.replace(/[*?[]/g, ""))[0];
-  if (!called) return OPERATOR_NAMED.get(KERNELS.get(kernel)?.[0]);
-  const name = called.toLowerCase().replace(/^torch\./, "").replaceAll(".", "_");
-  return overloadsOf(`aten::${name}`)[0] ?? overloadsOf(`quantized::${name}`)[0];
+/** Whether a text that arrived at once is anything but a search that finds something. */
+function mayBeError(text) {
+  if (text.trim().includes("\n") || text.length > LONGEST_QUERY) return true;
+  return Boolean(splitQuery(text).name) && !publicName(text) && /\S\s+\S/.test(text);
 }
 
-/** Whether a cell could show such an error. One about a setting or a tensor's state has none. */
-const isRecorded = (error) =>
-  isOfKind(error, "checked") ? Boolean(checkOfError(error)) : !isOfKind(error, "unrecorded");
-
-function columnOfError(error) {
-  const isAboutDtype = error.kind === "dtype";
-  const onAnyDevice = checkOfError(error) || (isAboutDtype && error.function);
-  const key =
-    error.key ??
-    KERNELS.get(error.kernel)?.[1] ??
-    (error.kind === "no-operator" ? CATALOG.keys[0].name : onAnyDevice && "CPU");
-  if (!KEYS.has(key)) return undefined;
-  const dtype = error.dtype ?? explainerData().dtype_families[error.feature]?.[1];
-  if (isAboutDtype && !dtypesOn(key).includes(dtype)) return undefined;
-  return columnsFor([key], dtype ?? usualDtype(key), "default")[0];
+function showsError(look, error) {
+  if (error.kind === "no-operator") return isAbsent(look);
+  if (!checkOfError(error)) return isFailure(look);
+  // A capital is a failure that PyTorch documents.
+  return /[wcfA-Z]/.test(look.outcomes.charAt(CHECKS.indexOf(error.feature)));
 }
 
-/**
- * {op, place, known, fails}: in the release that the error names, else the last that fails, else the
- * newest. `fails` says whether that cell shows a failure.
- */
-function cellOfError(error) {
-  const op = isRecorded(error) && operatorOfError(error);
-  const column = op && columnOfError(error);
+/** The error's own cell: in the release that it names, else the last that fails, else the newest. */
+async function landingOf(error) {
+  const { op, key, dtype } = isRecorded(error) ? subjectOf(error) : {};
+  const onKey = key ?? (error.kind === "no-operator" && CATALOG.keys[0].name);
+  const usual = !isAboutDtype(error) && KEYS.has(onKey) && columnNamed(onKey);
+  const column = op && (columnNamed(`${onKey}/${dtype}`) ?? usual);
   if (!column) return undefined;
-  const states = statesOf(error, op, column);
-  const known = error.release ? buildNamed(error.release) : undefined;
-  const probed = historyOf(op, column).findLastIndex((letter) => letter !== NOT_PROBED);
-  if (probed < 0) return undefined;
-  const isBroken = (state) => brokenStates(error).includes(state);
-  const build = known ?? BUILDS[states.findLastIndex(isBroken)] ?? BUILDS[probed];
-  return { op, place: placeOf(column, build), known, fails: isBroken(states[build.index]) };
+  await loadOperators([op]);
+  const { looks } = historyOf(op, column);
+  const last = BUILDS[looks.findLastIndex((it) => showsError(it, error))] ?? BUILDS[looks.findLastIndex(isProbed)];
+  const build = last && ((error.release && buildNamed(error.release)) || last);
+  return build && { ...cellState(op, placeOf(column, build)), fails: showsError(looks[build.index], error) };
 }
 
-/** Shows the error in a text. Returns false if it has none and is short enough to search for. */
-function landOnError(text) {
-  const pasted = explainer().findErrors(text);
-  if (!pasted.length && text.length <= LONGEST_NAME && !text.trim().includes("\n")) return false;
-  withEarlier(() => showErrors(pasted));
-  return true;
+/** In a run's own results, any error can be found, also one of a library that no rule knows. */
+async function cellsQuotedIn(text, errors) {
+  if (FILES.shards.length > FEW_SHARDS && !FILES.shards.every((name) => document.getElementById(name))) return [];
+  await loadOperators(OPERATORS);
+  const plain = (it) => it.replace(/\s+/g, " ");
+  const pasted = plain(text);
+  const isQuoted = remembering((message) => {
+    const sentence = plain((message ?? "").split(/\. |\n/)[0]).trim();
+    return sentence.length >= SHORTEST_MESSAGE && pasted.includes(sentence);
+  });
+  function hasError(cell) {
+    const failures = [...cell.checks, ...cell.under].filter(hasFailed);
+    const isNamed = errors.some((it) => it.op && it.op === cell.failed_op && it.key === (cell.failed_key ?? cell.key));
+    return isNamed || [...(cell.exception ? [cell] : []), ...failures].some((it) => isQuoted(it.message));
+  }
+  return OPERATORS.flatMap((op) =>
+    columnsOf(op).flatMap((column) => {
+      const places = column.transform ? [] : BUILDS.map((build) => placeOf(column, build));
+      const place = places.findLast((it) => cellAt(op, it) && hasError(cellAt(op, it)));
+      return place ? [cellState(op, place)] : [];
+    }),
+  );
 }
 
-function showErrors(pasted) {
-  const cell = pasted.length === 1 && cellOfError(pasted[0]);
-  const op = pasted.length === 1 && isRecorded(pasted[0]) && operatorOfError(pasted[0]);
-  // A cell that works would seem to contradict the error, so it is not opened.
-  const state = cell?.fails ? { release: cell.place.build.label, ...cellState(cell.op, cell.place) } : {};
-  navigate(href({ q: op?.name, ...state }), { memo: { pasted } });
+async function readText(text) {
+  await loadExplainer();
+  const found = explainer().findErrors(text);
+  const errors = await Promise.all(
+    found.map(async (error, i) => ({ ...error, landing: i < MAX_PASTED ? await landingOf(error) : undefined })),
+  );
+  return { errors, cells: await cellsQuotedIn(text, found) };
 }
 
-/** The route, without the cell and the release that a pasted error has selected. */
+function explainText(text) {
+  const asked = (explainText.asked = {});
+  const shown = readText(text).then((pasted) => {
+    if (explainText.asked !== asked) return;
+    const landing = pasted.errors.length === 1 ? pasted.errors[0].landing : undefined;
+    // A cell that works would seem to contradict the error, so it is not opened.
+    const { fails, ...cell } = landing ?? {};
+    const state = { q: cell.op, ...(fails && { release: cell.in, ...cell }) };
+    navigate(href(state), { memo: { pasted, isGuess: fails } });
+  });
+  fillLater($("#trouble"), shown);
+}
+
+/** The route, without the cell and the release that a pasted error has chosen. */
 function routeBeforePaste() {
-  const route = { ...currentRoute(), ...NO_CELL };
-  const selected = (error) => cellOfError(error)?.place.build.label === route.release;
-  return hasEarlier() && currentMemo()?.pasted?.some(selected) ? { ...route, release: "" } : route;
+  return { ...currentRoute(), ...NO_CELL, ...(currentMemo().isGuess && { release: "" }) };
 }
 
 /** The error, as raised by the release that the visitor has chosen since pasting it. */
 function inChosenRelease(error) {
   const route = currentRoute();
-  const chosen = buildNamed(route.in ?? route.release ?? "");
-  const cell = cellOfError(error);
-  const isChosen = chosen && !(cell?.fails && chosen === cell.place.build);
-  return isChosen ? { ...error, release: chosen.release } : error;
+  const chosen = !currentMemo().isGuess && buildNamed(route.in ?? route.release ?? "");
+  return chosen ? { ...error, release: chosen.release } : error;
 }
 
 /** The pasted error that leads to this cell's row and column, if there is one. */
-function pastedErrorAt(op, column) {
-  return currentMemo()?.pasted?.find((error) => {
-    const cell = cellOfError(error);
-    return cell?.op === op && columnName(cell.place.column) === columnName(column);
-  });
+const pastedErrorAt = (op, column) =>
+  currentMemo().pasted?.errors.find(({ landing }) => landing?.op === op.name && landing.on === fullName(column));
+
+async function adviceOnPasted(error) {
+  await loadExplainer();
+  return adviceOn(inChosenRelease(error), true);
 }
 
-async function adviceOnPasted(pasted) {
-  const error = inChosenRelease(pasted);
-  const cell = cellOfError(error);
-  const transformed = await transformedAdvice(error);
-  if (!cell) return adviceOn(error, {}, transformed?.upgrade ?? "Unknown: these results do not show this failure.", transformed);
-  const facts = await recordedFacts(error, cell.op, cell.place, cell.known);
-  // Suggest an upgrade only if the user's release is older than the one with the fix.
-  if (isAllocation(cell.op) || (error.release && !isBefore(error.release, facts.runs_from)))
-    facts.runs_from = "";
-  const { column } = cell.place;
-  const isAssumed = error.device_assumed || (!error.key && error.kind !== "no-operator");
-  const scope = isAssumed ? ` The error names no device, so this answer is for ${column.key}.` : "";
-  // The checks cover more releases than the transforms do, so their answer comes first.
-  const isAnswered = facts.runs_from || statesOf(error, cell.op, column).at(-1) === "fails";
-  const upgrade = transformed && !isAnswered ? transformed.upgrade : upgradeAdvice(error, cell.op, column, facts) + scope;
-  return adviceOn(error, facts, upgrade, transformed);
+function cellList(states) {
+  const link = (state) => el("li", {}, el("a", { href: href(state) }, code(state.op), ` on ${state.on}`));
+  const list = el("ul", { class: "blocked" });
+  return [list, inPortions(list, states, link, MAX_LINKS, 200)];
 }
 
-function isBefore(release, other) {
-  const [a, b] = [release, other].map((text) => text.split(".").map((part) => parseInt(part, 10)));
-  return a[0] < b[0] || (a[0] === b[0] && a[1] < b[1]);
+/** The cells of the calls that fail in the error's operator, which is often not the one that was called. */
+async function callersOfError(error) {
+  const { op, key } = isRecorded(error) && !checkOfError(error) ? subjectOf(error) : {};
+  const kernel = op?.name ?? error.op;
+  if (!kernel || !KEYS.has(key) || isAboutDtype(error)) return [];
+  const byBuild = (await loadBlockers(key)).map((own) => own.find((it) => it.kernel === kernel));
+  const build = buildNamed(inChosenRelease(error).release ?? "") ?? BUILDS[byBuild.findLastIndex((it) => it)];
+  const { calls = [], overloads = [] } = byBuild[build?.index] ?? {};
+  const callers = [...calls, ...overloads].map((it) => OPERATORS[it]).filter((it) => it !== op);
+  const first = callers.filter((it) => FIRST_ROWS.includes(it));
+  return distinct([...first, ...callers]).map((it) => cellState(it, placeOf(usualColumn(key), build)));
 }
 
-function pastedCard(error, open) {
-  const cell = cellOfError(error);
-  const code = (text) => el("code", {}, text);
+async function pastedContent(error, { cells }) {
+  const { fails, ...own } = error.landing ?? {};
+  const callers = cells.length ? [] : await callersOfError(error);
+  const isLost = !own.op && !cells.length && !callers.length && !explainer().advise(error).causes[0].headline;
+  return [
+    own.op && el("p", {}, el("a", { href: href(own) }, "Open its cell"), " for its history and a script."),
+    isLost && note("These results have no cell for it, so the advice rests on the text of the error alone."),
+    await adviceOnPasted(error),
+    callers.length > 0 && [el("h3", {}, `Calls that fail in it, in torch ${callers[0].in}`), cellList(callers)],
+  ];
+}
+
+function pastedCard(error, pasted, open) {
   const subject = error.op ?? error.function ?? error.kernel;
   const named = [
     subject ? code(subject) : "An unnamed operator",
@@ -120,56 +142,39 @@ function pastedCard(error, open) {
     error.dtype && [" with ", code(error.dtype)],
   ];
   const { headline } = explainer().advise(error).causes[0];
-  const title = [headline ?? named, error.count > 1 && `, ${error.count} times`];
-  const content = () => [
-    cell
-      ? el(
-          "p",
-          {},
-          el("a", { href: cellHref(cell.op, cell.place) }, "Open its cell"),
-          " for its history and a script.",
-        )
-      : !headline && note(
-          "These results have no cell for it, so the advice rests on the text of the error alone.",
-        ),
-    fillLater(el("div", { class: "advice" }), adviceOnPasted(error)),
-  ];
-  return lazyDetails(el("span", {}, title), content, open || !cell?.fails);
+  const title = el("span", {}, headline ?? named, error.count > 1 && `, ${error.count} times`);
+  return lazyDetails(title, () => fillLater(el("div"), pastedContent(error, pasted)), open || !error.landing?.fails);
+}
+
+async function pastedPanel(pasted, isNew) {
+  await loadExplainer();
+  const { errors, cells } = pasted;
+  const isKnown = errors.length > 0 || cells.length > 0;
+  const several = errors.length > 1 && `${errors.length} errors in what you pasted`;
+  const title = several || (isKnown ? "Your error" : "No error that this page knows in what you pasted");
+  const heading = el("h2", { tabindex: "-1" }, title);
+  if (isNew && !currentRoute().op) afterPaint(() => heading.focus());
+  return el(
+    "div",
+    { class: "card" },
+    el("div", { class: "toolbar" }, heading, button("Dismiss", () => navigate(href(routeBeforePaste())))),
+    cells.length > 0 && el("div", { id: "own-cells" }, el("p", {}, `${count(cells.length, "cell")} of these results failed with it:`), cellList(cells)),
+    errors.slice(0, MAX_PASTED).map((error, i) => pastedCard(error, pasted, i === 0)),
+    !isKnown &&
+      note(
+        "This page knows the errors that say that PyTorch does not support an operator, dtype, layout, device or derivative, and those of torch.compile, the exporters and vmap.",
+      ),
+    errors.length > MAX_PASTED && note(`These are the first ${MAX_PASTED}. `, code("probe-matrix explain"), " lists them all."),
+  );
 }
 
 const shownPasted = {};
 
 function showPasted() {
-  const errors = currentMemo()?.pasted;
-  const [text, { release }] = [JSON.stringify(errors), currentRoute()];
+  const { pasted, isGuess } = currentMemo();
+  const [text, release] = [JSON.stringify(pasted), `${currentRoute().release} ${Boolean(isGuess)}`];
   const isNew = text !== shownPasted.text;
-  if (!isNew && release === shownPasted.release) return;
+  if (!isNew && (!pasted || release === shownPasted.release)) return;
   Object.assign(shownPasted, { text, release });
-  if (!errors) return fill($("#pasted"));
-  const title =
-    errors.length === 1
-      ? "Your error"
-      : `${errors.length || "No"} dispatch errors in what you pasted`;
-  const heading = el("h2", { tabindex: "-1" }, title);
-  const dismiss = button("Dismiss", () => navigate(href(routeBeforePaste())));
-  const cards = errors
-    .slice(0, MAX_PASTED)
-    .map((error, i) => pastedCard(error, i === 0 && (errors.length > 1 || !isNew)));
-  const remarks = [
-    !errors.length &&
-      note(
-        "This page knows the errors that say that PyTorch does not support an operator, dtype, layout, device or derivative, and those of torch.compile, the exporters and vmap.",
-      ),
-    errors.length > MAX_PASTED &&
-      note(
-        `These are the first ${MAX_PASTED}. `,
-        el("code", {}, "probe-matrix explain"),
-        " lists them all.",
-      ),
-  ];
-  fill(
-    $("#pasted"),
-    el("div", { class: "card" }, el("div", { class: "toolbar" }, heading, dismiss), cards, remarks),
-  );
-  if (isNew && !currentRoute().op) heading.focus();
+  fillLater($("#pasted"), pasted ? pastedPanel(pasted, isNew) : Promise.resolve());
 }

@@ -1,4 +1,6 @@
-// The state of the page is the fragment of its URL, so that every view can be linked to.
+// The state of the page is the fragment of its URL, so that every view can be linked to. What a
+// visitor has pasted or typed is in the memo, which stays with the entry of the browser's history:
+// {pasted, text}, and `isGuess` while the release is one that a pasted error has chosen.
 
 const NO_CELL = { op: "", on: "", in: "", transform: "" };
 const routeListeners = [];
@@ -6,7 +8,7 @@ const routeListeners = [];
 let unwritten;
 
 const currentFragment = () => unwritten?.url ?? location.hash;
-const currentMemo = () => unwritten?.memo ?? history.state;
+const currentMemo = () => unwritten?.memo ?? history.state ?? {};
 
 function currentRoute() {
   return Object.fromEntries(new URLSearchParams(currentFragment().slice(1)));
@@ -28,12 +30,10 @@ const cellState = (op, { column, build }) => ({
   in: build.label,
   transform: column.transform,
 });
-const cellHref = (op, place, route = currentRoute()) => href({ ...route, ...cellState(op, place) });
+const cellHref = (op, place) => href(cellState(op, place));
+const callHref = (op, build) => href({ call: op.name, release: build !== NEWEST && build?.label });
 
-/**
- * `memo` stays with the entry of the history, and out of the URL. With `paintsFirst`, the address
- * and the title follow after the next frame, since the browser's work on them would delay it.
- */
+/** With `paintsFirst`, the address and the title follow the next frame, which they would delay. */
 function navigate(url, { replace = false, memo = {}, paintsFirst = false } = {}) {
   writeEntry();
   unwritten = { url, replace, memo };
@@ -60,26 +60,29 @@ function setTitle(title) {
   else document.title = title;
 }
 
-/** A pasted error stays on the page while its cells are opened and closed. */
-function change(changes, replace = false) {
+/** A pasted error and a typed text stay on the page while filters change and cells are opened. */
+function change(changes, { choosesRelease = "release" in changes } = {}) {
+  const { pasted, text, isGuess } = currentMemo();
+  const memo = { pasted, text: "q" in changes ? undefined : text, isGuess: isGuess && !choosesRelease };
   const url = href({ ...currentRoute(), ...changes });
-  navigate(url, { replace, memo: { pasted: currentMemo()?.pasted } });
+  navigate(url, { replace: url === currentFragment() && memo.isGuess === isGuess, memo });
 }
 
 function announceRoute() {
   routeListeners.forEach((listener) => listener(currentRoute()));
 }
 
+/** A cell opens above whatever is chosen now, which may be newer than the link. */
 function followLink(event) {
   const link = event.target.closest("a[href^='#']");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
   const url = link.getAttribute("href");
-  const isCell = new URLSearchParams(url.slice(1)).has("op");
-  navigate(url, {
-    replace: url === (currentFragment() || "#"),
-    memo: isCell ? { pasted: currentMemo()?.pasted } : {},
-  });
+  const state = Object.fromEntries(new URLSearchParams(url.slice(1)));
+  if (!state.op) return navigate(url, { replace: url === (currentFragment() || "#") });
+  const { op, on, transform } = state;
+  const label = link.closest("[data-follows-release]") ? chosenBuild().label : state.in;
+  change({ op, on, in: label, transform }, { choosesRelease: Boolean(link.closest(".strip")) });
 }
 
 function watchRoute(listener) {

@@ -1,48 +1,35 @@
-// A cell's history: a strip of releases, and the same as ranges in words.
+// A cell's history: as ranges of releases, and as a strip with a mark for each.
 
-function ranges(op, column, doubts) {
+/** [{look, label, last}]: the runs of releases whose looks have the same `wordsOf`. */
+function rangesIn(op, column, wordsOf) {
   const runs = [];
-  const spokenAt = (place) =>
-    column.transform ? transformMarkAt(op, place).words : appearanceAt(op, place, doubts).spoken;
   for (const { build, gap } of TIMELINE) {
-    const spoken = build ? spokenAt(placeOf(column, build)) : MARKS.get(NOT_PROBED).spoken;
+    const look = build ? lookAt(op, placeOf(column, build)) : NOT_PROBED;
     const names = build ? [build.label] : gap.split("–");
-    if (runs.at(-1)?.spoken === spoken) runs.at(-1).names.push(...names);
-    else runs.push({ spoken, names });
+    if (!runs.length || wordsOf(runs.at(-1).look) !== wordsOf(look)) runs.push({ names: [] });
+    const run = runs.at(-1);
+    Object.assign(run, { look, last: build ?? run.last, names: [...run.names, ...names] });
   }
-  const span = (names) => distinct([names[0], names.at(-1)]).join("–");
-  const range = ({ spoken, names }) => el("span", {}, el("b", {}, span(names)), ` ${spoken}`);
-  return runs.map((run) => [range(run), " "]);
+  return runs.map((run) => ({ ...run, label: distinct([run.names[0], run.names.at(-1)]).join("–") }));
 }
 
 /** Without this, a release that was never tried would look as if it had mended a refusal. */
-function unevenNote(op, column) {
-  const letters = historyOf(op, column);
-  const isUneven =
-    letters.some((it) => methodOfMark(it) !== "other") && letters.some((it) => "gdvu".includes(it));
-  return (
-    isUneven &&
-    note(
-      "Only some of these releases were tried by dtype. One that is registered, declared, resolved or unknown may behave as they do.",
-    )
-  );
+function unevenNote(looks) {
+  const hasAny = (...statuses) => looks.some((look) => statuses.includes(look.status));
+  const isUneven = hasAny("accepted", "tested", "refused", "ok") && hasAny("registered", "resolved", "unknown");
+  return isUneven && note("Only some of these releases were tried by dtype. One that is registered, resolved or unknown may behave as they do.");
 }
 
 function strip(op, { column, build: shown }) {
-  const route = currentRoute();
-  const doubts = doubtsOf(op, column);
   const steps = TIMELINE.map(({ build, gap }) => {
-    const mark = build ? cellLink(op, placeOf(column, build), route, doubts) : gapMark();
+    const mark = build ? cellLink(op, placeOf(column, build)) : gapMark();
     if (build === shown) mark.setAttribute("aria-current", "true");
     return el("li", {}, mark, el("small", { "aria-hidden": build && "true" }, build?.label ?? gap));
   });
+  const range = ({ look, label }) => [el("span", {}, el("b", {}, label), ` ${look.says}`), " "];
   return [
     el("ol", { class: "strip" }, steps),
-    el("p", { class: "note", id: "ranges" }, ranges(op, column, doubts)),
-    !column.transform && unevenNote(op, column),
-    steps.some((step) => $("[data-grade=unknown]", step)) &&
-      note(
-        "Releases with a question mark were not checked for the fault, so they may have it too.",
-      ),
+    el("p", { class: "note", id: "ranges" }, rangesIn(op, column, (look) => look.says).map(range)),
+    unevenNote(historyOf(op, column).looks),
   ];
 }

@@ -1,4 +1,5 @@
-// Finds overloads for a typed name: first as lookup/names.py resolves it, then near matches.
+// Finds the calls and overloads for a typed name: first those that lookup/names.py gives, and then
+// near matches. tests/output/site/test_shipped.py checks that both mean the same by a name.
 
 const ALIASES = new Map(CATALOG.aliases);
 const LOWER_ALIASES = new Map(CATALOG.aliases.map(([name, op]) => [name.toLowerCase(), op]));
@@ -39,13 +40,15 @@ function canonical(text) {
 }
 
 /** Matches part by part, as one regular expression could take very long with many stars. */
-function matchingGlob(glob, among = OVERLOADS) {
-  const source = (part) =>
-    part.replace(/\[\w+\]|[^\w:]/g, (it) => (it.length > 1 ? it : it === "?" ? "." : `\\${it}`));
+function matchingGlob(glob, among = OVERLOADS, flags = "gi") {
+  // A range that runs backwards holds nothing, and a regular expression would not take it.
+  const set = (it) => it.replace("[!", "[^").replace(/(\w)-(\w)/g, (all, a, b) => (a > b ? "" : all));
+  const piece = (it) => (it.length > 1 ? set(it) : it === "?" ? "." : `\\${it}`);
+  const source = (part) => part.replace(/\[!?(?:\w(?:-\w)?)+\]|[^\w:]/g, piece);
   const parts = glob.split("*").map(source);
   parts[0] = `^${parts[0]}`;
   parts[parts.length - 1] += "$";
-  const patterns = parts.map((part) => new RegExp(part, "gi"));
+  const patterns = parts.map((part) => new RegExp(part, flags));
   const matches = (name) => {
     let from = 0;
     return patterns.every((pattern) => {
@@ -165,56 +168,79 @@ function partlyNamed(text) {
   return [...calls.filter(isBegun), ...found.filter((op) => !op.isCall), ...calls];
 }
 
-/** {meant, near}: what the name stands for, the Python call first, and other names like it. */
-function search(query) {
-  const bare = query
-    .slice(0, 300)
-    .trim()
-    .replace(/^[`'"‘“]+|[`'"’”]+$/g, "");
-  const text = bare.replace(/^([\w.:*?]*\w)\(.*$/s, "$1").trim();
-  const exact = OPERATOR_NAMED.get(query) ?? (text !== bare && OPERATOR_NAMED.get(inTorch(bare)));
-  if (exact && !exact.isCall) return { meant: [exact], near: partlyNamed(query) };
+function matchingAnyGlob(text) {
+  const calls = inTorch(text) ? OPERATORS.filter((op) => op.isCall) : [];
+  const among = (flags) => [
+    ...matchingGlob(inTorch(text) ?? "", calls, flags),
+    ...matchingGlob(canonical(text.replace(/^torch\./, "")), OVERLOADS, flags),
+  ];
+  // `nn.[A-Z]*` means the layers, and not `nn.functional`.
+  const exact = among("g");
+  return exact.length || /\[/.test(text) ? exact : among("gi");
+}
+
+/** The number of letters to add, drop, replace or swap, to turn one word into the other. */
+function editDistance(a, b) {
+  const rows = [Array.from({ length: b.length + 1 }, (_, j) => j)];
+  for (let i = 1; i <= a.length; i++) {
+    const row = (rows[i] = [i]);
+    for (let j = 1; j <= b.length; j++) {
+      const isSwap = i > 1 && j > 1 && a[i - 1] === b[j - 2] && a[i - 2] === b[j - 1];
+      const replaced = rows[i - 1][j - 1] + (a[i - 1] !== b[j - 1]);
+      const swapped = isSwap ? rows[i - 2][j - 2] + 1 : Infinity;
+      row[j] = Math.min(rows[i - 1][j] + 1, row[j - 1] + 1, replaced, swapped);
+    }
+  }
+  return rows[a.length][b.length];
+}
+
+const LOCAL_NAMES = distinct(OPERATORS.map((op) => op.local));
+
+/** The text with its last word as the nearest name has it, if that is a slip or two away. */
+function respelled(text) {
+  const [, before, word] = /^((?:\w+(?:\.|::))*)(\w{4,40})$/.exec(text) ?? [];
+  if (!word) return undefined;
+  const most = word.length < 8 ? 1 : 2;
+  const distance = (name) => editDistance(word.toLowerCase(), name.toLowerCase());
+  // Of `dropout` and `Dropout`, the one that begins as the word does.
+  const near = LOCAL_NAMES.filter((name) => Math.abs(name.length - word.length) <= most)
+    .map((name) => [name, distance(name) + (name[0] === word[0] ? 0 : 0.5)])
+    .filter(([, edits]) => Math.floor(edits) <= most);
+  return near.length ? before + near.sort((a, b) => a[1] - b[1])[0][0] : undefined;
+}
+
+/** Puts the modes first that `hints` name, such as `bicubic` or `train`. */
+function withModesFirst(ops, hints) {
+  const named = (op) => op.isCall && hints.includes(op.overload);
+  return [...ops.filter(named), ...ops.filter((op) => !named(op))];
+}
+
+function searchExactly(text, hints) {
+  const exact = OPERATOR_NAMED.get(text);
+  if (exact && !exact.isCall) return { meant: [exact], near: partlyNamed(text) };
   const symbol = symbolIn(text);
   if (symbol) {
     const meant = [...callsNamed([METHODS.get(symbol)]), ...overloadsOf(ALIASES.get(symbol))];
-    return { meant, near: [] };
+    const isScalar = /[-+*/<>=]\s*[\d.]+$/.test(text);
+    return { meant: withModesFirst(meant, isScalar ? ["scalar"] : hints), near: [] };
   }
-  const literal = partlyNamed(query.trim());
-  if (/[*?[]/.test(text)) {
-    const calls = OPERATORS.filter((op) => op.isCall);
-    const own = inTorch(text) ? matchingGlob(inTorch(text), calls) : [];
-    const overloads = matchingGlob(canonical(text.replace(/^torch\./, "")));
-    return { meant: [], near: [...own, ...overloads, ...literal] };
-  }
+  if (/[*?[]/.test(text)) return { meant: [], near: [...matchingAnyGlob(text), ...partlyNamed(text)] };
   const overloads = guesses(text)
     .map((guess) => (guess ? overloadsOf(guess) : []))
     .find((ops) => ops.length);
-  return {
-    meant: [...(exact ? [exact] : []), ...callsNamed(callGuesses(text)), ...(overloads ?? [])],
-    near: [...literal, ...(text === query ? [] : partlyNamed(text))],
-  };
+  const meant = [...(exact ? [exact] : []), ...callsNamed(callGuesses(text)), ...(overloads ?? [])];
+  const near = partlyNamed(text);
+  // A bare `dropout` is an operator, but with a mode it is the Python calls that have the mode.
+  const modes = near.filter((op) => op.isCall && hints.includes(op.overload) && op.local === text);
+  return { meant: withModesFirst(distinct([...meant, ...modes]), hints), near };
 }
 
-/** `addmm float16` is the name `addmm` with a filter. Returns {name, key, dtype, under}. */
-function splitQuery(query) {
-  const found = {};
-  const keyNamed = (word) =>
-    [word, `${word}cpu`, `${word}tensorcpu`, `sparse${word}cpu`]
-      .map((it) => [...KEYS.keys()].find((key) => key.toLowerCase() === it))
-      .find((key) => key);
-  const dtypeNamed = (word) =>
-    [word, CATALOG.dtype_names[word]].find((it) => CATALOG.dtypes.includes(it));
-  const [first, ...later] = query.trim().split(/\s+/);
-  // A transform may also come first, or stand alone, unless an operator has its name.
-  const leading = transformNamed(first);
-  if (leading && !OPERATORS.some((op) => op.local === first))
-    return { ...splitQuery(later.join(" ")), under: leading };
-  const kept = later.filter((typed) => {
-    const word = typed.toLowerCase().replace(/^torch\./, "");
-    const [key, dtype, under] = [keyNamed(word), dtypeNamed(word), transformNamed(typed)];
-    Object.assign(found, key && { key }, dtype && { dtype }, under && { under });
-    return !key && !dtype && !under;
-  });
-  if (kept.length === later.length) return { name: query };
-  return { ...found, name: [first, ...kept.filter((it) => !/^(on|with|in|under)$/.test(it))].join(" ") };
+/**
+ * {meant, near}: what the name stands for, the Python call first, and other names like it. If only
+ * another spelling has any, that is `corrected`.
+ */
+function search(name, hints = []) {
+  const found = searchExactly(name, hints);
+  const corrected = !found.meant.length && !found.near.length && respelled(name);
+  return corrected ? { ...searchExactly(corrected, hints), corrected } : found;
 }
