@@ -26,14 +26,15 @@ from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.diagnose.explain import explain
 from probe_matrix.errors.cleanup import is_dispatch_error
-from probe_matrix.output.site.page import EXPLAIN_SCRIPT, browser_data
+from probe_matrix.output.site.page import EXPLAINING_SCRIPTS, script_of
+from probe_matrix.output.site.rules import browser_data
 from probe_matrix.store.record import Record
 
 GOAL = 0.97
 UNRELATED = json.loads((Path(__file__).parents[1] / "tests/errors/unrelated.json").read_bytes())
 DRIVER = """
 const { data, texts } = JSON.parse(require("fs").readFileSync(0, "utf8"));
-const { findErrors, advise } = createExplainer(data);
+const [{ findErrors }, { advise }] = [createParser(data), createAdviser(data)];
 const ids = (items) => items.map((item) => item.id);
 const answer = (it) => [it.kind, it.op, it.key, it.dtype, ids(it.causes), ids(it.remedies)];
 const answers = (text) => findErrors(text).map((it) => answer({ ...it, ...advise(it) }));
@@ -79,7 +80,7 @@ def site_answers(texts: list[str]) -> list[Any]:
     playwright = importlib.util.find_spec("playwright")
     node = shutil.which("node") or Path(playwright.origin).parent / "driver/node"
     done = subprocess.run(
-        [node, "-e", EXPLAIN_SCRIPT.read_text("utf-8") + DRIVER],
+        [node, "-e", script_of(*EXPLAINING_SCRIPTS) + DRIVER],
         input=json.dumps({"data": browser_data(), "texts": texts}),
         stdout=subprocess.PIPE,
         encoding="utf-8",

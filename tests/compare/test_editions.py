@@ -10,9 +10,9 @@ from probe_matrix.compare.comparison import compare
 from probe_matrix.core.outcomes import Difference
 from probe_matrix.output.ci import junit, markdown
 from probe_matrix.output.diff import document
-from probe_matrix.output.site.feed import entry_for
 from probe_matrix.store.files import write_results
 from probe_matrix.store.record import Record
+from support.pages import build_site
 from support.results import cell, command, result, results
 
 CHECK = "non-contiguous"
@@ -76,8 +76,9 @@ def test_a_newly_found_fault_is_in_every_output_and_fails_nothing(tmp_path, caps
         assert "gives a wrong result on non-contiguous tensors" in text.replace("\\", "")
     [entry] = document(found)["changes"]
     assert (entry["newly_found"], entry["difference"]["largest"]) == (True, 2.0)
-    feed = entry_for(old, new)
-    assert (feed.title, "1 newly found" in feed.summary) == ("torch 2.6.0: no regressions", True)
+    feed = build_site(tmp_path, old, new).with_name("feed.xml").read_text("utf-8")
+    assert "<title>torch 2.6.0: no regressions</title>" in feed
+    assert "no regressions, 1 newly found" in feed
 
 
 def test_a_regression_is_not_put_down_to_a_newly_found_fault():

@@ -102,22 +102,33 @@ class Visitor:
         return self.texts("#grid tbody th")
 
     def marks(self):
-        """By overload, the letters of its row."""
+        """By call, the words of its row, with a dot where it was not probed."""
         script = """(rows) => rows.map((row) => [
             row.cells[0].textContent,
-            [...row.querySelectorAll(".mark")].map((mark) => mark.dataset.mark).join(""),
+            [...row.querySelectorAll(".mark b")].map((word) => word.textContent).join(" "),
         ])"""
         self.settle()
-        return dict(self.page.eval_on_selector_all("#grid tbody tr", script))
+        rows = self.page.eval_on_selector_all("#grid tbody tr", script)
+        return {op: words.replace("Not probed", ".") for op, words in rows}
 
-    def symbols(self):
-        """By overload, the symbols of its row, which also tell how its checks went."""
+    def said(self):
+        """By call, what the labels of its row say in the words of `show`."""
         script = """(rows) => rows.map((row) => [
             row.cells[0].textContent,
-            [...row.querySelectorAll(".mark b")].map((symbol) => symbol.textContent).join(" "),
+            [...row.querySelectorAll("a.mark")].map((mark) => mark.title),
         ])"""
         self.settle()
-        return dict(self.page.eval_on_selector_all("#grid tbody tr", script))
+        rows = self.page.eval_on_selector_all("#grid tbody tr", script)
+        return {op: [it.rpartition(f": {op}")[0] for it in titles] for op, titles in rows}
+
+    def headings(self):
+        return [" ".join(it.split()) for it in self.texts("#grid thead th")[1:]]
+
+    def open_all(self, selector):
+        self.settle()
+        self.page.eval_on_selector_all(selector, "(all) => all.forEach((it) => (it.open = true))")
+        self.page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+        self.settle()
 
     def show_all_rows(self):
         self.settle()
@@ -125,7 +136,13 @@ class Visitor:
             self.page.click("#grid .more")
 
     def choose(self, label, value):
+        if label not in ("Release", "Columns", "Dispatch key", "Dtype", "From", "To"):
+            self.open_all("#filters")
         self.page.get_by_role("combobox", name=label, exact=True).select_option(value)
+
+    def show_only_changes(self):
+        self.open_all("#filters")
+        self.page.get_by_label("Only what changed").check()
 
     def paste(self, text):
         self.page.evaluate(

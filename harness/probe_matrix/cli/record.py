@@ -22,8 +22,13 @@ from probe_matrix.spec.matrix import Matrix, load_matrix
 from probe_matrix.spec.parsing import UserText, parse_checks_option, parse_under_option
 from probe_matrix.store.corrections import Corrections
 from probe_matrix.store.files import locate, read_results
+from probe_matrix.store.index import NAME as INDEX
+from probe_matrix.store.indexing import write_index
+from probe_matrix.store.locks import locked
 from probe_matrix.store.merge import absorb, accelerator_cells
 from probe_matrix.store.record import FOLDER_VARIABLE, Record
+
+_FEW_RELEASES = 3  # So many are read quickly enough from their own files.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -88,7 +93,17 @@ def run(args: argparse.Namespace) -> int:
         _require_recorded(path, results, record)
     corrections = Corrections(any_device=args.correct)
     agreed = [_add(path, results, record, corrections) for path, results in additions.items()]
+    _renew_index(record)
     return 0 if recorded and all(agreed) else 1
+
+
+def _renew_index(record: Record) -> None:
+    """A look-up is right without it, but takes longer for each release that it lacks."""
+    is_worth_it = (record.folder / INDEX).exists() or len(record.releases()) > _FEW_RELEASES
+    if is_worth_it and not record.is_indexed():
+        print(f"writing the index of {record.folder}, which keeps show and explain quick")
+        with locked(record.folder / INDEX):
+            write_index(record)
 
 
 def _record(versions: list[str], record: Record, args: argparse.Namespace) -> bool:

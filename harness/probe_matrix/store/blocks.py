@@ -49,8 +49,7 @@ _LIST = re.compile(r"(?<=\[)[A-Z][^\[\]]{30,}(?=\])")
 _DEFAULTS = [Cell._field_defaults.get(name) for name in FIELDS]
 _MEMBERS = {name: {word.value: word for word in enum} for name, enum in ENUMS.items()}
 _CHECKS, _OUTCOMES = {it.value: it for it in Check}, {it.value: it for it in Outcome}
-# Every look-up reads the shared table, so it holds only what at least this many blocks use.
-_BLOCKS_THAT_SHARE = 10
+_BLOCKS_THAT_SHARE = 2  # What so many blocks use goes into the table that all of them share.
 
 
 def column_of(cell: Cell) -> StoredColumn:

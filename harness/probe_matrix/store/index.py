@@ -1,8 +1,8 @@
 """The index of a record: its cells again, in the orders in which look-ups ask for them.
 
 A release's file is quick for one release. The index has one operator in all releases together, the
-newest release key by key, and for each release the calls that fail in another operator, and where
-its transforms were tried.
+newest release key by key, for each key the calls that fail in another operator, and where each
+release's transforms were tried.
 
 Note [An index is never stale]
 The index names the very file from which it took each release. A release that has been recorded
@@ -136,9 +136,13 @@ class RecordIndex:
             return dict(self._value(self._releases[release]["schemas"]))
 
     def callers(self, release: str, key: str) -> Callers:
-        streams = self._releases[release]["callers"]
         with self._streams.reading():
-            return dict(self._value(streams[key])) if key in streams else {}
+            streams, bit = self._header["callers"], self._releases[release]["bit"]
+            found = self._value(streams[key]) if key in streams else {}
+            return {
+                callee: [op for op, bits in callers.items() if bits & bit]
+                for callee, callers in found.items()
+            }
 
     def transform_scope(self, release: str) -> TransformScope:
         stream = self._releases[release].get("transforms")

@@ -17,7 +17,7 @@ from probe_matrix.store.streams import chained, stream_of
 from probe_matrix.store.transform_scope import transform_scope
 
 _OPERATORS_PER_BLOCK = 12
-_OPERATORS_AT_ONCE = 40 * _OPERATORS_PER_BLOCK  # So many are in memory, in every release.
+_OPERATORS_AT_ONCE = 64 * _OPERATORS_PER_BLOCK  # So many are in memory, in every release.
 
 
 @gc_paused()
@@ -40,7 +40,8 @@ class _Writer:
         self._columns: dict[StoredColumn, int] = {}
         self._bits: dict[str, int] = defaultdict(int)
         self._names: set[str] = set()  # With those that have only a schema.
-        self._failures: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(dict)
+        # By key, by what they fail in and by overload, a bit for each release in which they do.
+        self._failures: dict[str, dict[str, dict[str, int]]] = defaultdict(dict)
         self._transformed: dict[str, list[Cell]] = defaultdict(list)  # By release.
 
     def add_release(self, release: str, file: RecordFile, fingerprint: list[int] | None) -> None:
@@ -51,7 +52,6 @@ class _Writer:
             "fingerprint": fingerprint,
             "bit": bit,
             "first column": len(self._columns),
-            "callers": {},
         }
         for _, (environment, *rest) in file.wanted(None, None):
             column: Any = (_unique(release, environment), *rest)
@@ -64,8 +64,6 @@ class _Writer:
         names = sorted(self._names)
         for ops in _groups(names, _OPERATORS_AT_ONCE):
             self._add_blocks(ops, {release: it.read(ops) for release, it in self.files.items()})
-        for (release, key), callers in self._failures.items():
-            self._entries[release]["callers"][key] = self._added(callers)
         for release, cells in self._transformed.items():
             self._add_transform_scope(release, cells)
         for newest in list(self.files)[-1:]:
@@ -75,6 +73,7 @@ class _Writer:
             "fields": STORED_FIELDS,
             "releases": self._entries,
             "blocks": names[::_OPERATORS_PER_BLOCK],
+            "callers": {key: self._added(own) for key, own in self._failures.items()},
             "operators": self._added(dict(sorted(self._bits.items()))),
         }
         return chained(header, self._streams)
@@ -100,7 +99,9 @@ class _Writer:
     def _note_failures(self, release: str, cells: Sequence[Cell]) -> None:
         for key, own in _by_key(cells).items():
             for callee, callers in index.callers_by_callee(own).items():
-                self._failures[release, key].setdefault(callee, []).extend(callers)
+                bits = self._failures[key].setdefault(callee, {})
+                for op in callers:
+                    bits[op] = bits.get(op, 0) | self._entries[release]["bit"]
 
     def _add_transform_scope(self, release: str, cells: Sequence[Cell]) -> None:
         by_environment = self.files[release].read(keys=()).schemas

@@ -22,7 +22,6 @@ from probe_matrix.store.locks import locked
 from probe_matrix.store.recordfile import SUFFIX, Outline, RecordFile, encode_record
 
 FOLDER_VARIABLE = "PROBE_MATRIX_RECORD"
-_FEW_RELEASES = 3  # So many are read as quickly from their own files as from the index.
 
 
 class Record:
@@ -135,7 +134,7 @@ class Record:
         dtypes: Collection[str] | None,
     ) -> list[tuple[Outline, Results]]:
         indexed, found = self._indexed(releases), {}
-        if self._index and len(indexed) > _FEW_RELEASES:
+        if self._index and indexed:
             found = self._index.read(ops, indexed, keys, dtypes)
         return [
             (self.outline(name), found.get(name) or self.file(name).read(ops, keys, dtypes))
@@ -181,6 +180,10 @@ class Record:
     @cached_property
     def _index(self) -> RecordIndex | None:
         return RecordIndex(self.folder) if (self.folder / INDEX).is_file() else None
+
+    def is_indexed(self) -> bool:
+        """Whether the index has every release as it is now."""
+        return self._indexed(self.releases()) == self.releases()
 
     def _indexed(self, releases: Iterable[str]) -> list[str]:
         return [name for name in releases if self._index and name in self._index.outlines]

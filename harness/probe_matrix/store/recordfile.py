@@ -29,7 +29,8 @@ RECORD_FORMAT = 2
 SUFFIX = ".jsonl.xz"
 SIGNATURE = "probe-matrix-record"
 MAX_DECOMPRESSED = 1 << 30
-_OPERATORS_PER_BLOCK = 48
+# Smaller blocks are read sooner, but make a larger file. For quick look-ups there is the index.
+_OPERATORS_PER_BLOCK = 256
 
 
 def encode_record(results: Results) -> bytes:

@@ -18,7 +18,7 @@ from probe_matrix.core.usage_error import InputError
 
 MAX_LINE = 64 << 20
 # A block is smaller than this dictionary, and a larger one costs time to set up for each.
-_FILTERS = [{"id": lzma.FILTER_LZMA2, "preset": 9, "dict_size": 1 << 19, "pb": 0}]
+_FILTERS = [{"id": lzma.FILTER_LZMA2, "preset": 9, "dict_size": 1 << 21, "pb": 0}]
 _MAX_XZ_MEMORY = 256 << 20
 _PIECE = 1 << 15
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)

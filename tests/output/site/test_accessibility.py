@@ -9,6 +9,9 @@ VIEWS = [
     "by=release&key=QuantizedCPU&q=aten::mul",
     "q=aten::mm&op=aten::add_.Tensor&on=QuantizedCPU",
     "view=compare&old=1.9&new=2.6",
+    "by=all&q=aten::mm",
+    "call=aten::addmm",
+    "view=findings",
     "view=overview",
 ]
 
@@ -29,8 +32,7 @@ def test_axe_finds_no_violation_and_the_page_fits_the_screen(visitor, index, sch
     visitor.page.set_viewport_size({"width": width, "height": 800})
     for view in VIEWS:
         visitor.open(index, view)
-        opening = "(nodes) => nodes.forEach((node) => (node.open = true))"
-        visitor.page.eval_on_selector_all(".legend, #filters, .charts > details", opening)
+        visitor.open_all("#filters, .charts > details, #gaps, #regressions details")
         assert problems(visitor) == [], view
     visitor.paste("\n".join(case["text"] for case in CASES[:3]))
     assert problems(visitor) == []
@@ -40,8 +42,12 @@ def test_axe_finds_no_violation_and_the_page_fits_the_screen(visitor, index, sch
 def test_the_same_holds_with_checks(visitor, checked_index, scheme, width):
     visitor.page.emulate_media(color_scheme=scheme)
     visitor.page.set_viewport_size({"width": width, "height": 800})
-    for view in ("by=release&outcome=failed", "op=a::mixed&on=CPU", "view=overview"):
+    for view in (
+        "by=release&outcome=failed",
+        "op=a::mixed&on=CPU",
+        "call=a::mixed",
+        "view=findings",
+    ):
         visitor.open(checked_index, view)
-        opening = "(nodes) => nodes.forEach((node) => (node.open = true))"
-        visitor.page.eval_on_selector_all(".legend, #filters, #checks details", opening)
+        visitor.open_all("#filters, #checks details, .findings details")
         assert problems(visitor) == [], view

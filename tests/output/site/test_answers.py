@@ -36,20 +36,21 @@ def test_every_layer_that_works_can_be_listed(visitor, calls_index):
     assert set(visitor.rows()) == layers
 
 
-def test_a_release_without_the_call_links_to_one_that_has_it(visitor, calls_index):
+def test_a_release_without_the_call_links_to_its_history(visitor, calls_index):
     page = visitor.open(calls_index, "q=nn.Dropout")
     assert visitor.marks()["torch.nn.Dropout"] == "."
-    assert "torch.nn.Dropout was not probed in torch 2.6" in visitor.text("#ignored")
-    page.click("#ignored a")
-    assert visitor.marks()["torch.nn.Dropout"] == "o"
+    assert "torch.nn.Dropout was not probed in these columns" in visitor.text("#notices")
+    page.click("#notices a")
+    assert "was not probed in torch 2.6" in visitor.text("#call .notice")
+    assert visitor.texts("#call-history .mark small") == ["2.5", "2.6"]
 
 
 def test_a_filter_that_hides_the_best_match_says_so(visitor, calls_index):
     page = visitor.open(calls_index, "release=2.5&status=ok&q=nn.LayerNorm")
     assert visitor.rows() == ["quantized::layer_norm"]
-    assert "A filter hides the best match, torch.nn.LayerNorm" in visitor.text("#ignored")
-    page.click("#ignored a")
-    assert (visitor.rows()[0], visitor.text("#ignored")) == ("torch.nn.LayerNorm", "")
+    assert "A filter hides the best match, torch.nn.LayerNorm" in visitor.text("#notices")
+    page.click("#notices a")
+    assert (visitor.rows()[0], visitor.text("#notices")) == ("torch.nn.LayerNorm", "")
 
 
 def test_an_engine_that_was_not_probed_leaves_the_row_there(visitor, tmp_path):
@@ -100,7 +101,7 @@ def test_another_key_gets_a_dtype_that_it_has(visitor, index):
     visitor.open(index, "q=addmm&by=release&dtype=float16")
     visitor.choose("Dispatch key", "QuantizedCPU")
     assert "on QuantizedCPU/quint8" in visitor.text("#tally")
-    assert (visitor.rows()[0], visitor.text("#ignored")) == ("aten::addmm", "")
+    assert (visitor.rows()[0], visitor.text("#notices")) == ("aten::addmm", "")
 
 
 def test_a_download_has_only_the_cells_that_pass_the_filters(visitor, tmp_path):
@@ -118,6 +119,7 @@ def test_a_removed_operator_names_its_successor(visitor, tmp_path):
     index = build_site(tmp_path, old, results("2.6.0", kept, patterns=["aten::*"]))
     page = visitor.open(index, "view=compare")
     assert "successor: aten::linalg_cholesky" in visitor.text("#regressions")
+    page.click("#regressions summary")
     page.click("#regressions .places a")
     assert "Replaced byaten::linalg_cholesky" in visitor.text("#cell .facts")
 
@@ -135,6 +137,8 @@ def test_a_kernel_that_refuses_counts_for_the_overloads_that_it_stops(visitor, t
 
 def test_a_subclass_has_a_column_under_its_name_and_a_script(visitor, index):
     page = visitor.open(index, "q=aten::mm")
+    assert "Jagged" not in visitor.text("#grid thead")
+    page.click("#all-columns")
     headings = [it.split()[0] for it in visitor.texts("#grid thead th")]
     assert {"Jagged", "torchao.Int8Tensor"} <= set(headings)
     page.click("#grid a[href*='on=DTensor']")

@@ -15,25 +15,22 @@ pytestmark = pytest.mark.browser
 
 
 def labels(visitor):
-    """By overload, what a screen reader says of its last cell."""
-    said = visitor.values("#grid td:last-child a", "aria-label")
-    return {op: it.partition(f": {op}")[0] for op, it in zip(visitor.rows(), said, strict=True)}
+    return {op: said[-1] for op, said in visitor.said().items()}
 
 
-def test_each_kind_of_failed_check_has_a_symbol_that_the_legend_explains(visitor, checked_index):
+def test_a_failed_check_has_a_word_and_a_note_that_says_which_part(visitor, checked_index):
     visitor.open(checked_index)
-    assert visitor.symbols() == {
-        "a::right": "✓✓",
-        "a::random": "✓",
-        "a::unchecked": "✓",
-        "a::partial": "◐",
-        "a::crashing": "◐!",
-        "a::wrong": "≠",
-        "a::mixed": "≠",
-        "a::on_cpu": "↩≠",
-        "a::refused": "⊘",
+    assert dict(zip(visitor.rows(), visitor.texts("#grid .mark"), strict=True)) == {
+        "a::right": "Runs",
+        "a::random": "Runs",
+        "a::unchecked": "Runs",
+        "a::partial": "Partlyno backward",
+        "a::crashing": "Partlycrashes on empty tensors",
+        "a::wrong": "Wrong",
+        "a::mixed": "Partlywrong result on extreme values",
+        "a::on_cpu": "Wrong",
+        "a::refused": "Fails",
     }
-    assert {"✓", "✓✓", "◐", "◐!", "≠", "✓?", "↩"} <= set(visitor.texts(".legend dt b"))
 
 
 def test_a_label_has_the_words_of_the_command_line(visitor, checked_index, checked):
@@ -42,30 +39,34 @@ def test_a_label_has_the_words_of_the_command_line(visitor, checked_index, check
     mixed = next(it for it in checked.cells if it.op == "a::mixed")
     assert said["a::mixed"] == f"ok, but {'; '.join(caveats(mixed.checks))}"
     assert said["a::partial"] == "ok, but no backward"
-    assert said["a::on_cpu"] == "on CPU, a fallback, but wrong result"
+    assert said["a::on_cpu"] == "ok (CPU fallback), but wrong result"
     assert said["a::right"] == "ok, right result"
-    assert said["a::random"] == "ok, 1 check passed, values not checked"
-    assert said["a::unchecked"] == "ok, not checked"
+    assert said["a::random"] == "ok (values not checked)"
+    assert said["a::unchecked"] == "ok (not checked)"
 
 
 def test_a_release_without_checks_says_so(visitor, checked_index):
     visitor.open(checked_index, "release=2.5&op=a::wrong&on=CPU")
-    assert labels(visitor)["a::wrong"] == "ok, not checked"
-    assert "Not checked" in visitor.text("#tally")
+    assert labels(visitor)["a::wrong"] == "ok (not checked)"
+    assert "Not checked" in visitor.text("#remarks")
     assert "Not checked" in visitor.text("#checks")
     assert visitor.texts("#checks li") == []
 
 
 def test_a_fault_does_not_seem_to_begin_in_the_first_checked_release(visitor, checked_index):
-    page = visitor.open(checked_index, "by=release")
-    assert (visitor.symbols()["a::wrong"], visitor.symbols()["a::right"]) == ("✓? ≠", "✓ ✓✓")
-    assert "Checks were made only in 2.6" in visitor.text("#tally")
+    visitor.open(checked_index, "by=release")
+    assert (visitor.marks()["a::wrong"], visitor.marks()["a::right"]) == (
+        "Runs? Wrong",
+        "Runs Runs",
+    )
+    assert "Checks were made only in 2.6" in visitor.text("#remarks")
     for view in ("by=release&changed=1", "changed=1"):
         visitor.open(checked_index, view)
         assert visitor.rows() == []
     visitor.open(checked_index, "op=a::wrong&on=CPU")
-    assert visitor.texts("#ranges span") == ["2.5 ok, not checked", "2.6 ok, but wrong result"]
-    assert page.get_by_text("so they may have it too").is_visible()
+    assert visitor.texts("#ranges span") == ["2.5 ok (not checked)", "2.6 ok, but wrong result"]
+    visitor.open(checked_index, "op=a::wrong&on=CPU&in=2.5")
+    assert "may have it too" in visitor.text(".verdict")
 
 
 def test_only_a_check_that_passed_before_shows_where_a_fault_began(visitor, tmp_path):
@@ -80,9 +81,10 @@ def test_only_a_check_that_passed_before_shows_where_a_fault_began(visitor, tmp_
         skipped=checks(values="passed", backward="skipped"),
     )
     new = release("2.6.0", broke=fails, unasked=fails, skipped=fails)
-    page = visitor.open(build_site(tmp_path, old, new), "by=release")
-    assert visitor.symbols() == {"a::broke": "✓= ◐", "a::unasked": "✓? ◐", "a::skipped": "✓? ◐"}
-    page.get_by_label("Only what changed").check()
+    visitor.open(build_site(tmp_path, old, new), "by=release")
+    doubtful = dict.fromkeys(("a::unasked", "a::skipped"), "Runs? Partly")
+    assert visitor.marks() == {"a::broke": "Runs Partly", **doubtful}
+    visitor.show_only_changes()
     assert visitor.rows() == ["a::broke"]
     visitor.choose("Columns", "")
     assert visitor.rows() == ["a::broke"]
@@ -119,25 +121,25 @@ def test_the_filters_work_by_keyboard_on_a_phone_and_survive_a_reload(visitor, c
     assert page.url.endswith("#check=backward&outcome=fails")
     page.reload()
     assert visitor.rows() == ["a::mixed", "a::partial"]
-    assert visitor.text("#filters summary") == "Filters (2 set)"
+    assert visitor.text("#filters summary") == "More filters (2 set)"
 
 
 def test_a_link_to_an_unknown_check_says_so(visitor, checked_index, checked):
     visitor.open(checked_index, "check=speed")
-    assert "check “speed”" in visitor.text("#ignored")
+    assert "check “speed”" in visitor.text("#notices")
     assert len(visitor.rows()) == len(checked.cells)
 
 
 def test_a_cell_lists_its_checks_with_the_worst_first(visitor, checked_index):
     visitor.open(checked_index, "op=a::mixed&on=CPU")
-    assert "Runs, but wrong result on extreme values; crashes on" in visitor.text(".verdict")
+    assert "ok, but wrong result on extreme values; crashes on" in visitor.text(".verdict")
     names = visitor.values("#checks li", "data-check")
-    assert list(zip(names, visitor.texts("#checks .mark span"), strict=True)) == [
-        ("extremes", "wrong"),
-        ("empty", "crash"),
-        ("backward", "fails"),
-        ("values", "passed"),
-        ("signed", "skipped"),
+    assert list(zip(names, visitor.texts("#checks .mark b"), strict=True)) == [
+        ("extremes", "Wrong"),
+        ("empty", "Crashes"),
+        ("backward", "Fails"),
+        ("values", "Passed"),
+        ("signed", "Skipped"),
     ]
     assert "Does it run on empty tensors" in visitor.text("[data-check=empty]")
     assert visitor.texts("[data-check=backward] pre") == [
@@ -165,13 +167,13 @@ def test_each_failed_check_has_its_own_script(visitor, checked_index, checked):
 
 @pytest.mark.parametrize(
     ("recipe", "variant", "why"),
-    [("00000000", 0, "other recipes"), (None, 99, "cannot be written")],
+    [("00000000", 0, "other recipes"), (None, 99, "there is no script")],
 )
 def test_a_check_whose_call_is_not_known_has_no_script(visitor, tmp_path, recipe, variant, why):
     failing = cell("a::f", recipe=recipe, checks=checks(values=("wrong", "differs", variant)))
     index = build_site(tmp_path, results("2.6.0", failing, patterns=["a::*"]))
     page = visitor.open(index, "op=a::f&on=CPU")
-    page.click("#checks summary")
+    page.click("#checks li summary")
     assert why in page.text_content("#checks details .note")
 
 

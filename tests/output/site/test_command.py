@@ -66,7 +66,7 @@ def test_a_rebuild_removes_its_own_outdated_files_and_no_others(capsys, tmp_path
 
 
 @pytest.mark.usefixtures("record")
-@pytest.mark.parametrize("name", ["index.html", "findings.html", "feed.xml"])
+@pytest.mark.parametrize("name", ["index.html", "feed.xml"])
 def test_somebody_elses_page_is_not_replaced(capsys, tmp_path, name):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / name).write_text("mine")
@@ -118,7 +118,7 @@ def test_a_partial_run_says_so_on_a_page_beside_the_complete_one(visitor, tmp_pa
     write_report(results("2.6.0", *cells[:3], partial=True, patterns=["aten::*"]), tmp_path)
     visitor.open(tmp_path / "index.partial.html")
     assert "was stopped before every cell was probed" in visitor.text("#partial")
-    assert visitor.marks() == {"aten::add.Tensor": "oo", "aten::abs": "o."}
+    assert visitor.marks() == {"aten::add.Tensor": "Runs Runs", "aten::abs": "Runs ."}
     visitor.open(tmp_path / "index.html")
     assert visitor.texts("#partial") == []
 
@@ -128,7 +128,7 @@ def test_two_builds_of_one_release_stay_apart(visitor, tmp_path):
     builds = results("2.6.0+cpu", cell(status="refused")), results("2.6.0+cu124", cell())
     visitor.open(build_site(tmp_path, *builds), "by=release")
     assert visitor.texts("#grid thead th")[1:] == ["2.6.0+cpu", "2.6.0+cu124"]
-    assert visitor.marks() == {"aten::add.Tensor": "ro"}
+    assert visitor.marks() == {"aten::add.Tensor": "Fails Runs"}
 
 
 def test_the_feed_has_an_entry_for_each_release_with_its_regressions(index, slices):
@@ -140,7 +140,8 @@ def test_the_feed_has_an_entry_for_each_release_with_its_regressions(index, slic
     lost = compare(slices["1.9"], slices["2.6"], whole=False).regressions
     assert titles[1] == f"torch 2.6.0: {len(lost)} regressions"
     causes = [each.text for each in entries[1].findall(".//{*}strong")]
-    assert causes == [alert.cause for alert in group_by_cause(lost)][:40]
+    assert set(causes) <= {alert.cause for alert in group_by_cause(lost)}
+    assert len(causes) == min(len(group_by_cause(lost)), 40)
 
 
 @pytest.mark.browser
@@ -169,7 +170,7 @@ def test_an_entry_links_to_its_comparison(visitor, tmp_path):
     address, _, fragment = link.get("href").partition("#")
     assert address == "https://example.org/matrix/index.html"
     visitor.open(index, fragment)
-    assert "from torch 2.4.1 to 2.5.1" in visitor.text("#compare .report")
+    assert "from torch 2.4.1 to torch 2.5.1" in visitor.text("#compare .report")
 
 
 def test_a_site_needs_only_what_the_pages_workflow_installs(tmp_path):

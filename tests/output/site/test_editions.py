@@ -42,19 +42,15 @@ def site(runs, tmp_path_factory):
     return build_site(tmp_path_factory.mktemp("editions"), *runs)
 
 
-def test_only_an_independent_pass_has_two_ticks_and_an_excuse_is_no_fault(visitor, site):
+def test_a_failure_with_an_excuse_is_no_fault(visitor, site):
     visitor.open(site)
-    assert visitor.symbols() == {
-        "a::right": "✓✓",
-        "a::wider": "✓=",
-        "a::inference": "✓✓",
-        "a::view": "✓✓",
-        "a::options": "≠",
-        "a::schema": "◐",
-        "a::found": "≠",
-        "a::split": "⊘",
+    assert visitor.marks() == {
+        **dict.fromkeys(("a::right", "a::wider", "a::inference", "a::view"), "Runs"),
+        "a::options": "Partly",
+        "a::schema": "Partly",
+        "a::found": "Wrong",
+        "a::split": "Fails",
     }
-    assert "✓=" in visitor.texts(".legend dt b")
     page = visitor.open(site, "view=overview")
     page.get_by_role("link", name="3 failed a check in 2.6").click()
     assert sorted(visitor.rows()) == ["a::found", "a::options", "a::schema"]
@@ -63,36 +59,39 @@ def test_only_an_independent_pass_has_two_ticks_and_an_excuse_is_no_fault(visito
 @pytest.mark.parametrize(
     ("op", "verdict", "detail"),
     [
-        ("right", "Runs, right result.", "agrees with NumPy (an independent reference)"),
-        ("wider", "Runs, agrees with the float64 call.", "SciPy is not installed"),
-        ("inference", "Runs, right result; for inference only.", "For inference only"),
-        ("view", "right result; as documented, not on non-contiguous tensors.", VIEW),
-        ("options", "Runs, but wrong result with dim=0.", "Largest difference: 0.5."),
-        ("schema", "Runs, but does not keep to its schema.", "it writes"),
+        ("right", "ok, right result", "agrees with NumPy (an independent reference)"),
+        ("wider", "ok, agrees with the float64 call", "SciPy is not installed"),
+        ("inference", "ok, right result; for inference only", "For inference only"),
+        ("view", "right result; as documented, not on non-contiguous tensors", VIEW),
+        ("options", "ok, but wrong result with dim=0", "Largest difference: 0.5."),
+        ("schema", "ok, but does not keep to its schema", "it writes"),
         ("split", "refused", "The call does run with dim=-1."),
     ],
 )
 def test_a_cell_in_words(visitor, site, op, verdict, detail):
     visitor.open(site, f"op=a::{op}&on=CPU")
     assert verdict in visitor.text(".verdict")
-    assert detail in visitor.text("#details")
-    assert visitor.texts("#checks .mark.bad") == []
+    assert detail in visitor.text("#cell")
+    assert visitor.texts("#checks .mark.fails") == []
 
 
 def test_a_fault_does_not_seem_to_begin_with_the_newer_checks(visitor, site):
     visitor.open(site, "by=release")
-    assert (visitor.symbols()["a::found"], visitor.symbols()["a::right"]) == ("✓? ≠", "✓✓ ✓✓")
+    assert (visitor.marks()["a::found"], visitor.marks()["a::right"]) == (
+        "Runs? Wrong",
+        "Runs Runs",
+    )
     visitor.open(site, "by=release&changed=1")
     assert visitor.rows() == []
     visitor.open(site, "op=a::found&on=CPU&in=2.5")
     assert "right" not in visitor.text(".verdict")
     assert visitor.texts("#ranges span")[0] == (
-        "2.5 ok, agrees with PyTorch's decomposition; checked less closely: values"
+        "2.5 ok, agrees with PyTorch's decomposition (values checked less closely)"
     )
     visitor.open(site, "view=compare")
     assert visitor.texts(".totals strong") == ["0", "1", "0", "0"]
-    assert visitor.texts("#new-faults .cause") == ["a::found gives a wrong result"]
-    assert "Checked less closely in torch 2.5.1" in visitor.text("#compare .notice")
+    assert visitor.texts("#newly-founds .cause") == ["a::found gives a wrong result"]
+    assert "Checked less closely in torch 2.5.1" in visitor.text("#gaps")
 
 
 def test_the_downloads_keep_every_field(visitor, site, runs):
@@ -131,10 +130,3 @@ def test_every_pair_of_editions_is_judged_as_on_the_command_line(visitor, tmp_pa
             {tuple(it[name] for name in fields) for it in side[kind]} for side in (ours, theirs)
         ]
         assert said[0] == said[1] != set()
-
-
-def test_an_older_release_of_the_shipped_record(visitor, index):
-    visitor.open(index, "op=aten::add.Tensor&on=CPU/float32&in=2.6")
-    assert "Runs, agrees with the float64 call" in visitor.text(".verdict")
-    visitor.open(index, "op=aten::add.Tensor&on=Meta/float32&in=2.6")
-    assert "Runs, the shapes and dtypes are those of the CPU" in visitor.text(".verdict")

@@ -1,4 +1,4 @@
-"""explain.js must say what the Python side says."""
+"""errors.js and rulebook.js must say what the Python side says."""
 
 import json
 import shutil
@@ -9,13 +9,15 @@ import pytest
 
 from probe_matrix.core.opnames import base_name
 from probe_matrix.diagnose.explain import explain
-from probe_matrix.output.site.page import EXPLAIN_SCRIPT, browser_data
+from probe_matrix.output.site.page import EXPLAINING_SCRIPTS, script_of
+from probe_matrix.output.site.rules import browser_data
 from probe_matrix.store.record import Record
 from support.explain import CASES, CUT_NAMES, DAMAGE, FREE, INTACT, UNRELATED, WHOLE_NAMES
 
 DRIVER = """
 const { data, texts, names } = JSON.parse(require("fs").readFileSync(0, "utf8"));
-const { findErrors, advise } = createExplainer(data, (name) => names.includes(name));
+const { findErrors } = createParser(data, (name) => names.includes(name));
+const { advise } = createAdviser(data);
 const errors = texts.map((text) => findErrors(text).map((one) => ({ ...one, ...advise(one) })));
 console.log(JSON.stringify(errors));
 """
@@ -49,7 +51,7 @@ def test_the_page_restores_a_wrapped_name_as_the_command_does(node):
 
 def read_by_the_page(node, texts, names=()):
     done = subprocess.run(
-        [node, "-e", EXPLAIN_SCRIPT.read_text() + DRIVER],
+        [node, "-e", script_of(*EXPLAINING_SCRIPTS) + DRIVER],
         input=json.dumps({"data": browser_data(), "texts": texts, "names": names}),
         capture_output=True,
         encoding="utf-8",

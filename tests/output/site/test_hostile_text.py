@@ -58,6 +58,8 @@ def test_text_stays_text_in_every_view_and_download(visitor, hostile):
     for view in (
         "view=compare",
         "view=overview",
+        "view=findings",
+        f"call=a::{text}",
         f"key={text}x&q={text}",
         f"op={text}&on=constructor",
     ):

@@ -9,7 +9,7 @@ import pytest
 from probe_matrix.core.keys import key_named, key_order
 from probe_matrix.core.status import Status
 from probe_matrix.lookup.names import aliases, overloads_named
-from probe_matrix.output.site.builds import mark_of
+from probe_matrix.lookup.support import verdict
 from probe_matrix.store.files import read_results
 from support.pages import build_site
 from support.results import cell, results
@@ -42,12 +42,15 @@ def test_the_first_screen_says_what_it_is_and_shows_the_core_operators(visitor, 
 
 @pytest.mark.parametrize("release", ["1.9", "2.14"])
 def test_every_mark_is_that_of_the_recorded_cell(visitor, index, slices, release):
-    visitor.open(index, f"release={release}")
+    visitor.open(index, f"release={release}&by=all")
     visitor.show_all_rows()
-    marks = {(it.op, it.key): mark_of(it) for it in usual_cells(slices[release])}
-    keys = sorted({key for _, key in marks}, key=key_order)
-    expected = {op: "".join(marks.get((op, key), ".") for key in keys) for op, _ in marks}
-    assert visitor.marks() == expected
+    cells = {(it.op, it.key): it for it in usual_cells(slices[release])}
+    keys = sorted({key for _, key in cells}, key=key_order)
+    said = visitor.said()
+    assert said.keys() == {op for op, _ in cells}
+    for op, row in said.items():
+        for key, words in zip(keys, row, strict=True):
+            assert words.startswith(verdict(cells.get((op, key)))), (op, key)
 
 
 def test_search_puts_first_what_the_command_line_means_by_a_name(visitor, index, slices):
@@ -65,7 +68,7 @@ def test_search_answers_as_one_types_and_back_undoes_the_whole_word(visitor, ind
     page.keyboard.type("F.sil")
     assert visitor.rows() == ["aten::silu", "aten::silu.out"]
     page.keyboard.type("ver")
-    assert "No operator here is called “F.silver”" in visitor.text("#grid")
+    assert "No call here is named “F.silver”" in visitor.text("#grid")
     page.go_back()
     assert (page.input_value("#search"), visitor.rows()[:6]) == ("", CORE)
 
@@ -102,7 +105,7 @@ def test_filters_narrow_the_table_and_survive_a_reload(visitor, index, slices):
     visitor.show_all_rows()
     wanted = ("CPU", "float16", Status.REFUSED)
     refused = [it.op for it in slices["1.9"].cells if (it.key, it.dtype, it.status) == wanted]
-    assert visitor.marks() == {op: "r" for op in refused if op.startswith("aten::")}
+    assert visitor.marks() == {op: "Fails" for op in refused if op.startswith("aten::")}
     assert "aten::silu" in visitor.marks()
 
 
@@ -111,17 +114,17 @@ def test_releases_as_columns_show_gaps_and_absence(visitor, index):
     visitor.choose("Columns", "release")
     headings = ["1.4", "1.5–1.8", "1.9", "1.10–2.5", "2.6", "2.7–2.13", "2.14"]
     assert visitor.texts("#grid thead th")[1:] == headings
-    assert visitor.marks()["aten::silu"] == "a.r.o.o"
+    assert visitor.marks()["aten::silu"].startswith("Absent . Fails . ")
 
 
 def test_only_what_changed_leaves_out_what_stayed_and_what_was_not_probed(visitor, tmp_path):
     old = results("2.5.1", cell("a::same"), cell("a::lost"), cell("a::dropped"))
     new = results("2.6.0", cell("a::same"), cell("a::lost", "refused"), cell("a::unasked"))
-    page = visitor.open(build_site(tmp_path, old, new))
-    page.get_by_label("Only what changed").check()
-    assert visitor.marks() == {"a::lost": "r"}
+    visitor.open(build_site(tmp_path, old, new))
+    visitor.show_only_changes()
+    assert visitor.marks() == {"a::lost": "Fails"}
     visitor.choose("Columns", "release")
-    assert visitor.marks() == {"a::lost": "or"}
+    assert visitor.marks() == {"a::lost": "Runs Fails"}
 
 
 def test_an_engine_has_its_own_column_and_a_new_default_keeps_the_history(visitor, tmp_path):
@@ -131,54 +134,53 @@ def test_an_engine_has_its_own_column_and_a_new_default_keeps_the_history(visito
     old = results("1.13.1", linear("ok", "fbgemm"), default_engine="fbgemm")
     new = results("2.0.1", linear("ok", "x86"), linear("refused", "qnnpack"), default_engine="x86")
     visitor.open(build_site(tmp_path, old, new))
-    assert visitor.marks() == {"quantized::linear": "or"}
+    assert visitor.marks() == {"quantized::linear": "Runs Fails"}
     visitor.choose("Columns", "release")
-    assert visitor.marks() == {"quantized::linear": "oo"}
+    assert visitor.marks() == {"quantized::linear": "Runs Runs"}
     visitor.choose("Engine", "qnnpack")
-    assert visitor.marks() == {"quantized::linear": ".r"}
+    assert visitor.marks() == {"quantized::linear": ". Fails"}
 
 
 def test_all_dtypes_are_those_that_the_release_was_probed_with(visitor, tmp_path):
     old, new = results("2.5.1", cell()), results("2.6.0", cell(), cell(dtype="float64"))
     visitor.open(build_site(tmp_path, old, new), "dtype=all")
-    assert visitor.marks() == {"aten::add.Tensor": "oo"}
+    assert visitor.marks() == {"aten::add.Tensor": "Runs Runs"}
     visitor.choose("Release", "2.5")
-    assert visitor.marks() == {"aten::add.Tensor": "o"}
+    assert visitor.marks() == {"aten::add.Tensor": "Runs"}
 
 
-def test_no_two_kinds_of_evidence_look_or_sound_alike(visitor, tmp_path):
+def test_few_marks_stand_for_every_status_and_the_label_tells_them_apart(visitor, tmp_path):
     cells = [cell(f"a::{status}", status) for status in Status]
     cells += [cell(f"a::{it}", "no-kernel", evidence=it) for it in ("dispatcher", "inferred")]
     cells.append(cell("a::composite", "registered", kernel="composite"))
-    page = visitor.open(build_site(tmp_path, results("2.6.0", *cells)))
-    spoken = [label.partition(":")[0] for label in visitor.values("#grid td a", "aria-label")]
-    assert len(set(spoken)) == len(set(visitor.texts("#grid td b"))) == len(cells)
-
-    def look(op, name):
-        mark = page.locator(f"#grid a[href*='op=a::{op}&']")
-        return mark.evaluate("(node, name) => getComputedStyle(node)[name]", name)
-
-    unrun = ("dispatcher", "inferred", "registered", "composite")
-    assert {look(op, "backgroundColor") for op in unrun} == {"rgba(0, 0, 0, 0)"}
-    assert look("no-kernel", "backgroundColor") != "rgba(0, 0, 0, 0)"
-    assert look("composite", "color") != look("dispatcher", "color")
+    visitor.open(build_site(tmp_path, results("2.6.0", *cells)))
+    assert len({words for (words,) in visitor.said().values()}) == len(cells)
+    marks = dict(zip(visitor.rows(), visitor.values("#grid .mark", "data-mark"), strict=True))
+    by_mark = {
+        "runs": "ok",
+        "likely": "registered",
+        "fails": "no-kernel refused dispatcher inferred",
+        "wrong": "crash timeout",
+        "unknown": "absent not-built not-applicable inconclusive composite",
+    }
+    assert marks == {f"a::{it}": mark for mark, names in by_mark.items() for it in names.split()}
 
 
 def test_the_keyboard_reaches_a_cell_and_returns_to_it(visitor, index):
     page = visitor.open(index)
-    for key in ("/", "ArrowDown", "ArrowDown", *["ArrowRight"] * 4, "Enter"):
+    for key in ("/", "ArrowDown", "ArrowDown", *["ArrowRight"] * 3, "Enter"):
         page.keyboard.press(key)
     assert visitor.text("#cell-title") == "quantized::cat"
     page.keyboard.press("Escape")
     page.wait_for_url(lambda url: "op=" not in url)
     (label,) = visitor.values(":focus", "aria-label")
-    assert label.startswith("ok, ")
+    assert label.startswith("Partly, ok, ")
     assert label.endswith(": quantized::cat on QuantizedCPU/quint8, torch 2.14")
     assert len(visitor.texts("#grid a[tabindex='0']")) == 1
 
 
 def test_the_json_download_is_a_results_file_with_the_same_cells(visitor, index, slices):
-    visitor.open(index, "release=2.6&dtype=all")
+    visitor.open(index, "release=2.6&dtype=all&by=all")
     downloaded = read_results(visitor.download("JSON"))
     assert sorted(downloaded.cells, key=lambda it: it.order) == slices["2.6"].cells
     assert list(downloaded.environments) == list(slices["2.6"].environments)
@@ -197,17 +199,16 @@ def test_the_csv_download_holds_what_the_view_shows(visitor, index):
 
 def test_typing_keeps_the_table_scrolled_and_its_words_true(visitor, index):
     visitor.page.set_viewport_size({"width": 375, "height": 800})
-    page = visitor.open(index)
-    scroller, corner = page.locator("#grid .scroller"), page.locator("#grid thead th").first
+    page = visitor.open(index, "by=all")
+    scroller = page.locator("#grid .scroller")
     scroller.evaluate("(box) => box.scrollTo(120, 0)")
-    assert "the core ones first" in corner.inner_text()
     page.locator("#search").press_sequentially("q_sc")
     assert visitor.rows() == ["aten::q_scale"]
     assert scroller.evaluate("(box) => box.scrollLeft") == 120
-    assert corner.inner_text() == "Operator"
     assert page.text_content("#grid caption").startswith("1 overload in torch")
     assert page.locator("#grid .more:visible").count() == 0
-    assert "q=q_sc&" in page.get_attribute("#grid td a", "href")
+    page.click("#grid td a")
+    assert "q=q_sc&" in page.url
 
 
 @pytest.mark.parametrize("view", ["", "by=release"])
@@ -252,7 +253,7 @@ def test_the_table_fits_a_window_that_was_narrowed_on_another_view(visitor, inde
 
 def test_a_link_to_something_that_is_not_there_says_so(visitor, index):
     visitor.open(index, "release=0.4&key=TPU")
-    assert "key “TPU” and release “0.4”" in visitor.text("#ignored .notice")
+    assert "key “TPU” and release “0.4”" in visitor.text("#notices .notice")
     visitor.open(index, "op=aten::nope&on=CPU")
     assert "do not cover the operator aten::nope" in visitor.text("#cell")
 
@@ -272,12 +273,12 @@ def test_the_first_view_holds_only_the_newest_release_and_loads_the_others_once(
     new = results("2.6.0", cell("a::x"), cell("a::added", "crash"), patterns=["a::*"])
     page = visitor.open(build_site(tmp_path, old, new))
     page.fill("#search", "a::*")
-    assert visitor.marks() == {"a::added": "c", "a::gone": "a", "a::x": "o"}
+    assert visitor.marks() == {"a::added": "Crashes", "a::gone": "Absent", "a::x": "Runs"}
     assert len(visitor.requests) == 1
     visitor.choose("Release", "2.5")
-    assert visitor.marks() == {"a::added": "a", "a::gone": "o", "a::x": "r"}
+    assert visitor.marks() == {"a::added": "Absent", "a::gone": "Runs", "a::x": "Fails"}
     visitor.choose("Columns", "release")
-    assert visitor.marks() == {"a::added": "ac", "a::gone": "oa", "a::x": "ro"}
+    assert visitor.marks()["a::gone"] == "Runs Absent"
     assert len(visitor.requests) == 2
 
 

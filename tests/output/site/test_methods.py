@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from probe_matrix.output.site.builds import mark_of
 from support.methods import UPGRADES, WAYS, history, known
 from support.pages import build_site
 from support.results import results
@@ -25,10 +24,8 @@ def ways_index(tmp_path_factory):
 
 def test_none_is_drawn_filtered_or_counted_as_a_call_that_ran(visitor, ways_index):
     visitor.open(ways_index, "release=2.14")
-    looks = " ".join(visitor.values("#grid .mark", "class")).split()
-    assert {"solid", "good", "outlined"} & set(looks) == {"outlined"}
-    assert "CUDA calls were made in a dry run" in visitor.text("#tally")
-    assert "Outlined: a dry run" in visitor.text("#legend summary")
+    assert set(visitor.marks().values()) == {"Likely", "Fails", "Crashes", "Unknown"}
+    assert "it was not run on the device, but a dry run" in visitor.text("#remarks")
     visitor.choose("Status", "accepted")
     assert visitor.rows() == ["a::dry-own", "a::dry-resolved"]
     visitor.open(ways_index, "release=2.14&status=ok")
@@ -38,19 +35,14 @@ def test_none_is_drawn_filtered_or_counted_as_a_call_that_ran(visitor, ways_inde
     assert "2.14: 2 accepted in a dry run, 1 tested by PyTorch;" in label
 
 
-def test_a_loaded_cell_has_the_mark_that_the_table_shows(visitor, ways_index):
+def test_a_comparison_has_the_words_of_the_table(visitor, ways_index):
+    visitor.open(ways_index, "release=2.14")
+    said = {op: words for op, (words,) in visitor.said().items()}
     visitor.open(ways_index, "view=compare&old=2.13&new=2.14")
-    visitor.page.eval_on_selector_all(
-        "#compare details", "(all) => all.forEach((it) => it.open = true)"
-    )
-    visitor.page.wait_for_function(f"document.querySelectorAll('.move').length == {len(NEW_WAYS)}")
-    shown = zip(
-        visitor.texts(".differences .op"),
-        visitor.values(".move .mark:last-child", "data-mark"),
-        strict=True,
-    )
-    assert dict(shown) == {f"a::{way}": mark_of(known(way)) for way in NEW_WAYS}
-    assert "but only derived in torch 2.13.0" in visitor.text("#compare .notice")
+    visitor.open_all("#compare details")
+    now = visitor.texts(".move .mark:last-child")
+    assert dict(zip(visitor.texts(".differences .op"), now, strict=True)) == said
+    assert "but only derived in torch 2.13.0" in visitor.text("#gaps")
 
 
 @pytest.mark.parametrize("view", ["release=2.14", "release=2.15", "by=release"])
@@ -59,10 +51,9 @@ def test_more_knowledge_is_not_listed_as_a_change(visitor, ways_index, view):
     assert visitor.rows() == ["a::dry-missing"]
 
 
-def test_a_release_without_a_dry_run_links_to_one_that_had_it(visitor, ways_index):
-    page = visitor.open(ways_index)
-    page.click("#tally a")
-    assert visitor.marks()["a::dry-own"] == "y"
+def test_a_release_without_a_dry_run_says_that_it_knows_no_dtypes(visitor, ways_index):
+    visitor.open(ways_index)
+    assert "has a kernel for it, though perhaps not for this dtype" in visitor.text("#remarks")
 
 
 def test_a_history_says_that_the_other_releases_were_not_tried(visitor, ways_index):
@@ -81,10 +72,10 @@ def test_a_cell_says_how_it_is_known_and_which_dtypes_are_accepted(visitor, tmp_
     cells = [it._replace(recipe=None) for it in tried.cells]  # Or they would have no script.
     index = build_site(tmp_path, replace(tried, cells=cells))
     visitor.open(index, "op=aten::qr&on=CUDA/bfloat16")
-    assert "refused, in a dry run" in visitor.text("#cell .verdict")
+    assert "refused (dry-run)" in visitor.text("#cell .verdict")
     facts = visitor.text("#cell .facts")
     assert "Accepted withfloat32EvidenceDry run" in facts
-    assert "The script needs a GPU" in visitor.text("#details")
+    assert "The script needs a GPU" in visitor.text("#script")
 
 
 def test_a_dtype_that_pytorch_does_not_test_is_blamed_on_the_dtype(visitor, tmp_path):

@@ -63,7 +63,7 @@ def test_the_site_has_the_words_of_each_kind_of_result(visitor, recorded, tmp_pa
     page = visitor.open(build_site(tmp_path, replace(recorded, cells=cells, schemas=schemas)))
     visitor.choose("Transform", "all")
     visitor.show_all_rows()
-    labels = set(visitor.values("#grid [data-under]", "aria-label"))
+    labels = set(visitor.values("#grid .mark", "title"))
     assert {transform for transform, _ in examples} == set(Transform)
     for (transform, text), cell in examples.items():
         assert f"{text}: {cell.op} under {transform} on CPU/float32, torch 2.14" in labels

@@ -1,7 +1,6 @@
 """A script that is planned once and reused must be the one that planning afresh would give."""
 
 import inspect
-import json
 import re
 
 from probe_matrix.calls import dialect
@@ -13,7 +12,6 @@ from probe_matrix.checks.registry import Check
 from probe_matrix.core.cell import Target
 from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.output.script import check_script
-from probe_matrix.output.site.numbering import shard_of
 from probe_matrix.output.site.scripts import (
     NO_SCHEMA,
     OTHER_RECIPE,
@@ -28,31 +26,32 @@ from support.results import cell, environment
 RECIPES = load_recipes()
 
 
-def texts(book, ops, numbers):
-    shards = [text and json.loads(text) for text in book.save(lambda text: text)]
+def texts(book, numbers):
+    stored = book.to_json()
 
-    def text(shard, number):
-        parts = (shard["parts"][part] for part in shard["scripts"][number])
-        return "\n\n\n".join("\n".join(shard["lines"][line] for line in part) for part in parts)
+    def text(number):
+        parts = (stored["parts"][part] for part in stored["scripts"][number])
+        return "\n\n\n".join("\n".join(stored["lines"][line] for line in part) for part in parts)
 
-    return [
-        number if number < 0 else text(shards[shard_of(op)], number)
-        for op, number in zip(ops, numbers, strict=True)
-    ]
+    return [number if number < 0 else text(number) for number in numbers]
+
+
+def writer_for(book, where, schemas, recipes=RECIPES):
+    writer = Scriptwriter(recipes, where, schemas)
+    writer.open(book)
+    return writer
 
 
 def written(book, where, schemas, cells):
-    writer = Scriptwriter(book, where, schemas)
-    numbers = [writer.numbers(each.op, [each])[0] for each in cells]
-    return texts(book, [each.op for each in cells], numbers)
+    writer = writer_for(book, where, schemas)
+    return texts(book, [writer.numbers(each.op, [each])[0] for each in cells])
 
 
-def written_for_checks(book, where, schemas, cells):
-    writer, ops, numbers = Scriptwriter(book, where, schemas), [], []
+def written_for_checks(book, where, schemas, cells, recipes=RECIPES):
+    writer, numbers = writer_for(book, where, schemas, recipes), []
     for each in cells:
-        ops += [each.op] * len(each.failed_checks)
         numbers += writer.failure_numbers(each, writer.numbers(each.op, [each])[0])
-    return texts(book, ops, numbers)
+    return texts(book, numbers)
 
 
 def afresh(planner, each):
@@ -72,7 +71,7 @@ def test_the_eras_are_those_of_the_dialect():
 
 
 def test_reused_scripts_are_exact_in_every_release(slices):
-    book = ScriptBook(RECIPES)
+    book = ScriptBook()
     for part in slices.values():
         (where,) = part.environments
         schemas = part.schemas[where.id]
@@ -82,7 +81,7 @@ def test_reused_scripts_are_exact_in_every_release(slices):
 
 
 def test_reused_scripts_of_failed_checks_are_exact_in_every_release():
-    book, record, compared = ScriptBook(RECIPES), Record(), 0
+    book, record, compared = ScriptBook(), Record(), 0
     for release in ("2.13", "2.14", "2.15"):
         part = record.file(release).read(["aten::flip", "aten::floor_divide", "aten::cat.out"])
         (where,) = part.environments
@@ -96,17 +95,17 @@ def test_reused_scripts_of_failed_checks_are_exact_in_every_release():
 
 def test_a_rule_for_the_checks_of_older_releases_is_noticed(tmp_path):
     (tmp_path / "mine.yaml").write_text('- {ops: "a::f", checks: {before: "2.1", tolerance: 0.5}}')
-    book = ScriptBook(load_recipes([tmp_path / "mine.yaml"]))
+    book, recipes = ScriptBook(), load_recipes([tmp_path / "mine.yaml"])
     schemas = {"a::f": "a::f(Tensor self) -> Tensor"}
     failed = CheckResult(Check.VALUES, Outcome.WRONG, "result has other values")
     cells = [cell("a::f", checks=(failed,))]
-    (before,) = written_for_checks(book, environment("2.0.1"), schemas, cells)
-    (after,) = written_for_checks(book, environment("2.1.2"), schemas, cells)
+    (before,) = written_for_checks(book, environment("2.0.1"), schemas, cells, recipes)
+    (after,) = written_for_checks(book, environment("2.1.2"), schemas, cells, recipes)
     assert ["rtol=0.5" in script for script in (before, after)] == [True, False]
 
 
 def test_a_change_in_another_overload_that_the_call_uses_is_noticed():
-    book, cells = ScriptBook(RECIPES), [cell("a::f.out")]
+    book, cells = ScriptBook(), [cell("a::f.out")]
     out = {"a::f.out": "a::f.out(Tensor self, *, Tensor(a!) out) -> Tensor(a!)"}
     functional = {"a::f": "a::f(Tensor self) -> Tensor"}
     (before,) = written(book, environment("2.5.1"), out, cells)
@@ -115,13 +114,13 @@ def test_a_change_in_another_overload_that_the_call_uses_is_noticed():
 
 
 def test_a_function_that_many_scripts_define_is_stored_once():
-    book = ScriptBook(RECIPES)
+    book = ScriptBook()
     for call in ("f(1)", "f(2)"):
-        book.chapters[0].add(f"import torch\n\n\ndef f(x):\n    return x\n\n\n{call}\n")
-    assert json.loads(book.save(lambda text: text)[0])["scripts"] == [[0, 1, 2], [0, 1, 3]]
+        book.add(f"import torch\n\n\ndef f(x):\n    return x\n\n\n{call}\n")
+    assert book.to_json()["scripts"] == [(0, 1, 2), (0, 1, 3)]
 
 
 def test_no_script_is_offered_where_the_call_is_not_known():
     schemas = {"a::f": "a::f(Tensor self) -> Tensor"}
     cells = [cell("a::f", recipe="00000000"), cell("a::g")]
-    assert written(ScriptBook(RECIPES), environment(), schemas, cells) == [OTHER_RECIPE, NO_SCHEMA]
+    assert written(ScriptBook(), environment(), schemas, cells) == [OTHER_RECIPE, NO_SCHEMA]

@@ -36,53 +36,42 @@ CELLS = [
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """As in the shipped record, the newest release has no transforms."""
+    """The newest release has no transforms."""
     newest = results("2.7.1", *(it._replace(under=()) for it in CELLS))
     return build_site(tmp_path_factory.mktemp("under"), results("2.6.0", *CELLS, **ONNX), newest)
 
 
-def columns(visitor):
-    return [" ".join(it.split()) for it in visitor.texts("#grid thead th")[1:]]
-
-
 def said(visitor):
     """By call, the words of its marks under transforms."""
-    script = """(rows) => rows.map((row) => [
-        row.cells[0].textContent,
-        [...row.querySelectorAll("[data-under]")].map((mark) => mark.dataset.under),
-    ])"""
-    visitor.settle()
-    return dict(visitor.page.eval_on_selector_all("#grid tbody tr", script))
+    is_under = [
+        " under " in it for it in visitor.values("#grid tbody tr:first-child a.mark", "title")
+    ]
+    rows = visitor.said().items()
+    return {op: [it for it, under in zip(row, is_under, strict=True) if under] for op, row in rows}
 
 
 def test_the_first_view_loads_nothing_more_and_leads_to_the_release_with_answers(visitor, site):
     page = visitor.open(site)
     assert len(visitor.requests) == 1
     assert not any(said(visitor).values())
-    assert "not probed here" in visitor.text("#transforms-note")
-    page.click("#transforms-note a")
+    assert "not probed here" in visitor.text("#remarks")
+    page.click("#remarks a")
     assert "in torch 2.6.0" in visitor.text("#tally")
-    assert columns(visitor) == [
-        "CPU float32",
-        *(f"under {name} CPU float32" for name in ("compile", "onnx", "vmap")),
-    ]
+    assert visitor.headings() == [f"{name} CPU float32" for name in ("compile", "ONNX", "vmap")]
     assert said(visitor) == {
         "torch.histc": [words(it) for it in HISTC],
         "torch.rand": ["passes", "runs, values unchecked", "not probed"],
     }
-    page.get_by_role("link", name="float16", exact=True).click()
+    visitor.choose("Dtype", "float16")
     assert said(visitor) == {"torch.histc": ["passes"]}
 
 
-def test_a_release_that_has_transforms_has_their_columns_and_their_legend(visitor, site):
+def test_a_release_that_has_transforms_has_their_columns(visitor, site):
     visitor.open(site, "release=2.6")
     rows = said(visitor)
     assert rows["torch.sin"] == ["not probed"] * 3
-    assert rows["torch.qr"] == ["does not run in eager mode"] * 3
-    used = {it for row in rows.values() for it in row}
-    assert set(visitor.values("#transform-legend .mark", "data-under")) == used
-    symbols = visitor.texts("#transform-legend b")
-    assert len(set(symbols)) == len(symbols)
+    assert rows["torch.qr"] == ["fails in eager mode"] * 3
+    assert visitor.marks()["torch.histc"] == "Runs Runs Wrong Fails Partly"
 
 
 def test_links_and_searches_choose_a_transform(visitor, site):
@@ -105,16 +94,16 @@ def test_typing_an_overload_and_a_transform_leads_to_its_python_call(visitor, si
     page = visitor.open(site)
     page.locator("#search").press_sequentially("aten::histc onnx")
     assert said(visitor) == {"torch.histc": ["fails"]}
-    assert "directly on aten::histc" in visitor.text("#ignored")
+    assert "directly on aten::histc" in visitor.text("#notices")
     visitor.choose("Release", "2.7")
-    assert "onnx was not probed on CPU/float32 in torch 2.7" in visitor.text("#ignored")
+    assert "onnx was not probed on CPU float32 in torch 2.7" in visitor.text("#notices")
 
 
 def test_a_cell_lists_its_transforms_on_a_phone(visitor, site):
     visitor.page.set_viewport_size({"width": 360, "height": 740})
     page = visitor.open(site, "under=all")
     page.get_by_role("link", name="fails: torch.histc under onnx").click()
-    assert "Under ONNX export: fails." in visitor.text(".verdict")
+    assert "Under ONNX export: fails" in visitor.text(".verdict")
     assert visitor.texts("#ranges span") == ["2.6 fails", "2.7 not probed"]
     assert visitor.values("#transforms li", "data-transform") == ["onnx", "compile", "vmap"]
     assert sentence(slow()) in visitor.text("[data-transform=vmap]")
@@ -133,11 +122,13 @@ def test_a_cell_lists_its_transforms_on_a_phone(visitor, site):
 
 
 def test_a_cell_without_transforms_leads_to_one_that_has_them(visitor, site):
-    for op in ("torch.histc", "aten::histc"):
-        page = visitor.open(site, f"op={op}&on=CPU/float32&in=2.7")
-        assert "Not probed" in visitor.text("#transforms")
-        page.get_by_role("link", name="torch.histc on CPU/float32 in torch 2.6").click()
-        assert len(visitor.texts("#transforms li")) == len(HISTC)
+    page = visitor.open(site, "op=torch.histc&on=CPU/float32&in=2.7")
+    assert "Not probed" in visitor.text("#transforms")
+    page.get_by_role("link", name="CPU float32 in torch 2.6").click()
+    assert len(visitor.texts("#transforms li")) == len(HISTC)
+    visitor.open(site, "op=aten::histc&on=CPU/float32&in=2.7")
+    page.click("#transforms a")
+    assert visitor.text("#call h1") == "torch.histc"
 
 
 def test_the_downloads_carry_the_transforms(visitor, site):
@@ -195,7 +186,9 @@ def test_every_pair_of_results_is_judged_as_on_the_command_line(visitor, tmp_pat
 def test_transforms_that_one_release_lacks_are_said_not_to_be_compared(visitor, site):
     visitor.open(site, "view=compare")
     assert visitor.texts(".totals strong") == ["0", "0", "0"]
-    assert "not probed in torch 2.7.1, so not compared: 3 cells" in visitor.text("#compare .notice")
+    assert "not in torch 2.7.1, so a failure there raises no alert: 3 cells" in visitor.text(
+        "#gaps"
+    )
     assert "some transforms were not compared" in site.with_name("feed.xml").read_text("utf-8")
 
 

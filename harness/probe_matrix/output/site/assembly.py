@@ -28,7 +28,7 @@ from probe_matrix.output.site.sheets import Histories, LookHistory, histories_of
 from probe_matrix.output.site.survey import Column, Survey
 
 # A cell's panel loads one shard. A task reads its operators from the file of every release.
-_CELLS_PER_SHARD, _MOST_OPERATORS_PER_SHARD, _SHARDS_PER_TASK = 20_000, 200, 8
+_CELLS_PER_SHARD, _MOST_OPERATORS_PER_SHARD, _SHARDS_PER_TASK = 20_000, 200, 16
 
 # The overloads of an operator, or the modes of a Python call. They share most of their text.
 _Family = list[str]
@@ -98,7 +98,8 @@ class Harvest:
 
 def harvest(survey: Survey, recipe_index: RecipeIndex, files: DataFiles) -> Harvest:
     whole = Harvest(files)
-    work = partial(_harvest, survey, recipe_index, Answerer(survey), files)
+    writers = [Scriptwriter(recipe_index, it.environment, it.schemas) for it in survey.builds]
+    work = partial(_harvest, survey, writers, Answerer(survey), files)
     for part in in_parallel(work, list(_tasks(survey))):
         whole.update(part)
     return whole
@@ -122,14 +123,17 @@ def _tasks(survey: Survey) -> Iterator[_Task]:
 
 
 def _harvest(
-    survey: Survey, recipe_index: RecipeIndex, answerer: Answerer, files: DataFiles, task: _Task
+    survey: Survey,
+    writers: Sequence[Scriptwriter],
+    answerer: Answerer,
+    files: DataFiles,
+    task: _Task,
 ) -> Harvest:
     found = Harvest(DataFiles(files.folder))
     ops = [op for shard in task for family in shard for op in family]
     operators = read_operators(survey, ops)
     families = (list(own) for _, own in groupby(operators, lambda it: base_name(it.op)))
-    writers = [Scriptwriter(recipe_index, it.environment, it.schemas) for it in survey.builds]
-    ledger = Ledger(survey, ops)
+    ledger = Ledger(survey)
     shared: dict[LookHistory, LookHistory] = {}
     for names in task:
         shard = Shard(survey.builds, writers)

@@ -33,7 +33,7 @@ from probe_matrix.store.transform_scope import transform_scope
 # The first view has these columns, and the others are a click away.
 _MAIN_KEYS = ("CPU", "CUDA", "MPS", "QuantizedCPU", "QuantizedCUDA")
 _MAIN_TRANSFORMS = (Transform.COMPILE, Transform.EXPORT, Transform.ONNX)
-_FEW_KEYS = 8  # So many are all shown.
+_FEW_KEYS, _FEW_COLUMNS = 8, 12  # So many are all shown.
 # Its first rows are these, and then the core operators.
 _POPULAR_CALLS = (
     *("torch.cat", "torch.Tensor.__add__", "torch.Tensor.__iadd__", "torch.Tensor.__matmul__"),
@@ -50,6 +50,9 @@ def catalog(survey: Survey, found: Harvest, recipe_index: RecipeIndex) -> dict[s
     usual = [survey.usual_columns[key] for key in main]
     first_view = [it for it in columns if it._replace(transform="") in usual]
     first_view = [it for it in first_view if it.transform in ("", *_MAIN_TRANSFORMS)]
+    fits_whole = len(survey.columns) <= _FEW_COLUMNS
+    if fits_whole:
+        main, first_view = keys, columns
     core = [op for name in load_matrix("core").operators for op in select_ops(name.text, ops)]
     shards, newest = Numbering(), only_in(len(survey.builds) - 1, found.histories, first_view)
     return {
@@ -59,6 +62,7 @@ def catalog(survey: Survey, found: Harvest, recipe_index: RecipeIndex) -> dict[s
         "builds": list(_described(survey, found, columns)),
         "keys": [_key(column) for column in survey.usual_columns.values()],
         "main_keys": main,
+        "fits_whole": fits_whole,
         "dtypes": sorted({column.dtype for column in columns}, key=dtype_order),
         "columns": columns,
         "statuses": sorted(found.extent.statuses),

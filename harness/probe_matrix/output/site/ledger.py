@@ -24,7 +24,7 @@ from probe_matrix.compare.ruling import Impact
 from probe_matrix.compare.transform_gaps import TransformGaps
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.outcomes import Outcome
-from probe_matrix.core.results import Environment, absent_cell, asked_for
+from probe_matrix.core.results import Environment, absent_cell
 from probe_matrix.core.status import Status
 from probe_matrix.lookup.method import Method
 from probe_matrix.output.site.looks import Mark, look_of, look_under, mark_of_check
@@ -133,11 +133,10 @@ def _may_precede(old: int, new: int) -> bool:
 class Ledger:
     """Takes some of the operators."""
 
-    def __init__(self, survey: Survey, ops: Sequence[str]) -> None:
+    def __init__(self, survey: Survey) -> None:
         self._survey, self._neighbours = survey, neighbours(survey)
         self._alike: dict[Hashable, int] = defaultdict(int)
         self._answered: dict[tuple[str, str], int] = defaultdict(int)
-        self._asked = [asked_for(ops, it.patterns, it.ops) | {*it.ops} for it in survey.builds]
         for place, build in enumerate(survey.builds):
             self._alike[essence_of_environment(build.environment)] |= 1 << place
             for target in build.answered:
@@ -151,7 +150,9 @@ class Ledger:
         everywhere = (1 << len(operator.cells)) - 1
         with_cells = sum(1 << place for place, cells in enumerate(operator.cells) if cells)
         gone = operator.lacking & ~with_cells
-        asked = sum(1 << place for place, ops in enumerate(self._asked) if operator.op in ops)
+        asked = sum(
+            1 << place for place, ops in enumerate(self._survey.asked) if operator.op in ops
+        )
         for row in operator.rows:
             empty = everywhere & ~sum(it.builds for it in row.stretches)
             answered = self._answered[row.column[:2]]
@@ -163,7 +164,11 @@ class Ledger:
         absent = absent_cell(self._survey.builds[0].environment, *first[1:5])
         found: dict[tuple[Wording, int, int], int] = defaultdict(int)
 
+        unanswered: dict[tuple[int, int], Cell] = {}  # A cell counts once for all its checks.
+
         def note(difference: CellDifference, old: int, new: int) -> None:
+            if difference.kind is Impact.CHANGE and difference.has_lost_answer:
+                unanswered[old, new] = difference.cell
             wording = _wording(difference)
             self._count(difference, wording.group, old, new)
             is_loss = difference.kind is Impact.REGRESSION
@@ -193,6 +198,8 @@ class Ledger:
                 self._coverage[old.builds, left].gaps.add(BlindSpot.ONLY_OLD, [old.cell])
                 note(CellDifference(*NOT_RUN, old.cell, None, "", ""), old.builds, left)
 
+        for builds, cell in unanswered.items():
+            self._coverage[builds].gaps.add(BlindSpot.UNANSWERED, [cell])
         merged: dict[tuple[Wording, int, int], int] = defaultdict(int)
         for (wording, after, mended), before in found.items():
             merged[wording, before, mended] |= after
@@ -237,10 +244,7 @@ class Ledger:
         return self._survey.builds[builds.bit_length() - 1].environment
 
     def _count(self, difference: CellDifference, group: str, old: int, new: int) -> None:
-        coverage = self._coverage[old, new]
-        coverage.groups[group] += 1
-        if difference.kind is Impact.CHANGE and difference.has_lost_answer:
-            coverage.gaps.add(BlindSpot.UNANSWERED, [difference.cell])
+        self._coverage[old, new].groups[group] += 1
         if difference.kind is Impact.REGRESSION:
             for pair in self._neighbours:
                 if old >> pair[0] & 1 and new >> pair[1] & 1:

@@ -70,6 +70,7 @@ _KERNELS = {
     Kernel.TESTED: "PyTorch's own tests list this call for the device and dtype.",
     Kernel.RESOLVED: "The key has a kernel for every operator that the call reaches.",
 }
+_DOUBTFUL = "It ran, but was not checked for a fault that another release has. It may have it too."
 _UNTRIED = "It was not run here, so it may still fail, or give a wrong result."
 # The modes in which a layer or a function works as it does in training, and for inference.
 _TRAIN, _EVAL = "train", "eval"
@@ -80,7 +81,9 @@ def look_of(cell: Cell, doubts: Doubts) -> Look:
     says, status = verdict(cell), status_word(cell)
     if cell.status is Status.OK:
         says += checks_note(cell.checks, doubts)
-        return Look(*_of_call_that_ran(cell, doubts), says, _meaning(cell), status, _letters(cell))
+        mark, word, note = _of_call_that_ran(cell, doubts)
+        meaning = _DOUBTFUL if mark is Mark.UNKNOWN else _meaning(cell)
+        return Look(mark, word, note, says, meaning, status, _letters(cell))
     if cell.status is Status.ABSENT:
         return ABSENT
     if cell.status in _WITHOUT_VERDICT:

@@ -32,8 +32,12 @@ class ReleaseResults:
 
     def cells_of(self, ops: Collection[str]) -> Sequence[Cell]:
         if isinstance(self.content, Path):
-            return RecordFile(self.content).read(ops).cells
+            return self._file.read(ops).cells
         return [cell for op in ops for cell in self._by_operator.get(op, ())]
+
+    @cached_property
+    def _file(self) -> RecordFile:
+        return RecordFile(Path(str(self.content)))
 
     @cached_property
     def _by_operator(self) -> dict[str, list[Cell]]:

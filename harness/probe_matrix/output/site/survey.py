@@ -111,6 +111,11 @@ class Survey:
         return dict(sorted(usual.items(), key=lambda it: key_order(it[0])))
 
     @cached_property
+    def asked(self) -> list[set[str]]:
+        """For each build, the operators that its run looked for."""
+        return [asked_for(self.ops, it.patterns, it.ops).union(it.ops) for it in self.builds]
+
+    @cached_property
     def op_numbers(self) -> dict[str, int]:
         return {op: number for number, op in enumerate(self.ops)}
 

@@ -113,7 +113,7 @@ function errorOfCell(cell, build) {
   const where = { op: cell.op, key: cell.failed_key ?? cell.key, dtype: cell.dtype, release: build.release };
   if (cell.status === "absent") return cell.reason === "no-operator" ? { ...where, kind: "no-operator" } : undefined;
   if (cell.status !== "no-kernel" && cell.status !== "refused") return undefined;
-  if (cell.reason === "listed-as-unsupported") return { ...where, kind: "dtype", failed_op: cell.failed_op };
+  if (cell.status === "refused" && cell.evidence === "declared") return { ...where, kind: "dtype", failed_op: cell.failed_op };
   // With a reason, the message is a sentence of ours, and the cell's fields say all that it does.
   const [read = { kind: cell.status }] = cell.reason ? [] : explainer().findErrors(cell.message ?? "");
   return { ...read, ...where, failed_op: cell.failed_op ?? cell.op, kernel_keys: cell.kernel_keys };

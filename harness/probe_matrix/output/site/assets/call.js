@@ -19,7 +19,10 @@ function byDtype(op, build, columns, groupOf, headingOf) {
   const dtypes = CATALOG.dtypes.filter((dtype) => columns.some((it) => it.dtype === dtype));
   function mark(group, dtype) {
     const column = group.find((it) => it.dtype === dtype);
-    return column && cellLink(op, placeOf(column, build));
+    if (column) return cellLink(op, placeOf(column, build));
+    // A quantized key takes no float32, which is not the same as an untried dtype.
+    const isQuantized = (it) => CATALOG.quantized_dtypes.includes(it);
+    return isQuantized(dtype) === isQuantized(group[0].dtype) && gapMark();
   }
   const rows = dtypes.map((dtype) => [dtype, groups.map((group) => mark(group, dtype))]);
   return smallTable("Dtype", groups.map(([first]) => headingOf(first)), rows);

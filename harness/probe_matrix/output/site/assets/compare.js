@@ -60,7 +60,7 @@ function causeList(differences, to, shownAtFirst) {
     const named = successors.length > 0 && [" · successor: ", withCommas(successors.slice(0, 3).map(code)), successors.length > 3 && " and others"];
     const fixed = fixedText(members);
     const summary = [
-      el("span", { class: "cause" }, cause, named && el("span", { class: "faint" }, named)),
+      el("span", { class: "cause" }, el("span", {}, cause), named && el("span", { class: "faint" }, named)),
       fixed && el("span", { class: "fixed" }, fixed),
       el("span", { class: "extent" }, `${countSubjects(ops)}, ${count(sizeOf(members), "result")}`),
     ];

@@ -13,7 +13,7 @@ const OUTCOME_FILTERS = new Map([
 ]);
 const TRANSFORM_OUTCOME_FILTERS = new Map([["failed", "Any failure"], ...OUTCOMES, ["not-probed", "not probed"]]);
 // A run with only a few columns shows them all.
-const FITS_WHOLE = EAGER_COLUMNS.length <= 12;
+const FITS_WHOLE = CATALOG.fits_whole;
 
 /** What the search box asks for and no result covers. Another key's answer must not stand in. */
 function uncovered({ key, dtype, release }) {

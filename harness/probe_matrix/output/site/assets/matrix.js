@@ -24,7 +24,7 @@ let shownSelection;
 
 function updateMainControls(filters) {
   const { release, by, key, dtype } = mainControls;
-  const layouts = [["", "The main ones"], ["all", "All"], ...(BUILDS.length > 1 ? [["release", "Releases"]] : [])];
+  const layouts = [["", "Main"], ["all", "All"], ...(BUILDS.length > 1 ? [["release", "Releases"]] : [])];
   release.update(filters.byRelease || BUILDS.length === 1 ? [] : RELEASE_OPTIONS, filters.build.label, null);
   by.update(FITS_WHOLE && BUILDS.length === 1 ? [] : layouts, filters.by);
   key.update([...(filters.byRelease || filters.under ? [] : [["", "Any"]]), ...asOptions([...KEYS.keys()])], filters.key);
@@ -108,7 +108,7 @@ function setUpMatrix() {
   document.addEventListener("paste", (event) => {
     const text = event.clipboardData.getData("text");
     const isInOtherBox = event.target.matches?.("input") && event.target !== searchBox;
-    if (isInOtherBox || !mayBeError(text) || (event.target === searchBox && !/\S\s+\S/.test(text))) return;
+    if (isInOtherBox || !mayBeError(text)) return;
     event.preventDefault();
     explainText(text);
   });

@@ -11,7 +11,7 @@ const SHORTEST_MESSAGE = 12;
 /** Whether a text that arrived at once is anything but a search that finds something. */
 function mayBeError(text) {
   if (text.trim().includes("\n") || text.length > LONGEST_QUERY) return true;
-  return Boolean(splitQuery(text).name) && !publicName(text) && /\S\s+\S/.test(text);
+  return Boolean(splitQuery(text).name) && !publicName(text) && !/^\s*[\w.:*]*\s*$/.test(text);
 }
 
 function showsError(look, error) {

@@ -1,4 +1,4 @@
-"""Scripts that are written on several cores give the page that one core gives."""
+"""A page that several cores build is the page that one core builds."""
 
 import subprocess
 import sys
@@ -8,7 +8,7 @@ import pytest
 # In a process of its own, because there is no fork beside the threads of xdist or of a browser.
 PAGES = """
 import os
-from probe_matrix.output.site import ahead, scripts
+from probe_matrix.output.site import assembly, parallel
 from probe_matrix.output.site.page import single_page
 from probe_matrix.store.record import Record
 
@@ -16,18 +16,18 @@ record = Record()
 ops = [op for op in record.operators() if op.startswith(("aten::ad", "aten::s", "quantized::c"))]
 results = record.lookup(ops, record.releases()[-2:], ["CPU", "SparseCPU"], ["float32"])
 assert any(cell.failed_checks for cell in results.cells)
-plan, planned_here = scripts.repro_script, []
-scripts.repro_script = lambda *call: planned_here.append(call) or plan(*call)
+read, read_here = assembly.read_operators, []
+assembly.read_operators = lambda survey, ops: read_here.extend(ops) or read(survey, ops)
 
 def page(cores):
-    planned_here.clear()
-    ahead.usable_cores = lambda: cores
-    return single_page(results), len(planned_here)
+    read_here.clear()
+    parallel.usable_cores = lambda: cores
+    return single_page(results), len(read_here)
 
 (alone, every), (shared, some) = page(1), page(2)
 assert shared == alone and 0 < some < every, (some, every)
 
-ahead.pickle.dump = lambda *_: os._exit(1)
+parallel.pickle.dump = lambda *_: os._exit(1)
 assert page(2) == (alone, every)
 """
 
