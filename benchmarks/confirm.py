@@ -3,10 +3,8 @@
 sample: executed cells drawn at random from a fresh run of the record matrix on the current torch.
 calls: the same for Python calls and subclasses, and then the calls of benchmarks/documented.py.
 Their scripts run in forks of a process that has only imported torch.
-regressions: the record's regressions except removals, on both of their releases. If two
-neighbouring releases have more than 100, that many are drawn.
 
-findings.py runs the scripts of the failed checks.
+findings.py runs the scripts of the failed checks, and regressions.py those of the regressions.
 """
 
 import argparse
@@ -21,12 +19,10 @@ import tempfile
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 
 from documented import DOCUMENTED, HEADER, MAKERS
-from findings import ends_as_the_check, run_scripts
-from tabulate import tabulate
 
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.repro import repro_script
@@ -34,13 +30,8 @@ from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.compare.comparison import compare
 from probe_matrix.core.cell import Target
 from probe_matrix.core.opnames import is_python_call
-from probe_matrix.core.outcomes import CheckReason
 from probe_matrix.core.results import Results
 from probe_matrix.core.status import Evidence, Status
-from probe_matrix.core.versions import pick_releases
-from probe_matrix.envs.provision import provision_all
-from probe_matrix.envs.requests import EnvRequest
-from probe_matrix.output.script import check_script
 from probe_matrix.run.options import ProbeOptions
 from probe_matrix.run.recording import sweep
 from probe_matrix.run.runner import Runner
@@ -83,14 +74,10 @@ def run_forked(folder):
     return subprocess.CompletedProcess((), code, *(Path(folder, it).read_text() for it in "12"))
 
 
-def agrees(cell, results, python, check=None):
+def agrees(cell, results, python):
     """Whether the script has the cell's outcome, and any failure is in the probed call itself."""
     (environment,) = results.environments
     planner = CallPlanner(RECIPES, SchemaIndex(results.schemas[environment.id]), environment.torch)
-    if check:
-        result = cell.check(check)
-        (ending,) = run_scripts([check_script(planner, cell, result)], python)
-        return ends_as_the_check(result, ending, hangs=result.reason is CheckReason.HANG)
     script = repro_script(planner, cell.op, Target(cell.key, cell.dtype, cell.engine), cell.variant)
     run = run_script(script, python)
     if cell.status is Status.OK:
@@ -114,8 +101,8 @@ def disagreeing(jobs):
     with ThreadPoolExecutor(2) as pool:
         outcomes = pool.map(lambda job: agrees(*job), jobs)
         found = [job for job, agreed in zip(jobs, outcomes, strict=True) if not agreed]
-    for cell, _, _, *check in found:
-        print("not confirmed:", cell.op, cell.id.target, *filter(None, check), cell.environment)
+    for cell, _, _ in found:
+        print("not confirmed:", cell.op, cell.id.target, cell.environment)
     return [job[0] for job in found]
 
 
@@ -192,45 +179,13 @@ def runs_as_documented(cell):
     return run_script("\n".join(lines), None).returncode == 0
 
 
-def python_of(release):
-    """The interpreter that the record was made with, which has torchao where one fits."""
-    outcome = provision_all([load_matrix("record").with_packages(EnvRequest(release))])
-    for _, why in outcome.failed:
-        sys.exit(f"cannot provision torch {release}: {why}")
-    return outcome.ready[0][1]
-
-
-def regressions(args):
-    record, rows = Record(), []
-    for before, after in pairwise(pick_releases([args.releases], record.releases())):
-        old, new = record.load(before), record.load(after)
-        found = compare(old, new).regressions
-        kept = [it for it in found if it.new and it.new.status is not Status.ABSENT]
-        # Without a device, a script cannot confirm what the dispatcher said.
-        runnable = [it for it in kept if it.old.evidence is it.new.evidence is Evidence.EXECUTED]
-        drawn = random.Random(args.seed).sample(runnable, min(len(runnable), args.count or 100))
-        jobs = []
-        if drawn:
-            earlier, later = python_of(before), python_of(after)
-            jobs += [(it.old, old, earlier, it.check) for it in drawn]
-            jobs += [(it.new, new, later, it.check) for it in drawn]
-        failed = {cell.order[1:5] for cell in disagreeing(jobs)}
-        wrong = sum(it.new.order[1:5] in failed for it in drawn)
-        counts = len(found) - len(kept), len(kept) - len(runnable), len(runnable)
-        rows.append([f"{before} to {after}", *counts, len(drawn) - wrong, wrong])
-    headers = ["releases", "removals", "not executed", "executed", "confirmed", "not confirmed"]
-    print(tabulate(rows, headers))
-    return any(row[-1] for row in rows)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["sample", "calls", "regressions"])
+    parser.add_argument("what", choices=["sample", "calls"])
     parser.add_argument("--count", type=int, help="how many to draw")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--releases", default=">=2.6")
     args = parser.parse_args()
-    commands = {"sample": sample, "calls": calls, "regressions": regressions}
+    commands = {"sample": sample, "calls": calls}
     sys.exit(commands[args.what](args))
 
 

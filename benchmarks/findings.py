@@ -26,6 +26,7 @@ from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.calls.repro import repro_script
 from probe_matrix.calls.schema import SchemaIndex
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.locations import PACKAGE
 from probe_matrix.core.outcomes import CheckReason, CheckResult, Outcome
 from probe_matrix.core.status import Status
 from probe_matrix.output.script import check_script
@@ -69,11 +70,11 @@ class Ending(NamedTuple):
         return "it ran through"
 
 
-def run_scripts(scripts, python=sys.executable, seconds=None, env=None):
+def run_scripts(scripts, python=sys.executable, seconds=None, env=None, in_dry_run=False):
     """`seconds` has the processor time that each may take, if that is not the usual 20."""
     jobs = list(zip(scripts, seconds or [20] * len(scripts), strict=True))
     done = subprocess.run(
-        [python, RUNNER],
+        [python, RUNNER, *([PACKAGE.parent] if in_dry_run else [])],
         input=json.dumps(jobs),
         stdout=subprocess.PIPE,
         text=True,

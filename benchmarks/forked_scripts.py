@@ -2,6 +2,7 @@
 
 It reads a JSON list of `[script, seconds of processor time]`, and prints a list of the fields of
 findings.py's `Ending`. It needs only Python 3.8 and torch, so that it runs on every release.
+Given the folder that has probe_matrix, it runs them on the dry run's stand-in for CUDA.
 """
 
 import ast
@@ -27,6 +28,11 @@ def prepare(scripts):
         os.environ[name] = "1"  # A pool of threads does not survive a fork.
     warnings.simplefilter("ignore")
     sys.path[0] = os.getcwd()
+    if sys.argv[1:]:
+        sys.path.append(sys.argv[1])
+        from probe_matrix.worker.dryrun.runtime import load
+
+        load()
     import torch
 
     imports = set(re.findall(r"^(?:import|from) [\w., ]+$", "\n".join(scripts), re.MULTILINE))

@@ -130,6 +130,16 @@ class Visitor:
         self.page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
         self.settle()
 
+    def problems(self):
+        """What axe finds wrong with the page, and whether it is wider than the screen."""
+        from axe_playwright_python.sync_playwright import Axe
+
+        self.settle()
+        violations = Axe().run(self.page).response["violations"]
+        found = [(it["id"], it["impact"], it["nodes"][0]["html"]) for it in violations]
+        overflow = self.page.evaluate("document.documentElement.scrollWidth - innerWidth")
+        return found + ([f"{overflow}px too wide"] if overflow > 0 else [])
+
     def show_all_rows(self):
         self.settle()
         while self.page.is_visible("#grid .more"):

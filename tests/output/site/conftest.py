@@ -1,5 +1,8 @@
 import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -82,3 +85,14 @@ def checked():
 def checked_index(checked, tmp_path_factory):
     before = results("2.5.1", *(it._replace(checks=()) for it in checked.cells), patterns=["a::*"])
     return build_site(tmp_path_factory.mktemp("checked"), before, checked)
+
+
+@pytest.fixture(scope="session")
+def shipped(tmp_path_factory):
+    """The site of the whole record. That takes minutes, unless PROBE_MATRIX_SITE names one."""
+    if built := os.environ.get("PROBE_MATRIX_SITE"):
+        return Path(built).absolute() / "index.html"
+    folder = tmp_path_factory.mktemp("shipped")
+    # In a process of its own, because there is no fork beside the threads of a browser.
+    subprocess.run([sys.executable, "-m", "probe_matrix", "site", "-o", folder], check=True)
+    return folder / "index.html"

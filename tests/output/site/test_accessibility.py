@@ -16,16 +16,6 @@ VIEWS = [
 ]
 
 
-def problems(visitor):
-    from axe_playwright_python.sync_playwright import Axe
-
-    visitor.settle()
-    violations = Axe().run(visitor.page).response["violations"]
-    found = [(it["id"], it["impact"], it["nodes"][0]["html"]) for it in violations]
-    overflow = visitor.page.evaluate("document.documentElement.scrollWidth - innerWidth")
-    return found + ([f"{overflow}px too wide"] if overflow > 0 else [])
-
-
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1440), ("dark", 360)])
 def test_axe_finds_no_violation_and_the_page_fits_the_screen(visitor, index, scheme, width):
     visitor.page.emulate_media(color_scheme=scheme)
@@ -33,9 +23,9 @@ def test_axe_finds_no_violation_and_the_page_fits_the_screen(visitor, index, sch
     for view in VIEWS:
         visitor.open(index, view)
         visitor.open_all("#filters, .charts > details, #gaps, #regressions details")
-        assert problems(visitor) == [], view
+        assert visitor.problems() == [], view
     visitor.paste("\n".join(case["text"] for case in CASES[:3]))
-    assert problems(visitor) == []
+    assert visitor.problems() == []
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1440), ("dark", 360)])
@@ -50,4 +40,4 @@ def test_the_same_holds_with_checks(visitor, checked_index, scheme, width):
     ):
         visitor.open(checked_index, view)
         visitor.open_all("#filters, #checks details, .findings details")
-        assert problems(visitor) == [], view
+        assert visitor.problems() == [], view
