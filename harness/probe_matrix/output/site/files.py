@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import re
+import zlib
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,11 +26,15 @@ class DataFiles:
     def store(self, value: object) -> str:
         """A file is named after its content, so no cache can serve an outdated one."""
         text = inert_json(value)
-        content = _OPENING + text.encode()
+        if self.folder is None:
+            name = _name_of(text.encode())
+            self.texts[name] = text
+            return name
+        # Compressed, the site has a fifth of the size. A host limits that, and an upload's time.
+        content = b'%s"%s"' % (_OPENING, base64.b64encode(zlib.compress(text.encode())))
         name = _name_of(content)
-        if self.folder:
-            write_atomically(self.folder / name, content)
-        self.texts[name] = "" if self.folder else text
+        write_atomically(self.folder / name, content)
+        self.texts[name] = ""
         return name
 
 

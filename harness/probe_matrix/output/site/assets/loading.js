@@ -12,22 +12,31 @@ function dataIn(name) {
 
 async function loadData(name) {
   if (dataIn(name)) return dataIn(name);
-  if (!loadingData.has(name)) loadingData.set(name, requestData(name));
+  if (!loadingData.has(name)) {
+    const stored = (data) => loadedData.set(name, data).get(name);
+    loadingData.set(name, request(name).then(inflated).then(stored).finally(() => loadingData.delete(name)));
+  }
   return loadingData.get(name);
 }
 
-function requestData(name) {
+function request(name) {
   return new Promise((resolve, reject) => {
     function settle() {
       script.remove();
-      loadingData.delete(name);
-      if (script.shard) return resolve(loadedData.set(name, script.shard).get(name));
+      if (script.shard) return resolve(script.shard);
       const advice = "Check the connection, and reload: the site may have been rebuilt.";
       reject(Object.assign(new Error(`Could not load ${name}. ${advice}`), { isOfLoading: true }));
     }
     const script = el("script", { src: name, load: settle, error: settle });
     document.head.append(script);
   });
+}
+
+function inflated(base64) {
+  const characters = atob(base64);
+  const bytes = new Uint8Array(characters.length);
+  for (let i = 0; i < bytes.length; i++) bytes[i] = characters.charCodeAt(i);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }
 
 const loadAll = (names) => Promise.all(names.map(loadData));
