@@ -168,8 +168,13 @@ def _operator_of_kernel(symptom: Symptom, record: Record) -> str | None:
     kernel = symptom.kernel or ""
     ops = may_raise(kernel, record.operators(record.releases()[-1]))
     cells = record.lookup(ops, dtypes=[symptom.dtype or ""]).cells if ops else ()
-    proven = {cell.op for cell in cells if kernel in (cell.message or "")}
+    proven = {cell.op for cell in cells if _names(cell, kernel)}
     return next((op for op in ops if op in proven), None)
+
+
+def _names(cell: Cell, kernel: str) -> bool:
+    """An error may have the kernel's name in two literals, as in `"ceil" "_vml_cpu"`."""
+    return kernel in (cell.message or "").replace('" "', "")
 
 
 def may_raise(kernel: str, known: list[str]) -> list[str]:
@@ -181,7 +186,7 @@ def may_raise(kernel: str, known: list[str]) -> list[str]:
 
 def _key_of_kernel(symptom: Symptom, cells: dict[str, list[Cell]]) -> str | None:
     kernel = symptom.kernel or ""
-    keys = {cell.key for own in cells.values() for cell in own if kernel in (cell.message or "")}
+    keys = {cell.key for own in cells.values() for cell in own if _names(cell, kernel)}
     return min(keys, key=key_order, default=None)
 
 

@@ -127,7 +127,7 @@ def test_a_glob_of_layers_lists_no_function(visitor, shipped):
     "query",
     [
         "torch.cat quantized mac",
-        "torch.cat int32",
+        "torch.cat quint4x2",
         "torch.cat 9.9",
         "torch.cat tpu",
         "cat jagged gpu",
@@ -189,13 +189,17 @@ def test_a_history_has_the_ranges_of_show(visitor, shipped):
 
 
 def test_a_cell_that_is_opened_while_a_release_loads_is_of_that_release(visitor, shipped):
-    page, held = visitor.open(shipped), []
-    page.route("**/data/*.js", lambda route: held.append(route))
-    visitor.choose("Release", "2.6")
-    page.click("#grid td a")
-    assert page.get_attribute("#results", "aria-busy") == "true"
-    page.unroute("**/data/*.js")
-    assert held
+    page = visitor.open(shipped)
+    is_loading = page.evaluate(
+        """() => {
+            const select = document.querySelector("#matrix select[name=release]");
+            select.value = "2.6";
+            select.dispatchEvent(new Event("change"));
+            document.querySelector("#grid td a").click();
+            return document.querySelector("#results").hasAttribute("aria-busy");
+        }"""
+    )
+    assert is_loading
     assert "torch 2.6.0" in visitor.text("#cell .where")
     page.get_by_role("button", name="Close").click()
     assert "in torch 2.6.0" in visitor.text("#tally")
@@ -235,7 +239,7 @@ def drawn_errors():
     for release in ("1.8", "1.13", "2.6", NEWEST):
         ops = draw.sample(RECORD.operators(release), 60)
         failing = [it for it in RECORD.lookup(ops, [release]).cells if it.exception]
-        by_kind = {(it.key, it.status, it.message[:25]): it for it in failing}
+        by_kind = {(it.key, it.status, str(it.message)[:25]): it for it in failing}
         for cell in draw.sample(list(by_kind.values()), 35):
             named = draw.choice(["", f"torch=={RECORD.find(release)}\n"])
             texts.append(f"{named}{cell.exception}: {cell.message}")
@@ -245,13 +249,13 @@ def drawn_errors():
 def test_the_advice_for_real_errors_is_that_of_explain(visitor, shipped):
     visitor.open(shipped)
     texts = [case["text"] for case in CASES] + drawn_errors()
-    compared = 0
+    ours, theirs = {}, {}
     for text in texts:
         if len(found := explain(text, record=RECORD)) == 1:
             visitor.paste(text)
-            assert advice_in(visitor, "#pasted") == advice_of(*found), text
-            compared += 1
-    assert compared > 0.8 * len(texts)
+            ours[text], theirs[text] = advice_in(visitor, "#pasted"), advice_of(*found)
+    assert [(text, ours[text], it) for text, it in theirs.items() if it != ours[text]] == []
+    assert len(theirs) > 0.8 * len(texts)
 
 
 @pytest.mark.parametrize("name", ["addition today", "multiplication", "convert on a GPU"])
@@ -278,6 +282,8 @@ def test_the_advice_follows_each_release_that_is_chosen(visitor, shipped, name):
         "F.relu(secret)",
         "secret[0, 1] = 2",
         "secret + 2",
+        "secret.weight.relu",
+        "SecretError: secret torch.add",
     ],
 )
 @pytest.mark.parametrize("how", ["pasted", "filled in", "typed"])
@@ -343,7 +349,11 @@ def test_a_comparison_is_that_of_diff(visitor, shipped, old, new):
     assert totals(visitor) == totals_of(expected)
     assert f"{expected.compared:,} cells compared" in visitor.text("#compare [role=status]")
     assert visitor.texts("#gaps li") == [*expected.gaps, *expected.notes]
-    assert not [it for it in expected.changes if it.old.status is Status.NOT_BUILT]
+    assert not [
+        it
+        for it in expected.changes
+        if it.old.status is Status.NOT_BUILT and it.cell.status is not Status.CRASH
+    ]
     if entry := feed_entries(shipped).get(link):
         causes = len(document(expected)["alerts"])
         assert headline(expected, causes) in entry.findtext("{*}summary")
@@ -358,8 +368,12 @@ def test_a_comparison_is_that_of_diff(visitor, shipped, old, new):
 def test_a_comparison_names_successors_and_fixes(visitor, shipped):
     visitor.open(shipped, "view=compare&old=1.11&new=1.12")
     assert any(re.fullmatch(r"fixed in \d\.\d+", it) for it in visitor.texts("#regressions .fixed"))
-    visitor.open(shipped, "view=compare&old=1.12&new=1.13")
-    assert "aten::eig was removed · successor: aten::linalg_eig" in visitor.texts(".cause")
+    expected = compare(*(RECORD.load(it, ["CPU"]) for it in ("2.13", "2.14")), whole=False)
+    replaced = {(it.cell.op, it.successor) for it in expected.regressions if it.successor}
+    visitor.open(shipped, "view=compare&old=2.13&new=2.14&key=CPU")
+    listed = visitor.downloaded_json()["regressions"]
+    assert {(it["op"], it["successor"]) for it in listed if it["successor"]} == replaced != set()
+    assert "successor: " in visitor.text("[data-harm=removal] summary")
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from probe_matrix.core.opnames import is_python_call, split_op
 from probe_matrix.core.status import Evidence, Status
 from probe_matrix.diagnose.recorded import QUANTIZED_CPU, equivalent_call, may_raise
 from probe_matrix.diagnose.sentences import upgrade_by_callers
-from probe_matrix.errors.parser import kernel_in
+from probe_matrix.errors.parser import parse_error
 from probe_matrix.lookup.availability import (
     Availability,
     best_availability,
@@ -84,7 +84,12 @@ class CrossReferences:
             if any(sentences := self._by_callers(survey, op, key))
         ]
         equivalents = sorted(it for it in self.equivalents.items() if any(it[1]))
-        return {"kernels": kernels, "by_callers": by_callers, "equivalents": equivalents}
+        return {
+            "kernels": kernels,
+            "by_callers": by_callers,
+            "equivalents": equivalents,
+            "removed": [(op, True) for op in survey.ops if op not in survey.builds[-1].ops],
+        }
 
     def _by_callers(self, survey: Survey, op: str, key: str) -> list[str | None]:
         found = [self.callers.get((key, name), {}) for name in (op, split_op(op)[1])]
@@ -104,7 +109,10 @@ def _kernel_of(cell: Cell) -> str | None:
     return _kernel_in(cell.message or "")
 
 
-_kernel_in = cache(kernel_in)
+@cache
+def _kernel_in(message: str) -> str | None:
+    error = parse_error(message)
+    return error.kernel if error else None
 
 
 def _equivalents(

@@ -23,7 +23,7 @@ _OUTCOME = slice(Cell._fields.index("engine"), None)
 
 
 class Stretch(NamedTuple):
-    cell: Cell  # That of the newest of these builds, which need not be neighbours.
+    cell: Cell  # As the newest of these builds has it, without its environment.
     builds: int
     essence: int  # Within one operator, it is the same for stretches whose cells are alike.
 
@@ -102,7 +102,10 @@ class _Essences:
                     essence = self._by_outcome[outcome] = self._numbers[_essence(cell)]
                 builds[essence] |= 1 << place
                 newest[essence] = cell
-        return [Stretch(newest[essence], own, essence) for essence, own in builds.items()]
+        return [
+            Stretch(newest[essence]._replace(environment=""), own, essence)
+            for essence, own in builds.items()
+        ]
 
 
 def _essence(cell: Cell) -> Hashable:

@@ -20,7 +20,7 @@ const isRecorded = (error) => (isOfKind(error, "checked") ? Boolean(checkOfError
 
 /** {op, key, dtype}: where to look an error up. Each may be missing. */
 function subjectOf(error) {
-  const { kernels, data } = explainer();
+  const { kernels, removed, data } = explainer();
   const dtype = error.dtype ?? data.dtype_families[error.feature]?.[1];
   const isOnAnyDevice = checkOfError(error) || (isAboutDtype(error) && error.function);
   const [raising, keyOfKernel] = kernels.get(`${error.kernel} ${error.dtype}`) ?? [];
@@ -31,7 +31,9 @@ function subjectOf(error) {
   if (error.op) return { op: OPERATOR_NAMED.get(error.op) ?? byBase(error.op) ?? bySpelling(), key, dtype };
   if (!error.function) return { op: OPERATOR_NAMED.get(raising), key, dtype };
   const name = error.function.toLowerCase().replace(/^torch\./, "").replaceAll(".", "_");
-  return { op: byBase(`aten::${name}`) ?? byBase(`quantized::${name}`), key, dtype };
+  // A function's name may have been that of another operator, which is gone.
+  const overloads = [`aten::${name}`, `quantized::${name}`].flatMap((it) => OVERLOADS_OF.get(it) ?? []);
+  return { op: overloads.find((op) => !removed.has(op.name)), key, dtype };
 }
 
 /** As `_questions` in answers.py names it. */

@@ -38,16 +38,21 @@ async function coverageOf({ from, to, key, dtype, under, ops }) {
   await loadAll(distinct(columns.map((it) => SHEET_OF.get(it.key))));
   const isAnswer = (look) => !NO_ANSWER.includes(look.status) && !(under && look.mark === "unknown");
   const answered = new Set();
+  const unbuilt = new Set();
   let compared = 0;
   for (const column of columns) {
     for (const op of ops ?? OPERATORS) {
       const [before, after] = [from, to].map((build) => recordedLook(op, placeOf(column, build)));
+      if (before.status === "not-built") unbuilt.add(from);
+      if (after.status === "not-built") unbuilt.add(to);
       if (isAnswer(before) && !isAbsent(before)) answered.add(from);
       if (isAnswer(after) && !isAbsent(after)) answered.add(to);
       compared += isAnswer(before) && isAnswer(after) && !(isAbsent(before) && isAbsent(after));
     }
   }
-  return { compared, lacking: [from, to].filter((build) => !answered.has(build)) };
+  const lacking = [from, to].filter((build) => !answered.has(build));
+  // An operator that comes or goes says nothing of a backend that one side never built.
+  return { compared: lacking.some((build) => unbuilt.has(build)) ? 0 : compared, lacking };
 }
 
 const DIFFERENCE_FIELDS = [

@@ -225,6 +225,7 @@ function searchExactly(text, hints) {
     return { meant: withModesFirst(meant, isScalar ? ["scalar"] : hints), near: [] };
   }
   if (/[*?[]/.test(text)) return { meant: [], near: [...matchingAnyGlob(text), ...partlyNamed(text)] };
+  if (/\s/.test(text)) return { meant: [], near: partlyNamed(text) };
   const overloads = guesses(text)
     .map((guess) => (guess ? overloadsOf(guess) : []))
     .find((ops) => ops.length);

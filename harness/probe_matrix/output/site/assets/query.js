@@ -95,13 +95,22 @@ const searchFor = remembering((query) => {
   return name ? search(name, hints) : { meant: [] };
 });
 
-/** The name as the address may show it. Whatever finds nothing may be private, and so are arguments. */
+const MODULES = new Set([
+  ...OPERATORS.flatMap((op) => op.base.split(/\.|::/)),
+  ...QUANTIZED_MODULES,
+  ...["F", "x", "ops"],
+]);
+
+/** The name as the address may show it. What finds nothing may be private, and so are variables. */
 function publicName(query) {
   const { name, hints } = splitQuery(query);
-  const { meant, near } = searchFor(query);
-  if (!meant.length && !near?.length) return "";
+  const { meant, near = [] } = searchFor(query);
+  const [best] = [...meant, ...near];
+  if (!best) return "";
+  if (!meant.length && /[*?[]/.test(name)) return name;
   const isExpression = symbolIn(name) && !ALIASES.has(name);
-  return isExpression || hints.includes(meant[0]?.overload) ? meant[0].name : name;
+  const hasVariable = name.split(/\.|::/).slice(0, -1).some((it) => !MODULES.has(it));
+  return isExpression || hasVariable || hints.includes(best.overload) ? best.name : name;
 }
 
 function publicQuery(query) {
