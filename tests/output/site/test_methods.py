@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from probe_matrix.core.reasons import CellReason
+from probe_matrix.core.status import Evidence
 from support.methods import UPGRADES, WAYS, history, known
 from support.pages import build_site
 from support.results import results
@@ -33,6 +35,13 @@ def test_none_is_drawn_filtered_or_counted_as_a_call_that_ran(visitor, ways_inde
     visitor.open(ways_index, "view=overview")
     [label] = visitor.values(".bars", "aria-label")
     assert "2.14: 2 accepted in a dry run, 1 tested by PyTorch;" in label
+
+
+def test_a_call_that_pytorch_expects_to_fail_is_not_likely_to_run(visitor, tmp_path):
+    declared = known("own", "a::f")._replace(key="MPS", device="mps", evidence=Evidence.DECLARED)
+    failing = declared._replace(op="a::g", reason=CellReason.LISTED_AS_FAILING)
+    visitor.open(build_site(tmp_path, results("2.14.0", declared, failing)))
+    assert visitor.marks() == {"a::f": "Likely", "a::g": "Unknown"}
 
 
 def test_a_comparison_has_the_words_of_the_table(visitor, ways_index):

@@ -14,8 +14,9 @@ from probe_matrix.core.cell import Cell
 from probe_matrix.core.opnames import base_name
 from probe_matrix.core.status import Evidence
 from probe_matrix.output.site.answers import Answerer
+from probe_matrix.output.site.coverage import LedgerTotals
 from probe_matrix.output.site.files import DataFiles
-from probe_matrix.output.site.ledger import Ledger, LedgerTotals
+from probe_matrix.output.site.ledger import Ledger
 from probe_matrix.output.site.looks import status_word
 from probe_matrix.output.site.numbering import members
 from probe_matrix.output.site.overview import KeyTotals

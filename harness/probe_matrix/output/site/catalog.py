@@ -20,8 +20,9 @@ from probe_matrix.lookup.transform_search import stand_ins
 from probe_matrix.output.labels import describe
 from probe_matrix.output.site import looks
 from probe_matrix.output.site.assembly import Harvest
+from probe_matrix.output.site.coverage import name_of
+from probe_matrix.output.site.differences import KEPT_FIELDS
 from probe_matrix.output.site.findings import findings_data
-from probe_matrix.output.site.ledger import KEPT_FIELDS, name_of
 from probe_matrix.output.site.numbering import Numbering
 from probe_matrix.output.site.rules import browser_data
 from probe_matrix.output.site.shards import FIELDS

@@ -12,7 +12,8 @@ from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.text import count
 from probe_matrix.output.diff import Totals, alert_lines, extent
 from probe_matrix.output.site.assembly import Harvest
-from probe_matrix.output.site.ledger import NEWLY_FOUND, Coverage, name_of, neighbours
+from probe_matrix.output.site.coverage import Coverage, name_of, neighbours
+from probe_matrix.output.site.differences import NEWLY_FOUND
 from probe_matrix.output.site.page import render
 from probe_matrix.output.site.survey import Survey
 

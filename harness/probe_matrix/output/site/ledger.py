@@ -7,114 +7,30 @@ entries for its two builds, and count them. tests/output/site/test_shipped.py ho
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
 
-from probe_matrix.compare.causes import Harm, cause_of, is_private, remark_on, was_and_is
 from probe_matrix.compare.comparison import NOT_RUN, CellDifference, between
 from probe_matrix.compare.essence import essence_of_environment
-from probe_matrix.compare.gaps import BlindSpot, Gaps
-from probe_matrix.compare.pairing import most_alike_first
-from probe_matrix.compare.processors import processor_note
+from probe_matrix.compare.gaps import BlindSpot
 from probe_matrix.compare.rules import judge_arrival, was_never_built
 from probe_matrix.compare.ruling import Impact
-from probe_matrix.compare.transform_gaps import TransformGaps
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.results import Environment, absent_cell
 from probe_matrix.core.status import Status
 from probe_matrix.lookup.method import Method
-from probe_matrix.output.site.looks import Mark, look_of, look_under, mark_of_check
+from probe_matrix.output.site.coverage import BuildPair, Coverage, LedgerTotals, neighbours
+from probe_matrix.output.site.differences import DifferenceText, text_of
 from probe_matrix.output.site.numbering import Numbering, members
 from probe_matrix.output.site.rows import CellRow, OperatorRows, Stretch
-from probe_matrix.output.site.survey import Absence, SiteBuild, Survey
-
-NEWLY_FOUND = "newly-found"  # Among the changes of `diff`, and a group of its own here.
-# Those of `diff --json` that an entry keeps, for the downloads.
-KEPT_FIELDS = (
-    *("old", "new", "why", "old_evidence", "evidence", "failed_op", "old_outcome", "outcome"),
-    *("check_message", "old_reason", "reason", "stage", "successor"),
-)
-BuildPair = tuple[int, int]
+from probe_matrix.output.site.survey import Absence, Survey
 
 
-class Wording(NamedTuple):
-    """All that is said of a difference, but for its operator and its columns."""
-
-    group: str  # An `Impact`, or `NEWLY_FOUND`.
-    harm: Harm | None
-    cause: str
-    is_minor: bool  # The removal of a private operator.
-    check: str | None
-    under: str | None
-    was: str
-    now: str
-    old_mark: Mark
-    new_mark: Mark
-    remark: str
-    kept: tuple[Any, ...]
-
-
-@dataclass
-class Coverage:
-    """How many cells were compared, what they showed, and what they could not show."""
-
-    compared: int = 0
-    uncompared: int = 0
-    groups: Counter[str] = field(default_factory=Counter)
-    gaps: Gaps = field(default_factory=Gaps)
-    transform_gaps: TransformGaps = field(default_factory=TransformGaps)
-
-    def update(self, other: Coverage) -> None:
-        self.compared += other.compared
-        self.uncompared += other.uncompared
-        self.groups.update(other.groups)
-        self.gaps.update(other.gaps)
-        self.transform_gaps.update(other.transform_gaps)
-
-    def sentences(self, old: SiteBuild, new: SiteBuild) -> list[str]:
-        names = name_of(old), name_of(new)
-        partial = [
-            f"{name_of(it)} is a partial run: it was stopped, or lacks a shard."
-            for it in (old, new)
-            if it.partial
-        ]
-        processor = processor_note(old.environment, new.environment, *names)
-        gaps = *self.gaps.sentences(*names), *self.transform_gaps.sentences(*names)
-        return [*partial, *gaps, *filter(None, [processor]), *self.gaps.notes()]
-
-
-def name_of(build: SiteBuild) -> str:
-    is_only_build = build.release.startswith(build.label)
-    return f"torch {build.release if is_only_build else build.label}"
-
-
-def neighbours(survey: Survey) -> list[BuildPair]:
-    """Each build, after the most similar one of the release before it."""
-    pairs = []
-    for new, build in enumerate(survey.builds):
-        if place := survey.releases.index(build.release):
-            earlier = members(survey.builds_by_release[survey.releases[place - 1]])
-            places = {survey.builds[it].environment: it for it in earlier}
-            pairs.append((places[most_alike_first(places, build.environment)[0]], new))
-    return pairs
-
-
-@dataclass
-class LedgerTotals:
-    """What the feed and the heading of a comparison need, beside the entries."""
-
-    by_pair: dict[BuildPair, Coverage] = field(default_factory=dict)
-    regressions: dict[BuildPair, list[CellDifference]] = field(default_factory=dict)
-
-    def update(self, other: LedgerTotals) -> None:
-        for pair, coverage in other.by_pair.items():
-            self.by_pair.setdefault(pair, Coverage()).update(coverage)
-        for pair, differences in other.regressions.items():
-            self.regressions.setdefault(pair, []).extend(differences)
+# An operator, what is said of it, and the builds before, after, and once it is mended.
+_Entry = tuple[str, DifferenceText, int, int, int]
 
 
 class _Side(NamedTuple):
@@ -143,8 +59,9 @@ class Ledger:
                 self._answered[target] |= 1 << place
         self._coverage: dict[tuple[int, int], Coverage] = defaultdict(Coverage)
         self._regressions: dict[BuildPair, list[CellDifference]] = defaultdict(list)
-        # By operator, wording and the builds before, after and once it is mended: the columns.
-        self._entries: dict[tuple[str, Wording, int, int, int], list[str]] = defaultdict(list)
+        self._entries: dict[tuple[str, DifferenceText, int, int, int], list[str]] = defaultdict(
+            list
+        )
 
     def add(self, operator: OperatorRows) -> None:
         everywhere = (1 << len(operator.cells)) - 1
@@ -162,14 +79,14 @@ class Ledger:
         """The builds `gone` lack the operator, and those `unprobed` only have no cell here."""
         first = row.stretches[0].cell
         absent = absent_cell(self._survey.builds[0].environment, *first[1:5])
-        found: dict[tuple[Wording, int, int], int] = defaultdict(int)
+        found: dict[tuple[DifferenceText, int, int], int] = defaultdict(int)
 
         unanswered: dict[tuple[int, int], Cell] = {}  # A cell counts once for all its checks.
 
         def note(difference: CellDifference, old: int, new: int) -> None:
             if difference.kind is Impact.CHANGE and difference.has_lost_answer:
                 unanswered[old, new] = difference.cell
-            wording = _wording(difference)
+            wording = text_of(difference)
             self._count(difference, wording.group, old, new)
             is_loss = difference.kind is Impact.REGRESSION
             found[wording, new, self._mended(difference, row) if is_loss else 0] |= old
@@ -200,7 +117,7 @@ class Ledger:
 
         for builds, cell in unanswered.items():
             self._coverage[builds].gaps.add(BlindSpot.UNANSWERED, [cell])
-        merged: dict[tuple[Wording, int, int], int] = defaultdict(int)
+        merged: dict[tuple[DifferenceText, int, int], int] = defaultdict(int)
         for (wording, after, mended), before in found.items():
             merged[wording, before, mended] |= after
         for (wording, before, mended), after in merged.items():
@@ -300,43 +217,3 @@ def _is_good_again(loss: CellDifference, cell: Cell) -> bool:
     if Method.of(loss.cell) is Method.EXECUTED:
         return False
     return Method.of(cell) is Method.of(loss.old) and cell.status is loss.old.status
-
-
-def _wording(difference: CellDifference) -> Wording:
-    old, new, cell = difference.old, difference.new, difference.cell
-    before, after = difference.old_result, difference.new_result
-    was, now = difference.old_under, difference.new_under
-    details: tuple[Any, ...] = (None,) * 6
-    if was and now:
-        marks = look_under(was).mark, look_under(now).mark
-        details = was.outcome, now.outcome, None, was.reason, now.reason, now.stage
-    elif before and after:
-        marks = mark_of_check(before), mark_of_check(after)
-        said = after.message if after.failed else None
-        details = before.outcome, after.outcome, said, None, None, None
-    else:
-        marks = _mark_of(old), _mark_of(new)
-    statuses = old.status, new and new.status, difference.why, old.evidence, new and new.evidence
-    failed_op = now.failed_op if now else new and new.failed_op
-    is_loss = difference.kind is Impact.REGRESSION
-    return Wording(
-        NEWLY_FOUND if difference.is_newly_found else difference.kind.value,
-        Harm.of(difference) if is_loss else None,
-        cause_of(difference),
-        cell.status is Status.ABSENT and is_private(cell.op),
-        difference.check,
-        difference.under,
-        *was_and_is(difference),
-        *marks,
-        remark_on(difference, name_release=False),
-        (*statuses, failed_op, *details, difference.successor),
-    )
-
-
-def _mark_of(cell: Cell | None) -> Mark:
-    """Of the call alone, whatever its checks found."""
-    if cell is None:
-        return Mark.UNKNOWN
-    if cell.status is Status.OK:
-        return Mark.PARTLY if cell.fallback else Mark.RUNS
-    return look_of(cell, {}).mark

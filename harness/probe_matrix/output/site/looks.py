@@ -10,6 +10,7 @@ from probe_matrix.checks.registry import ALL_CHECKS, applies
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_named
 from probe_matrix.core.outcomes import CheckResult, Outcome
+from probe_matrix.core.reasons import CellReason
 from probe_matrix.core.status import Evidence, Kernel, Status, Word
 from probe_matrix.core.transforms import TransformReason, TransformResult
 from probe_matrix.lookup.checked import Doubts, Soundness, answered, checks_note, is_too_old
@@ -92,6 +93,9 @@ def look_of(cell: Cell, doubts: Doubts) -> Look:
     if cell.status is Status.REGISTERED:
         if cell.kernel is Kernel.COMPOSITE and not cell.is_accepted:
             meaning = "It only calls other operators, and which ones is not known for this key."
+            return Look(Mark.UNKNOWN, "Unknown", "", says, meaning, status)
+        if cell.reason is CellReason.LISTED_AS_FAILING:
+            meaning = "It has a kernel, but PyTorch's own tests expect it to fail or be imprecise."
             return Look(Mark.UNKNOWN, "Unknown", "", says, meaning, status)
         return Look(Mark.LIKELY, "Likely", "", says, f"{_promise(cell)} {_UNTRIED}", status)
     if cell.status is Status.CRASH:

@@ -1,9 +1,14 @@
 // The cause and remedies of an error. rulebook.js chooses them, from the error and from what
 // answers.py and references.py have worked out of the results.
 
-const operatorNames = remembering(() => new Set(OPERATORS.flatMap(({ name }) => [name, name.split(".")[0]])));
+const operatorNames = remembering(
+  () => new Set(OPERATORS.flatMap(({ name }) => [name, name.split(".")[0]])),
+);
 const explainerFrom = remembering((data) => {
-  const references = Object.entries(dataIn(FILES.references)).map(([name, pairs]) => [name, new Map(pairs)]);
+  const references = Object.entries(dataIn(FILES.references)).map(([name, pairs]) => [
+    name,
+    new Map(pairs),
+  ]);
   const parser = createParser(data, (name) => operatorNames().has(name));
   return { data, ...parser, ...createAdviser(data), ...Object.fromEntries(references) };
 });
@@ -16,7 +21,8 @@ const isAboutDtype = (error) => error.kind === "dtype" || error.kind === "refuse
 /** The check that asks for what the error says is not supported. */
 const checkOfError = (error) => CHECKS.find((check) => check === error.feature);
 /** Whether a cell could show such an error. One about a setting or a tensor's state has none. */
-const isRecorded = (error) => (isOfKind(error, "checked") ? Boolean(checkOfError(error)) : !isOfKind(error, "unrecorded"));
+const isRecorded = (error) =>
+  isOfKind(error, "checked") ? Boolean(checkOfError(error)) : !isOfKind(error, "unrecorded");
 
 /** {op, key, dtype}: where to look an error up. Each may be missing. */
 function subjectOf(error) {
@@ -27,12 +33,19 @@ function subjectOf(error) {
   const key = error.key ?? keyOfKernel ?? (isOnAnyDevice ? "CPU" : undefined);
   // "No such operator" and the oldest wordings leave the overload out.
   const byBase = (name) => OVERLOADS_OF.get(name)?.[0];
-  const bySpelling = () => (error.kind === "no-operator" ? undefined : overloadsOf(error.op.replace(/[*?[]/g, ""))[0]);
-  if (error.op) return { op: OPERATOR_NAMED.get(error.op) ?? byBase(error.op) ?? bySpelling(), key, dtype };
+  const bySpelling = () =>
+    error.kind === "no-operator" ? undefined : overloadsOf(error.op.replace(/[*?[]/g, ""))[0];
+  if (error.op)
+    return { op: OPERATOR_NAMED.get(error.op) ?? byBase(error.op) ?? bySpelling(), key, dtype };
   if (!error.function) return { op: OPERATOR_NAMED.get(raising), key, dtype };
-  const name = error.function.toLowerCase().replace(/^torch\./, "").replaceAll(".", "_");
+  const name = error.function
+    .toLowerCase()
+    .replace(/^torch\./, "")
+    .replaceAll(".", "_");
   // A function's name may have been that of another operator, which is gone.
-  const overloads = [`aten::${name}`, `quantized::${name}`].flatMap((it) => OVERLOADS_OF.get(it) ?? []);
+  const overloads = [`aten::${name}`, `quantized::${name}`].flatMap(
+    (it) => OVERLOADS_OF.get(it) ?? [],
+  );
   return { op: overloads.find((op) => !removed.has(op.name)), key, dtype };
 }
 
@@ -49,9 +62,18 @@ function answerTo(op, question, error) {
   if (!op.answers.has(question)) return undefined;
   const [replies, callersIn, runsHere, takesDtype, text] = op.answers.get(question);
   const [major, minor] = error.release?.split(".").map((it) => parseInt(it, 10)) ?? [];
-  const isReached = ([from]) => from && (major > from[0] || (major === from[0] && minor >= from[1]));
+  const isReached = ([from]) =>
+    from && (major > from[0] || (major === from[0] && minor >= from[1]));
   const [, [facts, upgrade, isSettled]] = replies.findLast(isReached) ?? replies[0];
-  return { facts: Object.fromEntries(facts), upgrade, isSettled, callersIn, runsHere, takesDtype, text };
+  return {
+    facts: Object.fromEntries(facts),
+    upgrade,
+    isSettled,
+    callersIn,
+    runsHere,
+    takesDtype,
+    text,
+  };
 }
 
 /** {facts, upgrade, isSettled}, or nothing if these results cannot show the failure. */
@@ -72,14 +94,26 @@ async function lookUp(error) {
   const scope = isAssumed ? data.assumed_key.replace("{key}", key) : "";
 
   const namesake = `quantized::${nameOf(error)}`;
-  const hasNamesake = isInner && error.key === "QuantizedCPU" && namesake !== op.name && !Object.hasOwn(data.rules.examples, nameOf(error));
-  const [equivalent = "", since = ""] = (hasNamesake && equivalents.get(namesake)?.at(RELEASES.indexOf(own))) || [];
+  const hasNamesake =
+    isInner &&
+    error.key === "QuantizedCPU" &&
+    namesake !== op.name &&
+    !Object.hasOwn(data.rules.examples, nameOf(error));
+  const [equivalent = "", since = ""] =
+    (hasNamesake && equivalents.get(namesake)?.at(RELEASES.indexOf(own))) || [];
 
   const ofKernel = (name) => answerTo(op, `${name} kernel`, error);
-  const kernels = error.kernel_keys?.length ? error.kernel_keys : [...KEYS.keys()].filter((it) => ofKernel(it)?.runsHere);
+  const kernels = error.kernel_keys?.length
+    ? error.kernel_keys
+    : [...KEYS.keys()].filter((it) => ofKernel(it)?.runsHere);
   // Where only the dtype was refused, the key itself is among those that have a kernel.
   const hasKernel = error.dtype && error.kind !== "no-kernel" && ofKernel(key)?.takesDtype;
-  const facts = { ...answer.facts, equivalent, equivalent_from: since, kernels: kernels.filter((it) => it !== error.key || hasKernel) };
+  const facts = {
+    ...answer.facts,
+    equivalent,
+    equivalent_from: since,
+    kernels: kernels.filter((it) => it !== error.key || hasKernel),
+  };
   return { facts, upgrade: (ofCallers || answer.upgrade) + scope, isSettled: answer.isSettled };
 }
 
@@ -105,19 +139,32 @@ function callsOfError(error) {
 /** How the error's call fares under its transform, if these results show it. */
 async function lookUpTransformed(error) {
   const transform = transformOfError(error);
-  const calls = transform ? callsOfError(error).map((name) => OPERATOR_NAMED.get(name)).filter((it) => it) : [];
+  const calls = transform
+    ? callsOfError(error)
+        .map((name) => OPERATOR_NAMED.get(name))
+        .filter((it) => it)
+    : [];
   await loadOperators(calls);
   return calls.map((op) => answerTo(op, `under ${transform}`, error)).find((answer) => answer);
 }
 
 /** The error that a cell stands for, or nothing where no remedy applies. */
 function errorOfCell(cell, build) {
-  const where = { op: cell.op, key: cell.failed_key ?? cell.key, dtype: cell.dtype, release: build.release };
-  if (cell.status === "absent") return cell.reason === "no-operator" ? { ...where, kind: "no-operator" } : undefined;
+  const where = {
+    op: cell.op,
+    key: cell.failed_key ?? cell.key,
+    dtype: cell.dtype,
+    release: build.release,
+  };
+  if (cell.status === "absent")
+    return cell.reason === "no-operator" ? { ...where, kind: "no-operator" } : undefined;
   if (cell.status !== "no-kernel" && cell.status !== "refused") return undefined;
-  if (cell.status === "refused" && cell.evidence === "declared") return { ...where, kind: "dtype", failed_op: cell.failed_op };
+  if (cell.status === "refused" && cell.evidence === "declared")
+    return { ...where, kind: "dtype", failed_op: cell.failed_op };
   // With a reason, the message is a sentence of ours, and the cell's fields say all that it does.
-  const [read = { kind: cell.status }] = cell.reason ? [] : explainer().findErrors(cell.message ?? "");
+  const [read = { kind: cell.status }] = cell.reason
+    ? []
+    : explainer().findErrors(cell.message ?? "");
   return { ...read, ...where, failed_op: cell.failed_op ?? cell.op, kernel_keys: cell.kernel_keys };
 }
 
@@ -143,7 +190,10 @@ function upgradeFor(error, ofCause, recorded, transformed) {
 /** Only after `loadExplainer`. Results of one release cannot tell of an upgrade, unless asked. */
 async function adviceOn(error, asksForUpgrade = RELEASES.length > 1) {
   const [recorded, transformed] = await Promise.all([lookUp(error), lookUpTransformed(error)]);
-  const { causes, remedies, notes, upgrade } = explainer().advise(error, { ...recorded?.facts, ...transformed?.facts });
+  const { causes, remedies, notes, upgrade } = explainer().advise(error, {
+    ...recorded?.facts,
+    ...transformed?.facts,
+  });
   const cause = ({ id, text, tell_apart: sign }, i) =>
     el(
       "p",
@@ -159,13 +209,17 @@ async function adviceOn(error, asksForUpgrade = RELEASES.length > 1) {
     { class: "advice" },
     el("h3", {}, "Likely cause"),
     causes.map(cause),
-    transformed && [el("h3", {}, "In these results"), el("p", { "data-transformed": "" }, transformed.text)],
+    transformed && [
+      el("h3", {}, "In these results"),
+      el("p", { "data-transformed": "" }, transformed.text),
+    ],
     asksForUpgrade && [
       el("h3", {}, "Does an upgrade help?"),
       el("p", { "data-upgrade": "" }, prose(upgradeFor(error, upgrade, recorded, transformed))),
     ],
     first && [el("h3", {}, "Remedy"), list([first])],
-    others.length > 0 && el("details", {}, el("summary", {}, count(others.length, "other way")), list(others)),
+    others.length > 0 &&
+      el("details", {}, el("summary", {}, count(others.length, "other way")), list(others)),
     notes.map((text) => note(prose(text))),
   );
 }

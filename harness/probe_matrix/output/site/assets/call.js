@@ -1,14 +1,34 @@
 // The page of one call: its devices and dtypes, what fails, transforms, history, the fix and a script.
 
-const callControls = { release: selectControl("release", "Release"), focus: selectControl("for", "Key and dtype") };
+const callControls = {
+  release: selectControl("release", "Release"),
+  focus: selectControl("for", "Key and dtype"),
+};
 
-const callSection = (id, title, ...content) => el("section", { id: `call-${id}` }, el("h2", {}, title), content);
+const callSection = (id, title, ...content) =>
+  el("section", { id: `call-${id}` }, el("h2", {}, title), content);
 
 /** `rows` are [heading, cells]. */
 function smallTable(corner, headings, rows) {
-  const head = el("tr", {}, el("th", { scope: "col" }, corner), headings.map((it) => el("th", { scope: "col" }, it)));
-  const row = ([heading, cells]) => el("tr", {}, el("th", { scope: "row" }, heading), cells.map((it) => el("td", {}, it)));
-  const table = el("table", { class: "small" }, el("thead", {}, head), el("tbody", {}, rows.map(row)));
+  const head = el(
+    "tr",
+    {},
+    el("th", { scope: "col" }, corner),
+    headings.map((it) => el("th", { scope: "col" }, it)),
+  );
+  const row = ([heading, cells]) =>
+    el(
+      "tr",
+      {},
+      el("th", { scope: "row" }, heading),
+      cells.map((it) => el("td", {}, it)),
+    );
+  const table = el(
+    "table",
+    { class: "small" },
+    el("thead", {}, head),
+    el("tbody", {}, rows.map(row)),
+  );
   table.style.setProperty("--columns", headings.length);
   return el("div", { class: "scroller", tabindex: "0", "data-follows-release": "" }, table);
 }
@@ -25,22 +45,36 @@ function byDtype(op, build, columns, groupOf, headingOf) {
     return isQuantized(dtype) === isQuantized(group[0].dtype) && gapMark();
   }
   const rows = dtypes.map((dtype) => [dtype, groups.map((group) => mark(group, dtype))]);
-  return smallTable("Dtype", groups.map(([first]) => headingOf(first)), rows);
+  return smallTable(
+    "Dtype",
+    groups.map(([first]) => headingOf(first)),
+    rows,
+  );
 }
 
 function devicesSection(op, build, columns) {
   const isDevice = ({ key }) => CATALOG.main_keys.includes(key) || dtypesOn(key).length > 1;
   const heading = (column) => columnHeading({ ...column, dtype: "" });
   const devices = columns.filter(isDevice);
-  const item = (column) => el("li", {}, el("span", {}, column.key), cellLink(op, placeOf(column, build)));
+  const item = (column) =>
+    el("li", {}, el("span", {}, column.key), cellLink(op, placeOf(column, build)));
   const others = columns.filter((it) => !isDevice(it));
   return callSection(
     "devices",
     "Devices and dtypes",
     devices.length > 0 && byDtype(op, build, devices, (it) => `${it.key} ${it.engine}`, heading),
-    note(devicesRemark(devices.map((it) => placeOf(it, build)), { call: op.name })),
+    note(
+      devicesRemark(
+        devices.map((it) => placeOf(it, build)),
+        { call: op.name },
+      ),
+    ),
     others.length > 0 && [
-      el("h3", {}, `Other kinds of tensor, in ${distinct(others.map((it) => it.dtype)).join(" or ")}`),
+      el(
+        "h3",
+        {},
+        `Other kinds of tensor, in ${distinct(others.map((it) => it.dtype)).join(" or ")}`,
+      ),
       el("ul", { class: "kinds", "data-follows-release": "" }, others.map(item)),
     ],
   );
@@ -50,17 +84,40 @@ function devicesSection(op, build, columns) {
 function formsTable(op, build) {
   const forms = OVERLOADS_OF.get(op.base);
   const columns = CATALOG.main_keys.map(usualColumn).filter((it) => wasProbed(placeOf(it, build)));
-  const isThere = (form) => columns.map((it) => lookAt(form, placeOf(it, build))).some((it) => isProbed(it) && !isAbsent(it));
-  const name = (form) => el("a", { href: callHref(form, build), "aria-current": form === op && "page" }, form.overload || "default");
-  const rows = forms.filter(isThere).map((form) => [name(form), columns.map((it) => cellLink(form, placeOf(it, build)))]);
+  const isThere = (form) =>
+    columns
+      .map((it) => lookAt(form, placeOf(it, build)))
+      .some((it) => isProbed(it) && !isAbsent(it));
+  const name = (form) =>
+    el(
+      "a",
+      { href: callHref(form, build), "aria-current": form === op && "page" },
+      form.overload || "default",
+    );
+  const rows = forms
+    .filter(isThere)
+    .map((form) => [name(form), columns.map((it) => cellLink(form, placeOf(it, build)))]);
   const title = op.isCall ? "Mode" : "Overload";
-  return rows.length > (isThere(op) ? 1 : 0) && [el("h3", {}, `${title}s`), smallTable(title, columns.map(columnHeading), rows)];
+  return (
+    rows.length > (isThere(op) ? 1 : 0) && [
+      el("h3", {}, `${title}s`),
+      smallTable(title, columns.map(columnHeading), rows),
+    ]
+  );
 }
 
 /** Links to `places`, such as "CPU float16, bfloat16; Meta float32". */
 function placeLinks(op, places) {
-  const link = (place, i) => el("a", { href: cellHref(op, place) }, i ? columnWords({ ...place.column, key: "" }) : columnWords(place.column));
-  return [...groupBy(places, (it) => it.column.key).values()].map((own, i) => [i > 0 && "; ", withCommas(own.map(link))]);
+  const link = (place, i) =>
+    el(
+      "a",
+      { href: cellHref(op, place) },
+      i ? columnWords({ ...place.column, key: "" }) : columnWords(place.column),
+    );
+  return [...groupBy(places, (it) => it.column.key).values()].map((own, i) => [
+    i > 0 && "; ",
+    withCommas(own.map(link)),
+  ]);
 }
 
 function argumentsSection(op, build, cells) {
@@ -68,7 +125,20 @@ function argumentsSection(op, build, cells) {
     const ways = cell.works_with.map((it) => `fails as tested, but runs with ${it}`);
     return [...cell.caveats, ...cell.remarks, ...ways].map((text) => ({ text, place }));
   });
-  const item = ([text, own]) => el("li", {}, el("strong", {}, text[0].toUpperCase() + text.slice(1)), el("span", {}, placeLinks(op, own.map((it) => it.place))));
+  const item = ([text, own]) =>
+    el(
+      "li",
+      {},
+      el("strong", {}, text[0].toUpperCase() + text.slice(1)),
+      el(
+        "span",
+        {},
+        placeLinks(
+          op,
+          own.map((it) => it.place),
+        ),
+      ),
+    );
   const keysOf = (some) => distinct(some.map(({ cell }) => cell.key)).join(", ");
   const checked = cells.filter(({ cell }) => cell.checks.some((it) => it.outcome !== "skipped"));
   const scope = checked.length
@@ -77,43 +147,91 @@ function argumentsSection(op, build, cells) {
   return callSection(
     "arguments",
     "Arguments and inputs that fail",
-    said.length ? el("ul", { class: "faults" }, [...groupBy(said, (it) => it.text)].map(item)) : checked.length > 0 && el("p", {}, "No check found a fault."),
+    said.length
+      ? el("ul", { class: "faults" }, [...groupBy(said, (it) => it.text)].map(item))
+      : checked.length > 0 && el("p", {}, "No check found a fault."),
     note(scope),
   );
 }
 
 async function callTransforms(op, build, cells) {
   if (!TRIED_COLUMNS.length) return undefined;
-  const columns = columnsOf(op).filter((it) => it.transform && isProbed(recordedLook(op, placeOf(it, build))) && wasProbed(placeOf(it, build)));
-  const section = (...content) => callSection("transforms", "Compile, export and other transforms", content);
-  if (!columns.length) return section(await notTransformed(op, placeOf(usualColumn(CATALOG.keys[0].name), build)));
-  const failures = cells.flatMap(({ place, cell }) =>
-    cell.under.filter(hasFailed).map(({ look, transform }) => ({ look, place: placeOf({ ...place.column, transform }, build) })),
+  const columns = columnsOf(op).filter(
+    (it) =>
+      it.transform &&
+      isProbed(recordedLook(op, placeOf(it, build))) &&
+      wasProbed(placeOf(it, build)),
   );
-  const item = ([text, own]) => el("li", {}, text, el("span", {}, placeLinks(op, own.map((it) => it.place))));
+  const section = (...content) =>
+    callSection("transforms", "Compile, export and other transforms", content);
+  if (!columns.length)
+    return section(await notTransformed(op, placeOf(usualColumn(CATALOG.keys[0].name), build)));
+  const failures = cells.flatMap(({ place, cell }) =>
+    cell.under
+      .filter(hasFailed)
+      .map(({ look, transform }) => ({
+        look,
+        place: placeOf({ ...place.column, transform }, build),
+      })),
+  );
+  const item = ([text, own]) =>
+    el(
+      "li",
+      {},
+      text,
+      el(
+        "span",
+        {},
+        placeLinks(
+          op,
+          own.map((it) => it.place),
+        ),
+      ),
+    );
   const heading = (column) => [columnHeading(column)[0], el("small", {}, ` ${column.key}`)];
   return section(
     byDtype(op, build, columns, (it) => `${it.key} ${it.engine} ${it.transform}`, heading),
-    failures.length > 0 && el("ul", { class: "faults" }, [...groupBy(failures, (it) => it.look.meaning)].map(item)),
+    failures.length > 0 &&
+      el("ul", { class: "faults" }, [...groupBy(failures, (it) => it.look.meaning)].map(item)),
   );
 }
 
 /** The dtypes of a key that have the same history share a line. */
 function historySection(op) {
   if (BUILDS.length === 1) return undefined;
-  const lines = columnsOf(op).map((column) => ({ column, ranges: rangesIn(op, column, (look) => look.word) }));
-  const alike = groupBy(lines, ({ column, ranges }) => JSON.stringify([column.key, column.engine, column.transform, ranges.map((it) => [it.label, it.look.word])]));
+  const lines = columnsOf(op).map((column) => ({
+    column,
+    ranges: rangesIn(op, column, (look) => look.word),
+  }));
+  const alike = groupBy(lines, ({ column, ranges }) =>
+    JSON.stringify([
+      column.key,
+      column.engine,
+      column.transform,
+      ranges.map((it) => [it.label, it.look.word]),
+    ]),
+  );
   function line(same) {
     const [{ column, ranges }] = same;
     const range = ({ look, label, last, names }) => {
       const mark = last ? cellLink(op, placeOf(column, last)) : gapMark();
-      mark.setAttribute("aria-label", `${look.word} in ${label}: ${op.name} on ${fullName(column)}`);
+      mark.setAttribute(
+        "aria-label",
+        `${look.word} in ${label}: ${op.name} on ${fullName(column)}`,
+      );
       mark.style.flexGrow = names.length;
       return fill(mark, el("b", {}, look.word), el("small", {}, label));
     };
-    const title = column.transform ? `${column.transform} on ${column.key}` : columnWords({ ...column, dtype: "" });
+    const title = column.transform
+      ? `${column.transform} on ${column.key}`
+      : columnWords({ ...column, dtype: "" });
     const dtypes = same.map((it) => it.column.dtype).join(", ");
-    return el("li", {}, el("span", {}, el("b", {}, title), el("small", {}, ` ${dtypes}`)), el("span", { class: "ranges" }, ranges.map(range)));
+    return el(
+      "li",
+      {},
+      el("span", {}, el("b", {}, title), el("small", {}, ` ${dtypes}`)),
+      el("span", { class: "ranges" }, ranges.map(range)),
+    );
   }
   const isMain = ([{ column }]) => CATALOG.main_keys.includes(column.key) && !column.transform;
   const list = (groups) => el("ul", { class: "histories" }, groups.map(line));
@@ -137,7 +255,10 @@ function focusOf(cells, route) {
 
 async function fixSections(op, cells, route) {
   const { place, cell, look } = focusOf(cells, route);
-  const option = (it) => [columnName(it.place.column), `${columnWords(it.place.column)}: ${it.look.word}`];
+  const option = (it) => [
+    columnName(it.place.column),
+    `${columnWords(it.place.column)}: ${it.look.word}`,
+  ];
   callControls.focus.update(cells.map(option), columnName(place.column), null);
   const advice = await adviceOnCell(cell, place.build);
   const successor = cell.status === "absent" && (await successorOf(op, place.build));
@@ -161,7 +282,12 @@ function signatureOf(op, build) {
   const schema = op.schemas[build.index];
   const [, how, name] = (op.isCall && / (binds|like) (\S+)$/.exec(schema ?? "")) || [];
   const bound = OPERATOR_NAMED.get(name);
-  if (bound) return [how === "binds" ? "It calls " : "It takes the arguments of ", callLink(bound, build), "."];
+  if (bound)
+    return [
+      how === "binds" ? "It calls " : "It takes the arguments of ",
+      callLink(bound, build),
+      ".",
+    ];
   return !op.isCall && schema && code(schema);
 }
 
@@ -172,15 +298,32 @@ async function callContent(op, build, route) {
     .map((column) => placeOf(column, build))
     .map((place) => ({ place, cell: cellAt(op, place), look: lookAt(op, place) }))
     .filter(({ cell }) => cell);
-  if (!cells.length) return [notice(`${op.name} was not probed in torch ${build.label}.`), historySection(op)];
+  if (!cells.length)
+    return [notice(`${op.name} was not probed in torch ${build.label}.`), historySection(op)];
   const isLacking = cells.every(({ look }) => isAbsent(look));
   const overview = isLacking
     ? [notice(`torch ${build.label} has no ${op.name}.`), formsTable(op, build)]
-    : [devicesSection(op, build, cells.map((it) => it.place.column)), formsTable(op, build), await callTransforms(op, build, cells)];
-  const details = [!isLacking && argumentsSection(op, build, cells), await fixSections(op, cells, route)];
+    : [
+        devicesSection(
+          op,
+          build,
+          cells.map((it) => it.place.column),
+        ),
+        formsTable(op, build),
+        await callTransforms(op, build, cells),
+      ];
+  const details = [
+    !isLacking && argumentsSection(op, build, cells),
+    await fixSections(op, cells, route),
+  ];
   return [
     el("p", { class: "lede" }, signatureOf(op, build)),
-    el("div", { class: "halves" }, el("div", {}, overview, historySection(op)), el("div", {}, details)),
+    el(
+      "div",
+      { class: "halves" },
+      el("div", {}, overview, historySection(op)),
+      el("div", {}, details),
+    ),
   ];
 }
 
@@ -191,9 +334,15 @@ function showCall(route) {
   const hadFocus = document.activeElement;
   fill($("#call h1"), op ? operatorName(op) : "No such call");
   callControls.release.update(op && BUILDS.length > 1 ? RELEASE_OPTIONS : [], build.label, null);
-  const content = op ? callContent(op, build, route) : Promise.resolve(notice(`These results do not cover ${route.call}.`));
+  const content = op
+    ? callContent(op, build, route)
+    : Promise.resolve(notice(`These results do not cover ${route.call}.`));
   const keepFocus = () => hadFocus?.name === "for" && hadFocus.focus();
-  fillLater($("#call .report"), content.then((it) => [ignoredNotice(ignored), it]), keepFocus);
+  fillLater(
+    $("#call .report"),
+    content.then((it) => [ignoredNotice(ignored), it]),
+    keepFocus,
+  );
 }
 
 const setUpCall = () => showControls($("#call .toolbar .controls"), [callControls.release]);

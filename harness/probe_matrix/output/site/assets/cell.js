@@ -3,24 +3,30 @@
 const dialog = $("#cell");
 const EVIDENCE = {
   executed: "Executed: the call was made, with real tensors of this key on this device.",
-  "dry-run": "Dry run: the call was made with real CUDA tensors, on a stand-in for the CUDA runtime. No kernel ran.",
+  "dry-run":
+    "Dry run: the call was made with real CUDA tensors, on a stand-in for the CUDA runtime. No kernel ran.",
   dispatcher: "Not executed: read from this build's dispatcher.",
   inferred: "Not executed: inferred from the same call on the CPU.",
-  declared: "Not executed: read from the kernels that this release declares, and from the lists in its own tests.",
+  declared:
+    "Not executed: read from the kernels that this release declares, and from the lists in its own tests.",
 };
 
 function failedIn(cell, place) {
   const key = cell.failed_key ?? cell.key;
   const column = key === cell.key ? place.column : KEYS.has(key) && usualColumn(key);
   const isOther = column && (cell.failed_op !== cell.op || key !== cell.key);
-  const name = isOther ? linkTo(cell.failed_op, placeOf(column, place.build)) : code(cell.failed_op);
+  const name = isOther
+    ? linkTo(cell.failed_op, placeOf(column, place.build))
+    : code(cell.failed_op);
   return [name, ` on ${key}`, cell.failed_op !== cell.op && ", which this operator calls"];
 }
 
 /** The `quantized::` operator that runs where its `aten::` namesake does not. */
 async function namesakeThatRuns(op, place) {
-  const other = op.namespace === "aten" && OPERATOR_NAMED.get(`quantized::${op.local.replace(/^_+|_+$/g, "")}`);
-  if (!other || place.column.key !== "QuantizedCPU" || !isFailure(lookAt(op, place))) return undefined;
+  const other =
+    op.namespace === "aten" && OPERATOR_NAMED.get(`quantized::${op.local.replace(/^_+|_+$/g, "")}`);
+  if (!other || place.column.key !== "QuantizedCPU" || !isFailure(lookAt(op, place)))
+    return undefined;
   await loadOperators([other]);
   return hasRun(lookAt(other, place)) && [linkTo(other.name, place), " runs here."];
 }
@@ -34,7 +40,9 @@ async function successorOf(op, build) {
 /** The dtypes that should work, where a dry run or PyTorch's tests tell them apart. */
 function dtypesFact(op, { column, build }) {
   const withStatus = (status) =>
-    dtypesOn(column.key).filter((dtype) => lookAt(op, placeOf({ ...column, dtype }, build)).status === status);
+    dtypesOn(column.key).filter(
+      (dtype) => lookAt(op, placeOf({ ...column, dtype }, build)).status === status,
+    );
   return [
     ["Accepted with", withStatus("accepted").join(", ")],
     ["Tested with", withStatus("tested").join(", ")],
@@ -55,7 +63,10 @@ async function facts(op, place, cell) {
   return factList([
     ["Replaced by", successor && linkTo(successor, place)],
     ["Failed in", cell.failed_op && failedIn(cell, place)],
-    ["Has kernels", isLong ? `${common.join(", ")} and ${keys.length - common.length} more` : keys.join(", ")],
+    [
+      "Has kernels",
+      isLong ? `${common.join(", ")} and ${keys.length - common.length} more` : keys.join(", "),
+    ],
     ["Calls", cell.reaches?.length && withCommas(cell.reaches.map((it) => linkTo(it, place)))],
     ["Instead", await namesakeThatRuns(op, place)],
     ...dtypesFact(op, place),
@@ -68,19 +79,28 @@ async function facts(op, place, cell) {
   ]);
 }
 
-const output = (title, text) => text && [el("h3", {}, title), el("pre", { class: "output", tabindex: "0" }, text)];
+const output = (title, text) =>
+  text && [el("h3", {}, title), el("pre", { class: "output", tabindex: "0" }, text)];
 
 function errorOutput(cell) {
   const ways = cell.works_with.flatMap((label, i) => [i > 0 && ", or with ", code(label)]);
   return [
-    output(cell.exception ? "Error" : "Finding", [cell.exception, cell.message].filter((it) => it).join(": ")),
+    output(
+      cell.exception ? "Error" : "Finding",
+      [cell.exception, cell.message].filter((it) => it).join(": "),
+    ),
     ways.length > 0 && el("p", { class: "works-with" }, "The call does run with ", ways, "."),
   ];
 }
 
 function verdict(look, transform) {
   const says = transform ? `Under ${TRANSFORM_LABELS.get(transform)}: ${look.says}` : look.says;
-  return el("div", { class: "verdict" }, chip({ ...look, note: "" }), el("p", {}, el("strong", {}, says), look.meaning));
+  return el(
+    "div",
+    { class: "verdict" },
+    chip({ ...look, note: "" }),
+    el("p", {}, el("strong", {}, says), look.meaning),
+  );
 }
 
 function eagerLine(op, place) {
@@ -100,12 +120,18 @@ async function cellContent(op, opened) {
     el(
       "p",
       { class: "where" },
-      [column.key, column.dtype, column.engine, `torch ${build.environment.torch}`].filter((it) => it).join(" · "),
+      [column.key, column.dtype, column.engine, `torch ${build.environment.torch}`]
+        .filter((it) => it)
+        .join(" · "),
       el("a", { href: callHref(op, build) }, "Everything about this call"),
     ),
     verdict(lookAt(op, opened), column.transform),
     column.transform ? eagerLine(op, place) : transformsInBrief(op, place, cell),
-    pasted && notice("The cause and remedy below are for the error that you pasted.", isGuess && " Choose your release in the history."),
+    pasted &&
+      notice(
+        "The cause and remedy below are for the error that you pasted.",
+        isGuess && " Choose your release in the history.",
+      ),
     BUILDS.length > 1 && [el("h3", {}, "History"), strip(op, opened)],
     column.transform && transforms,
     cell && errorOutput(cell),
@@ -117,7 +143,11 @@ async function cellContent(op, opened) {
       await facts(op, place, cell),
       output("Last output of the process", cell.stderr),
       output("Warnings", cell.warnings.join("\n")),
-      cell.script !== -1 && cell.script !== undefined && [el("h3", {}, "Script"), el("div", { id: "script" }, scriptBlock(cell, build))],
+      cell.script !== -1 &&
+        cell.script !== undefined && [
+          el("h3", {}, "Script"),
+          el("div", { id: "script" }, scriptBlock(cell, build)),
+        ],
     ],
   ];
 }
@@ -127,13 +157,21 @@ function showCell(route) {
   const op = OPERATOR_NAMED.get(route.op) ?? searchFor(route.op).meant[0];
   const column = columnNamed(route.on ?? CATALOG.keys[0].name);
   const build = buildNamed(route.in ?? route.release ?? NEWEST.label);
-  const missing = !op ? `the operator ${route.op}` : !column ? route.on : !build && `torch ${route.in ?? route.release}`;
+  const missing = !op
+    ? `the operator ${route.op}`
+    : !column
+      ? route.on
+      : !build && `torch ${route.in ?? route.release}`;
   const [title, content] = [$("#cell-title"), $("#cell .content")];
   const wasInStrip = document.activeElement?.closest(".strip");
   fill(title, op ? operatorName(op) : "No such cell");
   if (!dialog.open) fill(content);
-  const place = !missing && placeOf({ ...column, transform: transformNamed(route.transform ?? "") ?? "" }, build);
-  const shown = missing ? Promise.resolve(notice(`These results do not cover ${missing}.`)) : cellContent(op, place);
+  const place =
+    !missing &&
+    placeOf({ ...column, transform: transformNamed(route.transform ?? "") ?? "" }, build);
+  const shown = missing
+    ? Promise.resolve(notice(`These results do not cover ${missing}.`))
+    : cellContent(op, place);
   fillLater(content, shown, () => wasInStrip && $("[aria-current]", dialog)?.focus());
   if (!dialog.open) dialog.showModal();
   if (wasInStrip) return;
@@ -146,6 +184,7 @@ function setUpCell() {
   dialog.addEventListener("close", () => !dialog.open && currentRoute().op && change(NO_CELL));
   // A press on the backdrop reaches the dialog itself, as does one on its scroll bar.
   dialog.addEventListener("mousedown", (event) => {
-    if (event.target === dialog && event.clientX < dialog.getBoundingClientRect().left) dialog.close();
+    if (event.target === dialog && event.clientX < dialog.getBoundingClientRect().left)
+      dialog.close();
   });
 }

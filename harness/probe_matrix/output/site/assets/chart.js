@@ -15,7 +15,12 @@ function supportOf(countsByBuild) {
   return TIMELINE.map(({ build, gap }) => {
     const counts = build ? countsByBuild[build.index] : {};
     const parts = [...BAR_PARTS].map(([name, { status }]) => [name, counts[status] ?? 0]);
-    return { label: build?.label ?? gap, probed: counts.answered > 0, counts, ...Object.fromEntries(parts) };
+    return {
+      label: build?.label ?? gap,
+      probed: counts.answered > 0,
+      counts,
+      ...Object.fromEntries(parts),
+    };
   });
 }
 
@@ -57,7 +62,13 @@ function plot(steps) {
 /** How many of the overloads that ran in a release fail a check, as a link to them. */
 function checksLine(column, { label, counts }) {
   if (!counts.checked) return note(`Not checked in ${label}`);
-  const state = { release: label, key: column.key, dtype: column.dtype, engine: "default", outcome: "fault" };
+  const state = {
+    release: label,
+    key: column.key,
+    dtype: column.dtype,
+    engine: "default",
+    outcome: "fault",
+  };
   const text = `${figure(counts.faulty ?? 0)} failed a check in ${label}`;
   return note(counts.faulty ? el("a", { href: href(state) }, text) : text);
 }
@@ -84,7 +95,11 @@ function chartCard(column, steps) {
           "span",
           {},
           el("strong", { class: best === "ran" ? "runs" : "likely" }, figure(last[best])),
-          el("small", {}, ` ${BAR_PARTS.get(best).words}${best === "ran" ? "" : ","} in ${last.label}`),
+          el(
+            "small",
+            {},
+            ` ${BAR_PARTS.get(best).words}${best === "ran" ? "" : ","} in ${last.label}`,
+          ),
         ),
     ),
     steps.length > 1 && plot(steps),
@@ -134,7 +149,10 @@ function chartTable(series) {
 
 async function charts() {
   const counted = await loadData(FILES.charts);
-  const series = counted.map(([key, counts]) => ({ column: usualColumn(key), steps: supportOf(counts) }));
+  const series = counted.map(([key, counts]) => ({
+    column: usualColumn(key),
+    steps: supportOf(counts),
+  }));
   const swatch = (name, text) => el("span", {}, el("i", { class: name }), text);
   const isUsed = (name) => series.some(({ steps }) => steps.some((step) => step[name] > 0));
   return [
@@ -143,7 +161,8 @@ async function charts() {
         "p",
         { class: "swatches" },
         swatch("ran", "Ran and returned"),
-        isUsed("accepted") && swatch("accepted", "Accepted in a dry run, composites too; no kernel ran"),
+        isUsed("accepted") &&
+          swatch("accepted", "Accepted in a dry run, composites too; no kernel ran"),
         isUsed("tested") && swatch("tested", "Listed by PyTorch's own tests, not run"),
         swatch("registered", "Has a kernel of its own, not run; composite kernels are not counted"),
         el("span", {}, "Each chart has its own scale"),

@@ -31,21 +31,41 @@ function checkItem(cell, build, result) {
     { "data-check": check },
     chip({ mark, word: CHECK_WORDS.get(shownOutcome(result)) }),
     el("p", { class: "question" }, el("strong", {}, check), " ", QUESTIONS.get(check)),
-    el("div", {}, hasFailed(result) ? failure() : message && note(message, independent && " (an independent reference)")),
+    el(
+      "div",
+      {},
+      hasFailed(result)
+        ? failure()
+        : message && note(message, independent && " (an independent reference)"),
+    ),
   );
 }
 
 /** The checks that found no fault are folded away below those that did. */
 function checksSection(op, place, cell) {
   if (cell.status !== "ok") return undefined;
-  const section = (...content) => el("section", { id: "checks", class: "results" }, el("h3", {}, "Checks"), content);
-  if (!cell.checks.length) return section(note("Not checked: its values, its backward pass and other inputs were not tried."));
+  const section = (...content) =>
+    el("section", { id: "checks", class: "results" }, el("h3", {}, "Checks"), content);
+  if (!cell.checks.length)
+    return section(
+      note("Not checked: its values, its backward pass and other inputs were not tried."),
+    );
   const order = [...CHECK_WORDS.keys()];
-  const results = cell.checks.toSorted((a, b) => order.indexOf(shownOutcome(a)) - order.indexOf(shownOutcome(b)));
-  const list = (some) => some.length > 0 && el("ul", {}, some.map((it) => checkItem(cell, place.build, it)));
+  const results = cell.checks.toSorted(
+    (a, b) => order.indexOf(shownOutcome(a)) - order.indexOf(shownOutcome(b)),
+  );
+  const list = (some) =>
+    some.length > 0 &&
+    el(
+      "ul",
+      {},
+      some.map((it) => checkItem(cell, place.build, it)),
+    );
   const others = results.filter((it) => !hasFailed(it));
   const passed = others.filter((it) => it.outcome === "passed").length;
-  const summary = `${count(passed, "check")} passed` + (passed < others.length ? `, ${others.length - passed} skipped` : "");
+  const summary =
+    `${count(passed, "check")} passed` +
+    (passed < others.length ? `, ${others.length - passed} skipped` : "");
   const notMade = CHECKS.filter((_, i) => lookAt(op, place).outcomes[i] === CATALOG.not_made);
   return section(
     list(results.filter(hasFailed)),

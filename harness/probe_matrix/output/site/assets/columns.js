@@ -22,13 +22,16 @@ const TRIED_COLUMNS = ALL_COLUMNS.filter((column) => column.transform);
 const TRIED_TRANSFORMS = TRANSFORMS.filter((it) => TRIED_COLUMNS.some((c) => c.transform === it));
 const ENGINES = distinct(EAGER_COLUMNS.map((column) => column.engine).filter((it) => it)).sort();
 
-const columnsIn = remembering((build) => new Set(build.columns.map((at) => fullName(ALL_COLUMNS[at]))));
+const columnsIn = remembering(
+  (build) => new Set(build.columns.map((at) => fullName(ALL_COLUMNS[at]))),
+);
 const wasProbed = ({ column, build }) => columnsIn(build).has(fullName(column));
 
 const placeOf = (column, build) => ({ column, build });
 const inEagerMode = (column) => ({ ...column, transform: "" });
 const usualColumn = (key) => ({ key, dtype: KEYS.get(key).dtype, engine: "", transform: "" });
-const dtypesOn = (key) => distinct(EAGER_COLUMNS.filter((it) => it.key === key).map((it) => it.dtype));
+const dtypesOn = (key) =>
+  distinct(EAGER_COLUMNS.filter((it) => it.key === key).map((it) => it.dtype));
 
 /** It takes a key alone, and the name of an engine that is some build's default. */
 function columnNamed(text) {

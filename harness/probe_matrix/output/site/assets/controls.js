@@ -32,7 +32,15 @@ function textControl(name, label, placeholder) {
     const url = href({ ...currentRoute(), [name]: box.value });
     navigate(url, { replace: Boolean(currentMemo().typed), memo: { typed: true } });
   }
-  const box = el("input", { id, name, type: "search", placeholder, autocomplete: "off", spellcheck: "false", input });
+  const box = el("input", {
+    id,
+    name,
+    type: "search",
+    placeholder,
+    autocomplete: "off",
+    spellcheck: "false",
+    input,
+  });
   const node = el("div", { class: "control" }, el("label", { for: id }, label), box);
   return { node, update: (value) => box.value === value || (box.value = value) };
 }
@@ -62,7 +70,11 @@ function checkControl(name, label) {
 
 const asOptions = (values) => values.map((value) => [value, value]);
 const withAll = (values) => [["", "All"], ...asOptions(values)];
-const showControls = (place, controls) => fill(place, controls.map((control) => control.node));
+const showControls = (place, controls) =>
+  fill(
+    place,
+    controls.map((control) => control.node),
+  );
 const RELEASE_OPTIONS = asOptions(BUILDS.map((build) => build.label).reverse());
 
 /** The URL's value if it is in `allowed`. Any other value is reported as ignored. */

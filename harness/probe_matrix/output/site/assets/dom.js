@@ -36,8 +36,7 @@ function groupBy(items, nameOf) {
   return groups;
 }
 
-function remembering(compute) {
-  const known = new Map();
+function remembering(compute, known = new Map()) {
   return (argument) => {
     if (!known.has(argument)) known.set(argument, compute(argument));
     return known.get(argument);

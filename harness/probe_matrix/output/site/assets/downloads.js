@@ -32,7 +32,7 @@ function save(name, pieces, type) {
   setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }
 
-/** `collect` resolves to {name, json, fields, rows}. */
+/** `collect` resolves to {name, json, fields, rows}, and may report the share that it has done. */
 function downloadButtons(collect) {
   const progress = el("span", { role: "status" });
   const report = (text) => fill(progress, text ?? "Download").toggleAttribute("data-idle", !text);
@@ -43,7 +43,7 @@ function downloadButtons(collect) {
       async () => {
         report("Preparing…");
         try {
-          write(await collect());
+          write(await collect((share) => report(`Preparing… ${10 * Math.floor(10 * share)}%`)));
           report();
         } catch (error) {
           report(error.message);
@@ -86,7 +86,11 @@ function storedCell(cell, build) {
   // So is `look`.
   const storedUnder = ({ transform, outcome, message, script, look, ...others }) => [
     transform,
-    { outcome, message, ...Object.fromEntries(Object.entries(others).filter(([, it]) => holds(it))) },
+    {
+      outcome,
+      message,
+      ...Object.fromEntries(Object.entries(others).filter(([, it]) => holds(it))),
+    },
   ];
   return {
     environment: build.environment.id,
@@ -100,7 +104,8 @@ function csvRow(cell, build) {
   const outcomes = cell.checks.map((it) => `${it.check}: ${it.outcome}`);
   const messages = cell.checks.filter((it) => it.message).map((it) => `${it.check}: ${it.message}`);
   const fates = cell.under.map((it) => `${it.transform}: ${it.look.says}`);
-  const told = (it) => `${it.transform}: ${[it.look.meaning, it.message].filter((part) => part).join(" ")}`;
+  const told = (it) =>
+    `${it.transform}: ${[it.look.meaning, it.message].filter((part) => part).join(" ")}`;
   return {
     torch: build.environment.torch,
     ...cell,
@@ -113,7 +118,17 @@ function csvRow(cell, build) {
 
 function downloadName(builds, filters) {
   const releases = distinct([builds[0].label, builds.at(-1).label]).join("-to-");
-  const names = ["name", "namespace", "key", "dtype", "engine", "under", "status", "check", "outcome"];
+  const names = [
+    "name",
+    "namespace",
+    "key",
+    "dtype",
+    "engine",
+    "under",
+    "status",
+    "check",
+    "outcome",
+  ];
   const chosen = names.filter((it) => filters[it] !== filters.usual[it]).map((it) => filters[it]);
   const words = ["torch", releases, ...chosen, filters.changed && "changed"];
   return words
@@ -123,21 +138,28 @@ function downloadName(builds, filters) {
 }
 
 /** The cells of a selection, as a results file that every command reads. */
-async function collectCells({ filters, ops, places }) {
+async function collectCells({ filters, ops, places }, report) {
   const passes = cellTest(filters);
   const byBuild = groupBy(places, (place) => place.build);
-  const [cells, rows] = [[], []];
-  await loadOperators(ops);
-  for (const [build, own] of byBuild) {
-    for (const op of ops) {
+  const found = new Map();
+  function collect(op) {
+    const inBuild = ([build, own]) => {
       const shown = own.filter((place) => passes(op, place)).map((place) => cellAt(op, place));
       // Several columns, of engines or of transforms, may show one cell.
-      for (const [cell] of groupBy(shown.filter((it) => it), columnName).values()) {
-        cells.push(storedCell(cell, build));
-        rows.push(csvRow(cell, build));
-      }
-    }
+      const cells = [
+        ...groupBy(
+          shown.filter((it) => it),
+          columnName,
+        ).values(),
+      ];
+      return cells.map(([cell]) => [storedCell(cell, build), csvRow(cell, build)]);
+    };
+    found.set(op, [...byBuild].flatMap(inBuild));
   }
+  await withEachLoaded(ops, collect, report);
+  const [cells, rows] = [0, 1].map((form) =>
+    ops.flatMap((op) => found.get(op).map((it) => it[form])),
+  );
   const builds = [...byBuild.keys()];
   const environments = builds.map((build) => build.environment);
   return {

@@ -103,7 +103,14 @@ function fillGrid(frame, selection, caption) {
     row.classList.toggle("divided", op === lastOfFirst && op !== ops.at(-1));
     return row;
   }
-  const more = inPortions(body, ops, draw, first, MORE_ROWS, Math.ceil(CELLS_AT_ONCE / slots.length));
+  const more = inPortions(
+    body,
+    ops,
+    draw,
+    first,
+    MORE_ROWS,
+    Math.ceil(CELLS_AT_ONCE / slots.length),
+  );
   setTabStop(body, $("td a", body));
   $("caption", frame).textContent = `${caption} The arrow keys move between cells.`;
   frame.nextSibling?.remove();
@@ -113,7 +120,11 @@ function fillGrid(frame, selection, caption) {
 /** While typing, the frame is reused, so it keeps its scroll position and forces no layout. */
 function showGrid(selection, caption, isTyping) {
   const { filters, shown } = selection;
-  const headed = JSON.stringify([filters.byRelease, filters.build.label, shown.map((it) => it.column)]);
+  const headed = JSON.stringify([
+    filters.byRelease,
+    filters.build.label,
+    shown.map((it) => it.column),
+  ]);
   const standing = $("#grid .scroller");
   if (isTyping && standing?.headed === headed) return fillGrid(standing, selection, caption);
   const frame = Object.assign(gridFrame(selection), { headed });
@@ -123,7 +134,9 @@ function showGrid(selection, caption, isTyping) {
   // If the releases do not all fit, scroll to the newest.
   if (!filters.byRelease) return;
   frame.scrollTo(1e5, 0);
-  const older = button("← Older releases", () => frame.scrollBy(-frame.clientWidth / 2, 0), { class: "older" });
+  const older = button("← Older releases", () => frame.scrollBy(-frame.clientWidth / 2, 0), {
+    class: "older",
+  });
   const update = () => (older.hidden = frame.scrollLeft < 1);
   frame.addEventListener("scroll", update, { passive: true });
   frame.before(older);

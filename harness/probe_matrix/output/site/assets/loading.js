@@ -14,7 +14,13 @@ async function loadData(name) {
   if (dataIn(name)) return dataIn(name);
   if (!loadingData.has(name)) {
     const stored = (data) => loadedData.set(name, data).get(name);
-    loadingData.set(name, request(name).then(inflated).then(stored).finally(() => loadingData.delete(name)));
+    loadingData.set(
+      name,
+      request(name)
+        .then(inflated)
+        .then(stored)
+        .finally(() => loadingData.delete(name)),
+    );
   }
   return loadingData.get(name);
 }
@@ -36,7 +42,9 @@ function inflated(base64) {
   const characters = atob(base64);
   const bytes = new Uint8Array(characters.length);
   for (let i = 0; i < bytes.length; i++) bytes[i] = characters.charCodeAt(i);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  return new Response(
+    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")),
+  ).json();
 }
 
 const loadAll = (names) => Promise.all(names.map(loadData));

@@ -29,7 +29,11 @@ function switchView(name, url) {
 }
 
 function showRoute(route) {
-  const name = route.call ? "call" : VIEWS.has(route.view) && route.view !== "call" ? route.view : "matrix";
+  const name = route.call
+    ? "call"
+    : VIEWS.has(route.view) && route.view !== "call"
+      ? route.view
+      : "matrix";
   const view = VIEWS.get(name);
   // Opening or closing a cell leaves the view behind it as it is, with its scroll and its focus.
   const behind = { ...route, ...NO_CELL };
@@ -37,12 +41,17 @@ function showRoute(route) {
   if (!route.op) showCell(route);
   if (name !== shown.view) switchView(name, url);
   else if (name === "call" && route.call !== shown.call) scrollTo(0, 0);
-  if (name === "matrix" && searchBox.value !== currentQuery(route)) searchBox.value = currentQuery(route);
+  if (name === "matrix" && searchBox.value !== currentQuery(route))
+    searchBox.value = currentQuery(route);
   if (url !== shown.url) view.show(behind);
   Object.assign(shown, { url, call: route.call });
   showPasted();
   if (route.op) showCell(route);
-  setTitle([route.op || route.call || route.q || view.title, SITE_TITLE].filter((part) => part).join(" · "));
+  setTitle(
+    [route.op || route.call || route.q || view.title, SITE_TITLE]
+      .filter((part) => part)
+      .join(" · "),
+  );
 }
 
 document.addEventListener("keydown", (event) => {

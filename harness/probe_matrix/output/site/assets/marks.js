@@ -7,7 +7,12 @@ const REGRESSED = groupBy(
 );
 
 function chip({ mark, word, note }, tag = "span") {
-  return el(tag, { class: `mark ${mark}`, "data-mark": mark }, el("b", {}, word), note && el("small", {}, note));
+  return el(
+    tag,
+    { class: `mark ${mark}`, "data-mark": mark },
+    el("b", {}, word),
+    note && el("small", {}, note),
+  );
 }
 
 // One keystroke can need hundreds, and to clone is quicker than to build.
@@ -37,7 +42,8 @@ function cellLink(op, place) {
 
 const gapMark = () => chip(NOT_PROBED);
 
-const callLink = (op, build) => el("a", { class: "call", href: callHref(op, build) }, operatorName(op));
+const callLink = (op, build) =>
+  el("a", { class: "call", href: callHref(op, build) }, operatorName(op));
 
 /** A link to an operator's cell at `place`, or only its name if these results lack it. */
 function linkTo(name, place) {
@@ -48,7 +54,11 @@ function linkTo(name, place) {
 function columnHeading({ key, dtype, engine, transform }) {
   const words = (text) => text.split(/(?=Tensor|Unpacked|ToInt)/).map((it) => [it, el("wbr")]);
   if (transform) {
-    const name = el("span", { class: "backend", title: TRANSFORM_LABELS.get(transform) }, transform === "onnx" ? "ONNX" : transform);
+    const name = el(
+      "span",
+      { class: "backend", title: TRANSFORM_LABELS.get(transform) },
+      transform === "onnx" ? "ONNX" : transform,
+    );
     return [name, el("small", {}, ` ${key} ${dtype}`)];
   }
   // A subclass has its package, if any, in the place of the kind of tensor.

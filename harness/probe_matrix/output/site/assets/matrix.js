@@ -18,30 +18,55 @@ const moreControls = {
   transformOutcome: filterControl("outcome", "Transform outcome"),
   changed: checkControl("changed", "Only what changed"),
 };
-const DEFAULT_WORDS = new Map([["all", "All"], ["usual", "Default"], ["default", "Default"]]);
+const DEFAULT_WORDS = new Map([
+  ["all", "All"],
+  ["usual", "Default"],
+  ["default", "Default"],
+]);
 const worded = (values) => values.map((value) => [value, DEFAULT_WORDS.get(value) ?? value]);
 let shownSelection;
 
 function updateMainControls(filters) {
   const { release, by, key, dtype } = mainControls;
-  const layouts = [["", "Main"], ["all", "All"], ...(BUILDS.length > 1 ? [["release", "Releases"]] : [])];
-  release.update(filters.byRelease || BUILDS.length === 1 ? [] : RELEASE_OPTIONS, filters.build.label, null);
+  const layouts = [
+    ["", "Main"],
+    ["all", "All"],
+    ...(BUILDS.length > 1 ? [["release", "Releases"]] : []),
+  ];
+  release.update(
+    filters.byRelease || BUILDS.length === 1 ? [] : RELEASE_OPTIONS,
+    filters.build.label,
+    null,
+  );
   by.update(FITS_WHOLE && BUILDS.length === 1 ? [] : layouts, filters.by);
-  key.update([...(filters.byRelease || filters.under ? [] : [["", "Any"]]), ...asOptions([...KEYS.keys()])], filters.key);
+  key.update(
+    [...(filters.byRelease || filters.under ? [] : [["", "Any"]]), ...asOptions([...KEYS.keys()])],
+    filters.key,
+  );
   dtype.update(worded(filters.dtypes), filters.dtype, filters.usual.dtype);
 }
 
 function updateMoreControls(filters, route) {
-  const { engine, under, namespace, status, check, outcome, transformOutcome, changed } = moreControls;
+  const { engine, under, namespace, status, check, outcome, transformOutcome, changed } =
+    moreControls;
   const any = (options) => [["", "Any"], ...options];
-  engine.update(ENGINES.length ? worded(filters.engines) : [], filters.engine, filters.usual.engine);
+  engine.update(
+    ENGINES.length ? worded(filters.engines) : [],
+    filters.engine,
+    filters.usual.engine,
+  );
   const names = TRANSFORMS.filter((it) => it === filters.under || TRIED_TRANSFORMS.includes(it));
-  const transforms = [["", "Eager mode"], ...(filters.byRelease ? [] : [["all", "All"]]), ...asOptions(names)];
+  const transforms = [
+    ["", "Eager mode"],
+    ...(filters.byRelease ? [] : [["all", "All"]]),
+    ...asOptions(names),
+  ];
   under.update(names.length || filters.under ? transforms : [], filters.under);
   namespace.update(withAll(NAMESPACES), filters.namespace);
   const statuses = distinct([...STATUSES, filters.status].filter((it) => it && it !== "failing"));
   status.update(any([["failing", "Any failure"], ...asOptions(statuses)]), filters.status);
-  const offersChecks = !filters.under && (BUILDS.some((it) => it.checked) || filters.check || filters.outcome);
+  const offersChecks =
+    !filters.under && (BUILDS.some((it) => it.checked) || filters.check || filters.outcome);
   check.update(offersChecks ? any(asOptions(CHECKS)) : [], filters.check);
   outcome.update(offersChecks ? any(OUTCOME_FILTERS) : [], filters.outcome);
   transformOutcome.update(filters.under ? any(TRANSFORM_OUTCOME_FILTERS) : [], filters.outcome);
@@ -87,7 +112,11 @@ function warmUpSearch([query, ...later] = ["t", "torch.nn.Conv", "aten::*"]) {
 
 function searchAs(text, paintsFirst) {
   const url = href({ ...routeBeforePaste(), q: publicQuery(text) });
-  navigate(url, { replace: Boolean(currentMemo().typed), memo: { typed: true, text }, paintsFirst });
+  navigate(url, {
+    replace: Boolean(currentMemo().typed),
+    memo: { typed: true, text },
+    paintsFirst,
+  });
 }
 
 function onTyping(event) {
@@ -102,7 +131,10 @@ function setUpMatrix() {
   showControls($("#filters .controls"), Object.values(moreControls));
   $("#filters").open = Object.keys(moreControls).some((name) => currentRoute()[name]);
   $("#all-columns").addEventListener("click", () => change({ by: currentRoute().by ? "" : "all" }));
-  fill($("#matrix-downloads"), downloadButtons(() => collectCells(shownSelection)));
+  fill(
+    $("#matrix-downloads"),
+    downloadButtons((report) => collectCells(shownSelection, report)),
+  );
   searchBox.addEventListener("input", onTyping);
   // The box would join the lines of a traceback, so the text is taken before it gets there.
   document.addEventListener("paste", (event) => {

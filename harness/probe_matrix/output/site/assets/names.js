@@ -42,7 +42,8 @@ function canonical(text) {
 /** Matches part by part, as one regular expression could take very long with many stars. */
 function matchingGlob(glob, among = OVERLOADS, flags = "gi") {
   // A range that runs backwards holds nothing, and a regular expression would not take it.
-  const set = (it) => it.replace("[!", "[^").replace(/(\w)-(\w)/g, (all, a, b) => (a > b ? "" : all));
+  const set = (it) =>
+    it.replace("[!", "[^").replace(/(\w)-(\w)/g, (all, a, b) => (a > b ? "" : all));
   const piece = (it) => (it.length > 1 ? set(it) : it === "?" ? "." : `\\${it}`);
   const source = (part) => part.replace(/\[!?(?:\w(?:-\w)?)+\]|[^\w:]/g, piece);
   const parts = glob.split("*").map(source);
@@ -224,7 +225,8 @@ function searchExactly(text, hints) {
     const isScalar = /[-+*/<>=]\s*[\d.]+$/.test(text);
     return { meant: withModesFirst(meant, isScalar ? ["scalar"] : hints), near: [] };
   }
-  if (/[*?[]/.test(text)) return { meant: [], near: [...matchingAnyGlob(text), ...partlyNamed(text)] };
+  if (/[*?[]/.test(text))
+    return { meant: [], near: [...matchingAnyGlob(text), ...partlyNamed(text)] };
   if (/\s/.test(text)) return { meant: [], near: partlyNamed(text) };
   const overloads = guesses(text)
     .map((guess) => (guess ? overloadsOf(guess) : []))

@@ -30,14 +30,25 @@ async function landingOf(error) {
   if (!column) return undefined;
   await loadOperators([op]);
   const { looks } = historyOf(op, column);
-  const last = BUILDS[looks.findLastIndex((it) => showsError(it, error))] ?? BUILDS[looks.findLastIndex(isProbed)];
+  const last =
+    BUILDS[looks.findLastIndex((it) => showsError(it, error))] ??
+    BUILDS[looks.findLastIndex(isProbed)];
   const build = last && ((error.release && buildNamed(error.release)) || last);
-  return build && { ...cellState(op, placeOf(column, build)), fails: showsError(looks[build.index], error) };
+  return (
+    build && {
+      ...cellState(op, placeOf(column, build)),
+      fails: showsError(looks[build.index], error),
+    }
+  );
 }
 
 /** In a run's own results, any error can be found, also one of a library that no rule knows. */
 async function cellsQuotedIn(text, errors) {
-  if (FILES.shards.length > FEW_SHARDS && !FILES.shards.every((name) => document.getElementById(name))) return [];
+  if (
+    FILES.shards.length > FEW_SHARDS &&
+    !FILES.shards.every((name) => document.getElementById(name))
+  )
+    return [];
   await loadOperators(OPERATORS);
   const plain = (it) => it.replace(/\s+/g, " ");
   const pasted = plain(text);
@@ -47,8 +58,12 @@ async function cellsQuotedIn(text, errors) {
   });
   function hasError(cell) {
     const failures = [...cell.checks, ...cell.under].filter(hasFailed);
-    const isNamed = errors.some((it) => it.op && it.op === cell.failed_op && it.key === (cell.failed_key ?? cell.key));
-    return isNamed || [...(cell.exception ? [cell] : []), ...failures].some((it) => isQuoted(it.message));
+    const isNamed = errors.some(
+      (it) => it.op && it.op === cell.failed_op && it.key === (cell.failed_key ?? cell.key),
+    );
+    return (
+      isNamed || [...(cell.exception ? [cell] : []), ...failures].some((it) => isQuoted(it.message))
+    );
   }
   return OPERATORS.flatMap((op) =>
     columnsOf(op).flatMap((column) => {
@@ -63,7 +78,10 @@ async function readText(text) {
   await loadExplainer();
   const found = explainer().findErrors(text);
   const errors = await Promise.all(
-    found.map(async (error, i) => ({ ...error, landing: i < MAX_PASTED ? await landingOf(error) : undefined })),
+    found.map(async (error, i) => ({
+      ...error,
+      landing: i < MAX_PASTED ? await landingOf(error) : undefined,
+    })),
   );
   return { errors, cells: await cellsQuotedIn(text, found) };
 }
@@ -95,7 +113,9 @@ function inChosenRelease(error) {
 
 /** The pasted error that leads to this cell's row and column, if there is one. */
 const pastedErrorAt = (op, column) =>
-  currentMemo().pasted?.errors.find(({ landing }) => landing?.op === op.name && landing.on === fullName(column));
+  currentMemo().pasted?.errors.find(
+    ({ landing }) => landing?.op === op.name && landing.on === fullName(column),
+  );
 
 async function adviceOnPasted(error) {
   await loadExplainer();
@@ -103,7 +123,8 @@ async function adviceOnPasted(error) {
 }
 
 function cellList(states) {
-  const link = (state) => el("li", {}, el("a", { href: href(state) }, code(state.op), ` on ${state.on}`));
+  const link = (state) =>
+    el("li", {}, el("a", { href: href(state) }, code(state.op), ` on ${state.on}`));
   const list = el("ul", { class: "blocked" });
   return [list, inPortions(list, states, link, MAX_LINKS, 200)];
 }
@@ -114,22 +135,33 @@ async function callersOfError(error) {
   const kernel = op?.name ?? error.op;
   if (!kernel || !KEYS.has(key) || isAboutDtype(error)) return [];
   const byBuild = (await loadBlockers(key)).map((own) => own.find((it) => it.kernel === kernel));
-  const build = buildNamed(inChosenRelease(error).release ?? "") ?? BUILDS[byBuild.findLastIndex((it) => it)];
+  const build =
+    buildNamed(inChosenRelease(error).release ?? "") ?? BUILDS[byBuild.findLastIndex((it) => it)];
   const { calls = [], overloads = [] } = byBuild[build?.index] ?? {};
   const callers = [...calls, ...overloads].map((it) => OPERATORS[it]).filter((it) => it !== op);
   const first = callers.filter((it) => FIRST_ROWS.includes(it));
-  return distinct([...first, ...callers]).map((it) => cellState(it, placeOf(usualColumn(key), build)));
+  return distinct([...first, ...callers]).map((it) =>
+    cellState(it, placeOf(usualColumn(key), build)),
+  );
 }
 
 async function pastedContent(error, { cells }) {
   const { fails, ...own } = error.landing ?? {};
   const callers = cells.length ? [] : await callersOfError(error);
-  const isLost = !own.op && !cells.length && !callers.length && !explainer().advise(error).causes[0].headline;
+  const isLost =
+    !own.op && !cells.length && !callers.length && !explainer().advise(error).causes[0].headline;
   return [
-    own.op && el("p", {}, el("a", { href: href(own) }, "Open its cell"), " for its history and a script."),
-    isLost && note("These results have no cell for it, so the advice rests on the text of the error alone."),
+    own.op &&
+      el("p", {}, el("a", { href: href(own) }, "Open its cell"), " for its history and a script."),
+    isLost &&
+      note(
+        "These results have no cell for it, so the advice rests on the text of the error alone.",
+      ),
     await adviceOnPasted(error),
-    callers.length > 0 && [el("h3", {}, `Calls that fail in it, in torch ${callers[0].in}`), cellList(callers)],
+    callers.length > 0 && [
+      el("h3", {}, `Calls that fail in it, in torch ${callers[0].in}`),
+      cellList(callers),
+    ],
   ];
 }
 
@@ -143,7 +175,11 @@ function pastedCard(error, pasted, open) {
   ];
   const { headline } = explainer().advise(error).causes[0];
   const title = el("span", {}, headline ?? named, error.count > 1 && `, ${error.count} times`);
-  return lazyDetails(title, () => fillLater(el("div"), pastedContent(error, pasted)), open || !error.landing?.fails);
+  return lazyDetails(
+    title,
+    () => fillLater(el("div"), pastedContent(error, pasted)),
+    open || !error.landing?.fails,
+  );
 }
 
 async function pastedPanel(pasted, isNew) {
@@ -151,20 +187,33 @@ async function pastedPanel(pasted, isNew) {
   const { errors, cells } = pasted;
   const isKnown = errors.length > 0 || cells.length > 0;
   const several = errors.length > 1 && `${errors.length} errors in what you pasted`;
-  const title = several || (isKnown ? "Your error" : "No error that this page knows in what you pasted");
+  const title =
+    several || (isKnown ? "Your error" : "No error that this page knows in what you pasted");
   const heading = el("h2", { tabindex: "-1" }, title);
   if (isNew && !currentRoute().op) afterPaint(() => heading.focus());
   return el(
     "div",
     { class: "card" },
-    el("div", { class: "toolbar" }, heading, button("Dismiss", () => navigate(href(routeBeforePaste())))),
-    cells.length > 0 && el("div", { id: "own-cells" }, el("p", {}, `${count(cells.length, "cell")} of these results failed with it:`), cellList(cells)),
+    el(
+      "div",
+      { class: "toolbar" },
+      heading,
+      button("Dismiss", () => navigate(href(routeBeforePaste()))),
+    ),
+    cells.length > 0 &&
+      el(
+        "div",
+        { id: "own-cells" },
+        el("p", {}, `${count(cells.length, "cell")} of these results failed with it:`),
+        cellList(cells),
+      ),
     errors.slice(0, MAX_PASTED).map((error, i) => pastedCard(error, pasted, i === 0)),
     !isKnown &&
       note(
         "This page knows the errors that say that PyTorch does not support an operator, dtype, layout, device or derivative, and those of torch.compile, the exporters and vmap.",
       ),
-    errors.length > MAX_PASTED && note(`These are the first ${MAX_PASTED}. `, code("probe-matrix explain"), " lists them all."),
+    errors.length > MAX_PASTED &&
+      note(`These are the first ${MAX_PASTED}. `, code("probe-matrix explain"), " lists them all."),
   );
 }
 

@@ -3,7 +3,9 @@
 
 const LONGEST_QUERY = 300;
 const wordsFor = (table) =>
-  new Map(Object.entries(table).flatMap(([meant, words]) => words.split(" ").map((it) => [it, meant])));
+  new Map(
+    Object.entries(table).flatMap(([meant, words]) => words.split(" ").map((it) => [it, meant])),
+  );
 // A device that no result covers is named too, so that the page can say so.
 const DEVICE_WORDS = wordsFor({
   CPU: "cpu cpus",
@@ -25,12 +27,17 @@ const MODES = new Set(OPERATORS.filter((op) => op.isCall && op.overload).map((op
 
 /** What one word asks for, or nothing if it is no filter. */
 function filterIn(typed) {
-  const word = typed.toLowerCase().replace(/,$/, "").replace(/^torch\./, "");
+  const word = typed
+    .toLowerCase()
+    .replace(/,$/, "")
+    .replace(/^torch\./, "");
   const release = /^(?:(?:py)?torch[-=]*|v)?(\d+\.\d+(?:\.\d+)?)(?:\+\w+)?$/.exec(word)?.[1];
   if (release) return { release };
   if (DEVICE_WORDS.has(word)) return { device: DEVICE_WORDS.get(word) };
   if (KIND_WORDS.has(word)) return { kind: KIND_WORDS.get(word) };
-  const key = [...KEYS.keys()].find((it) => [it, it.split(".").at(-1)].some((n) => n.toLowerCase() === word));
+  const key = [...KEYS.keys()].find((it) =>
+    [it, it.split(".").at(-1)].some((n) => n.toLowerCase() === word),
+  );
   if (key) return { key };
   if (Object.hasOwn(CATALOG.dtype_names, word)) return { dtype: CATALOG.dtype_names[word] };
   return transformNamed(word) && { under: transformNamed(word) };
@@ -66,11 +73,16 @@ function isRatherName(word, isAlone) {
 
 /** {name, hints, filterWords, key, dtype, under, release}. The key may be one that no result has. */
 const splitQuery = remembering((query) => {
-  const text = query.slice(0, LONGEST_QUERY).trim().replace(/^[`'"‘“]+|[`'"’”]+$/g, "");
+  const text = query
+    .slice(0, LONGEST_QUERY)
+    .trim()
+    .replace(/^[`'"‘“]+|[`'"’”]+$/g, "");
   if (OPERATOR_NAMED.has(text) || symbolIn(text)) return { name: text, hints: [], filterWords: [] };
   const { hints, words, rest } = withoutArguments(text);
   const all = [...rest.split(/\s+/).filter((it) => it), ...words];
-  let names = all.filter((it) => !filterIn(it) && !(all.length > 1 && FILLERS.test(it.toLowerCase())));
+  let names = all.filter(
+    (it) => !filterIn(it) && !(all.length > 1 && FILLERS.test(it.toLowerCase())),
+  );
   if (!names.length && all.length && isRatherName(all[0], all.length === 1)) names = [all[0]];
   const filterWords = all.filter((it, i) => filterIn(it) && !(i === 0 && names[0] === it));
   const modes = names.slice(1).filter((it) => MODES.has(it));
@@ -84,7 +96,8 @@ function filtersIn(words) {
   const { key, device, kind: typedKind, ...others } = Object.assign({}, ...found);
   let kind = found.some((it) => it.kind === "SparseCsr") ? "SparseCsr" : typedKind;
   if (device && CATALOG.quantized_dtypes.includes(others.dtype)) kind ??= "Quantized";
-  if (key && !kind && !(device && KEYS.get(key).device !== device.toLowerCase())) return { key, ...others };
+  if (key && !kind && !(device && KEYS.get(key).device !== device.toLowerCase()))
+    return { key, ...others };
   // `jagged cuda` is a key that no result has, and must not be answered by the one on the CPU.
   if (key) return { key: [kind, key, device].filter((it) => it).join(" "), ...others };
   return kind || device ? { key: (kind ?? "") + (device ?? "CPU"), ...others } : others;
@@ -109,7 +122,10 @@ function publicName(query) {
   if (!best) return "";
   if (!meant.length && /[*?[]/.test(name)) return name;
   const isExpression = symbolIn(name) && !ALIASES.has(name);
-  const hasVariable = name.split(/\.|::/).slice(0, -1).some((it) => !MODULES.has(it));
+  const hasVariable = name
+    .split(/\.|::/)
+    .slice(0, -1)
+    .some((it) => !MODULES.has(it));
   return isExpression || hasVariable || hints.includes(best.overload) ? best.name : name;
 }
 

@@ -63,7 +63,11 @@ function setTitle(title) {
 /** A pasted error and a typed text stay on the page while filters change and cells are opened. */
 function change(changes, { choosesRelease = "release" in changes } = {}) {
   const { pasted, text, isGuess } = currentMemo();
-  const memo = { pasted, text: "q" in changes ? undefined : text, isGuess: isGuess && !choosesRelease };
+  const memo = {
+    pasted,
+    text: "q" in changes ? undefined : text,
+    isGuess: isGuess && !choosesRelease,
+  };
   const url = href({ ...currentRoute(), ...changes });
   navigate(url, { replace: url === currentFragment() && memo.isGuess === isGuess, memo });
 }

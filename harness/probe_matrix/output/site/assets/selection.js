@@ -1,21 +1,30 @@
 // Which columns and rows the matrix shows, given its filters.
 
-const FIRST_ROWS = distinct([...REGRESSED.keys(), ...CATALOG.first_rows.map((it) => OPERATORS[it])]);
+const FIRST_ROWS = distinct([
+  ...REGRESSED.keys(),
+  ...CATALOG.first_rows.map((it) => OPERATORS[it]),
+]);
 const DEFAULT_ORDER = distinct([...FIRST_ROWS, ...OPERATORS]);
 
 /** A search for failures must not pass over the keys that the first view leaves out. */
-const showsAllKeys = ({ by, status, check, outcome, changed }) => Boolean(by || status || check || outcome || changed);
+const showsAllKeys = ({ by, status, check, outcome, changed }) =>
+  Boolean(by || status || check || outcome || changed);
 
 function eagerColumns(filters) {
   const { key, dtype, engine, under, build, byRelease } = filters;
   const keys = key ? [key] : showsAllKeys(filters) ? [...KEYS.keys()] : CATALOG.main_keys;
   // Under a transform, the default dtype is one that it was tried with, if the key's usual is not.
   const tried = under ? TRIED_COLUMNS.filter(isTriedFor(under, key)).map((it) => it.dtype) : [];
-  const usual = (name) => (!tried.length || tried.includes(KEYS.get(name).dtype) ? KEYS.get(name).dtype : tried[0]);
-  const hasDtype = (it) => dtype === "all" || it.dtype === (dtype === "usual" ? usual(it.key) : dtype);
+  const usual = (name) =>
+    !tried.length || tried.includes(KEYS.get(name).dtype) ? KEYS.get(name).dtype : tried[0];
+  const hasDtype = (it) =>
+    dtype === "all" || it.dtype === (dtype === "usual" ? usual(it.key) : dtype);
   const fitting = EAGER_COLUMNS.filter((it) => keys.includes(it.key) && hasDtype(it));
-  const withEngine = (own) => (engine === "all" ? own : [own.find((it) => it.engine === engine) ?? own[0]]);
-  const columns = [...groupBy(fitting, (it) => `${it.key} ${it.dtype}`).values()].flatMap(withEngine);
+  const withEngine = (own) =>
+    engine === "all" ? own : [own.find((it) => it.engine === engine) ?? own[0]];
+  const columns = [...groupBy(fitting, (it) => `${it.key} ${it.dtype}`).values()].flatMap(
+    withEngine,
+  );
   // What only other releases were probed on would be a column of blanks, unless it is asked for.
   const probed = columns.filter((it) => wasProbed(placeOf(it, build)));
   return byRelease || !probed.length ? columns : probed;
@@ -29,7 +38,8 @@ function transformColumns(eager, filters) {
   const first = having.find((it) => it.dtype === KEYS.get(it.key).dtype) ?? having[0];
   const tried = first ? triedOn(first) : [];
   if (under === "all" && tried.length) return tried;
-  const names = under === "all" ? (TRIED_TRANSFORMS.length ? TRIED_TRANSFORMS : TRANSFORMS) : [under];
+  const names =
+    under === "all" ? (TRIED_TRANSFORMS.length ? TRIED_TRANSFORMS : TRANSFORMS) : [under];
   if (under) return eager.flatMap((it) => names.map((transform) => ({ ...it, transform })));
   const isWhole = showsAllKeys(filters) || (FITS_WHOLE && !key);
   return tried.filter((it) => isWhole || MAIN_TRANSFORMS.includes(it.transform));
@@ -44,9 +54,12 @@ function placesFor(filters) {
     // A regression of this run is never out of sight.
     const wanted = new Set([...REGRESSED.values()].flat().map((it) => it.column));
     [...eager, ...transformed].forEach((it) => wanted.add(fullName(it)));
-    [eager, transformed] = [EAGER_COLUMNS, TRIED_COLUMNS].map((all) => all.filter((it) => wanted.has(fullName(it))));
+    [eager, transformed] = [EAGER_COLUMNS, TRIED_COLUMNS].map((all) =>
+      all.filter((it) => wanted.has(fullName(it))),
+    );
   }
-  const placesOf = (columns) => (byRelease ? BUILDS : [build]).flatMap((it) => columns.map((c) => placeOf(c, it)));
+  const placesOf = (columns) =>
+    (byRelease ? BUILDS : [build]).flatMap((it) => columns.map((c) => placeOf(c, it)));
   const places = placesOf(under ? transformed : eager);
   return { places, shown: byRelease || under ? places : placesOf([...eager, ...transformed]) };
 }
@@ -82,7 +95,8 @@ function cellTest(filters) {
   const hasOutcome = outcomeTest(filters);
   return (op, place) => {
     if (status && !hasStatus(eagerLook(op, place))) return false;
-    if (outcome === "not-probed") return hasRun(eagerLook(op, place)) && !isProbed(recordedLook(op, place));
+    if (outcome === "not-probed")
+      return hasRun(eagerLook(op, place)) && !isProbed(recordedLook(op, place));
     return !(check || outcome) || hasOutcome(recordedLook(op, place));
   };
 }
@@ -102,7 +116,11 @@ function rowTest(filters, places, meant) {
   const lookOf = under && outcome === "not-probed" ? eagerLook : recordedLook;
   function isListed(op, place) {
     const look = lookOf(op, place);
-    return status || (isProbed(look) ? (showsAbsent && !under) || !isAbsent(look) : false) || meant.includes(op);
+    return (
+      status ||
+      (isProbed(look) ? (showsAbsent && !under) || !isAbsent(look) : false) ||
+      meant.includes(op)
+    );
   }
   // Most operators exist in the newest release, so to begin there is fastest.
   const newestFirst = places.toReversed();
@@ -113,8 +131,13 @@ function rowTest(filters, places, meant) {
 }
 
 /** By overload, the Python calls that bind it, or else the first few that reach it. */
-const standInsIn = remembering((lists) =>
-  new Map(lists.map((numbers) => numbers.map((it) => OPERATORS[it])).map(([op, ...calls]) => [op, calls])),
+const standInsIn = remembering(
+  (lists) =>
+    new Map(
+      lists
+        .map((numbers) => numbers.map((it) => OPERATORS[it]))
+        .map(([op, ...calls]) => [op, calls]),
+    ),
 );
 
 /** Those of the overloads in `ops` that have no result under a transform, each with its stand-ins. */
@@ -133,6 +156,17 @@ function select(filters) {
   const named = near ? distinct([...calls, ...meant, ...near]) : DEFAULT_ORDER;
   // An overload that only shares its name with a Python call has nothing to add under a transform.
   const answering = filters.under ? [...calls, ...meant.filter((op) => op.isCall)] : [];
-  const ops = filters.lacking ? [] : named.filter(rowTest(filters, places, answering.length ? answering : meant));
-  return { filters, places, shown, ops, standIns, corrected, named: named.length, best: calls[0] ?? meant[0] };
+  const ops = filters.lacking
+    ? []
+    : named.filter(rowTest(filters, places, answering.length ? answering : meant));
+  return {
+    filters,
+    places,
+    shown,
+    ops,
+    standIns,
+    corrected,
+    named: named.length,
+    best: calls[0] ?? meant[0],
+  };
 }

@@ -1,28 +1,59 @@
 // Loads what shards.py wrote: an operator's whole cells in every build, with scripts and answers.
 // A loaded operator has `histories`, `answers` and `schemas`, and `cellAt` gives its cells.
 
+const SHARDS_AHEAD = 4;
+
 function outcomeOf(shard, number) {
   const value = (it) => shard.values[it];
   const text = (pieces) => (pieces.length ? pieces.map(value).join("'") : null);
   const named = (names, values) => Object.fromEntries(names.map((name, i) => [name, values[i]]));
   const sized = (result) => ({
     ...result,
-    difference: result.difference && named(["count", "of", "largest", "got", "expected"], result.difference),
+    difference:
+      result.difference && named(["count", "of", "largest", "got", "expected"], result.difference),
   });
   function check([pieces, variant, independent, edition, ...rest]) {
-    const names = ["check", "outcome", "reason", "trial", "reference", "excuse", "arguments", "difference", "mark"];
+    const names = [
+      "check",
+      "outcome",
+      "reason",
+      "trial",
+      "reference",
+      "excuse",
+      "arguments",
+      "difference",
+      "mark",
+    ];
     const numbers = { variant, independent: Boolean(independent), edition };
     return sized({ ...named(names, rest.map(value)), message: text(pieces), ...numbers });
   }
   function transformed([pieces, ...rest]) {
-    const names = ["transform", "outcome", "reason", "stage", "failed_op", "trial", "arguments", "difference", "look"];
+    const names = [
+      "transform",
+      "outcome",
+      "reason",
+      "stage",
+      "failed_op",
+      "trial",
+      "arguments",
+      "difference",
+      "look",
+    ];
     const result = named(names, rest.map(value));
     return sized({ ...result, message: text(pieces), look: lookFrom(result.look) });
   }
   const cell = named(CATALOG.fields, shard.outcomes[number].map(value));
   const [caveats, remarks, values, ...checks] = cell.checks.map(value);
   const under = cell.under.map(value).map(transformed);
-  return { ...cell, message: text(cell.message), checks: checks.map(check), under, caveats, remarks, values };
+  return {
+    ...cell,
+    message: text(cell.message),
+    checks: checks.map(check),
+    under,
+    caveats,
+    remarks,
+    values,
+  };
 }
 
 const hasFailed = (result) => ["wrong", "crash", "fails"].includes(result.outcome);
@@ -37,11 +68,13 @@ function withScripts(cell, scripts) {
 }
 
 const takeIn = remembering((shard) => {
-  const byName = (pairs, valueOf) => new Map(pairs.map(([at, it]) => [shard.values[at], valueOf(it)]));
+  const byName = (pairs, valueOf) =>
+    new Map(pairs.map(([at, it]) => [shard.values[at], valueOf(it)]));
   const outcome = remembering((number) => outcomeOf(shard, number));
   for (const stored of shard.ops) {
     const runs = byName(stored.cells, (it) => it);
-    const cell = (number, scripts) => (number < 0 ? undefined : withScripts(outcome(number), scripts));
+    const cell = (number, scripts) =>
+      number < 0 ? undefined : withScripts(outcome(number), scripts);
     Object.assign(OPERATOR_NAMED.get(stored.op), {
       histories: byName(stored.looks, historiesIn(shard)),
       answers: byName(stored.answers, (number) => shard.answers[number]),
@@ -53,10 +86,36 @@ const takeIn = remembering((shard) => {
       },
     });
   }
-});
+}, new WeakMap());
 
 async function loadOperators(ops) {
   (await loadAll(distinct(ops.map((op) => op.shard)))).forEach((shard) => takeIn(shard));
+}
+
+/** Calls `use` with each operator while it is loaded. All shards at once would not fit a phone. */
+async function withEachLoaded(ops, use, report) {
+  const shards = [...groupBy(ops, (op) => op.shard)];
+  const borrowed = new Set(shards.map(([name]) => name).filter((name) => !loadedData.has(name)));
+  for (const [at, [name, own]] of shards.entries()) {
+    report(at / shards.length);
+    const ahead = shards.slice(at + 1, at + 1 + SHARDS_AHEAD).map(([it]) => it);
+    loadAll(ahead).catch(() => {}); // Its turn will report that.
+    await loadOperators(own);
+    own.forEach(use);
+    if (borrowed.has(name) && !document.querySelector("dialog[open], #call:not([hidden])"))
+      unload(name);
+  }
+}
+
+function unload(name) {
+  const unloaded = {
+    histories: undefined,
+    answers: undefined,
+    schemas: undefined,
+    cellIn: undefined,
+  };
+  for (const { op } of dataIn(name).ops) Object.assign(OPERATOR_NAMED.get(op), unloaded);
+  loadedData.delete(name);
 }
 
 /** The cell behind a mark. One that was not probed has none. */

@@ -11,7 +11,7 @@ const historiesIn = remembering((file) => {
     const [runs, changes, hasEverChanged] = file.histories[number];
     return { looks: spread(runs, 1, look), changes, hasEverChanged };
   });
-});
+}, new WeakMap());
 
 const FIRST_VIEW = CATALOG.first_view;
 const NEVER_PROBED = historiesIn(FIRST_VIEW)(0);

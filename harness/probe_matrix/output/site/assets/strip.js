@@ -10,14 +10,23 @@ function rangesIn(op, column, wordsOf) {
     const run = runs.at(-1);
     Object.assign(run, { look, last: build ?? run.last, names: [...run.names, ...names] });
   }
-  return runs.map((run) => ({ ...run, label: distinct([run.names[0], run.names.at(-1)]).join("–") }));
+  return runs.map((run) => ({
+    ...run,
+    label: distinct([run.names[0], run.names.at(-1)]).join("–"),
+  }));
 }
 
 /** Without this, a release that was never tried would look as if it had mended a refusal. */
 function unevenNote(looks) {
   const hasAny = (...statuses) => looks.some((look) => statuses.includes(look.status));
-  const isUneven = hasAny("accepted", "tested", "refused", "ok") && hasAny("registered", "resolved", "unknown");
-  return isUneven && note("Only some of these releases were tried by dtype. One that is registered, resolved or unknown may behave as they do.");
+  const isUneven =
+    hasAny("accepted", "tested", "refused", "ok") && hasAny("registered", "resolved", "unknown");
+  return (
+    isUneven &&
+    note(
+      "Only some of these releases were tried by dtype. One that is registered, resolved or unknown may behave as they do.",
+    )
+  );
 }
 
 function strip(op, { column, build: shown }) {

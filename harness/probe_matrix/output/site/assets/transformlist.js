@@ -24,36 +24,64 @@ function transformItem(place, cell, result) {
     { "data-transform": transform },
     chip({ ...look, note: "" }),
     el("p", { class: "question" }, el("strong", {}, transform), " ", look.meaning),
-    el("div", {}, facts, hasFailed(result) ? failureDetails(cell, place.build, result) : message && note(message)),
+    el(
+      "div",
+      {},
+      facts,
+      hasFailed(result) ? failureDetails(cell, place.build, result) : message && note(message),
+    ),
   );
 }
 
 /** Where a call without results here can turn: another release or dtype, or the calls that stand in. */
 async function transformsElsewhere(op, { column }) {
   const standIns = standInsIn(await loadData(FILES.stand_ins)).get(op);
-  if (standIns) return [" These Python calls bind or reach it: ", withCommas(standIns.map((it) => callLink(it))), "."];
-  const nearness = (it) => (it.key === column.key) + (it.dtype === column.dtype) + (it.transform === column.transform);
-  const columns = columnsOf(op).filter((it) => it.transform).sort((a, b) => nearness(b) - nearness(a));
+  if (standIns)
+    return [
+      " These Python calls bind or reach it: ",
+      withCommas(standIns.map((it) => callLink(it))),
+      ".",
+    ];
+  const nearness = (it) =>
+    (it.key === column.key) + (it.dtype === column.dtype) + (it.transform === column.transform);
+  const columns = columnsOf(op)
+    .filter((it) => it.transform)
+    .sort((a, b) => nearness(b) - nearness(a));
   const places = BUILDS.toReversed().flatMap((build) => columns.map((it) => placeOf(it, build)));
-  const tried = places.find((it) => isProbed(recordedLook(op, it)) && !isAbsent(recordedLook(op, it)));
+  const tried = places.find(
+    (it) => isProbed(recordedLook(op, it)) && !isAbsent(recordedLook(op, it)),
+  );
   const text = tried && `${columnWords(tried.column)} in torch ${tried.build.label}`;
   return tried && [" See ", el("a", { href: cellHref(op, tried) }, text), "."];
 }
 
 const notTransformed = async (op, place) =>
-  note("Not probed: this call was not compiled, exported or otherwise transformed.", await transformsElsewhere(op, place));
+  note(
+    "Not probed: this call was not compiled, exported or otherwise transformed.",
+    await transformsElsewhere(op, place),
+  );
 
 /** The transform of the place's column comes first, and then those that fail. */
 async function transformsSection(op, place, cell) {
   if (!TRIED_COLUMNS.length || cell.status !== "ok") return undefined;
-  const section = (...content) => el("section", { id: "transforms", class: "results" }, el("h3", {}, "Under transforms"), content);
+  const section = (...content) =>
+    el(
+      "section",
+      { id: "transforms", class: "results" },
+      el("h3", {}, "Under transforms"),
+      content,
+    );
   if (!cell.under.length) return section(await notTransformed(op, place));
   const rank = (it) => (it.transform === place.column.transform ? 0 : hasFailed(it) ? 1 : 2);
   const results = cell.under.toSorted((a, b) => rank(a) - rank(b));
   const eager = placeOf(inEagerMode(place.column), place.build);
   const notTried = TRANSFORMS.filter((name) => !cell.under.some((it) => it.transform === name));
   return section(
-    el("ul", {}, results.map((result) => transformItem(eager, cell, result))),
+    el(
+      "ul",
+      {},
+      results.map((result) => transformItem(eager, cell, result)),
+    ),
     notTried.length > 0 && note(`Not probed: ${notTried.join(", ")}.`),
   );
 }
@@ -65,6 +93,10 @@ function transformsInBrief(op, { column, build }, cell) {
     el("a", { href: cellHref(op, placeOf({ ...column, transform }, build)) }, transform),
     ` (${look.says})`,
   ];
-  const text = ["That is in eager mode. It does not pass under ", withCommas(failing.map(link)), "."];
+  const text = [
+    "That is in eager mode. It does not pass under ",
+    withCommas(failing.map(link)),
+    ".",
+  ];
   return failing.length > 0 && el("p", { class: "note", id: "failing-under" }, text);
 }
