@@ -36,6 +36,21 @@ def test_json_lists_each_kind_and_a_regression_exits_1(capsys):
     ]
 
 
+def test_the_worst_regressions_come_first_however_few_they_are(capsys):
+    passed, many = checks(values="passed"), [f"aten::refused{n}" for n in range(3)]
+    names = ["aten::removed", *many, "aten::wrong", "aten::crashed"]
+    new = [
+        cell("aten::removed", "absent"),
+        *(cell(op, "refused", message="not for this dtype") for op in many),
+        cell("aten::wrong", checks=checks(values="wrong: 1 of 4 elements differ")),
+        cell("aten::crashed", "crash", signal="SIGSEGV"),
+    ]
+    write_results(results("2.6.0", *(cell(op, checks=passed) for op in names)), Path("old.json"))
+    write_results(results("2.7.1", *new), Path("new.json"))
+    _, out, _ = command(capsys, "diff", "old.json", "new.json")
+    assert sorted(names, key=out.index) == ["aten::crashed", "aten::wrong", *many, "aten::removed"]
+
+
 def test_no_regression_exits_0(capsys):
     code, out, _ = command(capsys, "diff", "old.json", "old.json")
     assert code == 0

@@ -90,6 +90,19 @@ def test_it_removes_its_own_environments_and_downloads_and_no_other(sweeps, tmp_
     assert unpacked == {"torch-2.7.1.dist-info"}
 
 
+def test_a_record_of_many_releases_gets_an_index_that_stays_current(sweeps, index, capsys):
+    assert main(["record", "all"]) == 0
+    assert not Record().is_indexed()
+    index.add("torch", "2.9.0")
+    assert main(["record", "2.9"]) == 0
+    assert Record().is_indexed()
+    assert main(["record", "2.9", "--under", "compile"]) == 0
+    assert Record().is_indexed()
+    capsys.readouterr()
+    assert main(["record", "2.9"]) == 0
+    assert "writing the index" not in capsys.readouterr().out
+
+
 def test_an_index_without_torchao_costs_only_its_keys(sweeps, capsys):
     assert main(["record", "2.8"]) == 0
     assert sweeps == ["2.8.0"]

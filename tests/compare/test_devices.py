@@ -3,7 +3,7 @@
 import pytest
 
 from probe_matrix.compare.baseline import updated
-from probe_matrix.compare.comparison import compare
+from probe_matrix.compare.comparison import NothingInCommon, compare
 from probe_matrix.core.results import Device
 from probe_matrix.store.merge import absorb, merge
 from support.results import cell, results
@@ -104,3 +104,19 @@ def test_which_of_two_cells_a_merge_keeps(weaker, stronger):
 def test_a_baseline_from_a_mac_is_not_rewritten_from_declarations():
     baseline = results("2.14.1", NATIVE)
     assert updated(baseline, results("2.14.1", UNDECLARED)).cells == baseline.cells
+
+
+@pytest.mark.parametrize("new", [NATIVE, DECLARED, UNDECLARED, cell(key="MPS", status="absent")])
+def test_a_backend_that_was_never_built_is_neither_compared_nor_a_change(new):
+    unbuilt = cell(key="MPS", status="not-built")
+    found = compare(results("2.6.0", cell(), unbuilt), results("2.7.0", cell(), new))
+    assert (found.compared, [*found.gains, *found.changes]) == (1, [])
+    said = any("was not built in torch 2.6.0, so not compared: 1 cell" in it for it in found.gaps)
+    assert said == (new.status != "absent")
+    with pytest.raises(NothingInCommon, match=r"was not built in torch 2\.6\.0"):
+        compare(results("2.6.0", unbuilt), results("2.7.0", new))
+
+
+def test_a_crash_is_listed_even_if_its_backend_was_never_built():
+    unbuilt, crashed = cell(key="MPS", status="not-built"), cell(key="MPS", status="crash")
+    assert kinds(unbuilt, crashed)[0] == ["change"]

@@ -174,6 +174,26 @@ def test_a_python_can_be_chosen_by_version_or_path(index):
     assert "is not a Python" in failure("2.6", python="./nowhere")
 
 
+@pytest.mark.parametrize(
+    ("version", "for_record", "installed", "chosen"),
+    [
+        ("2.1.2", True, (8, 11), 11),
+        ("2.1.2", False, (8, 11), 8),
+        ("2.0.1", True, (8, 11), 8),
+        ("2.1.2", True, (8,), 8),
+    ],
+)
+def test_the_record_takes_the_python_of_the_shipped_one_if_it_is_installed(
+    index, monkeypatch, version, for_record, installed, chosen
+):
+    for minor in (8, 11):
+        index.add("torch", version, minor=minor)
+    pythons = dict.fromkeys(installed, Path(sys.executable))
+    monkeypatch.setattr("probe_matrix.envs.plan.installed_pythons", lambda: pythons)
+    [plan], _ = plan_all([EnvRequest(version, for_record=for_record)], print)
+    assert plan.minors[0] == chosen
+
+
 def test_pyenv_versions_are_found_and_its_shims_never_run(index, tmp_path, monkeypatch):
     real = Path(sys.executable).resolve()
     shim, version = tmp_path / "pyenv/shims/python3", tmp_path / "pyenv/versions/x/bin/python3"

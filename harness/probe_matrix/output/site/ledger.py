@@ -28,7 +28,6 @@ from probe_matrix.output.site.numbering import Numbering, members
 from probe_matrix.output.site.rows import CellRow, OperatorRows, Stretch
 from probe_matrix.output.site.survey import Absence, Survey
 
-
 # An operator, what is said of it, and the builds before, after, and once it is mended.
 _Entry = tuple[str, DifferenceText, int, int, int]
 
