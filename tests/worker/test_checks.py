@@ -1,10 +1,14 @@
 """What the checks find in real calls, and that their scripts show the same."""
 
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
 from probe_matrix.core.outcomes import Outcome
+from probe_matrix.run.recording import sweep
+from probe_matrix.spec.matrix import load_matrix
 from probe_matrix.store.files import read_results
 
 MATRIX = """
@@ -127,8 +131,12 @@ def test_the_script_of_a_check_that_passed_prints_ok(shared_project, cells):
 
 
 def test_a_result_that_is_partly_unset_memory_gets_no_verdict_by_chance(project):
-    ops = "--probe-op=resize_as,resize_as_sparse,triangular_solve,torch.triangular_solve"
-    run = project.probe(ops, "--probe-key=SparseCsrCPU")
+    """Nor in a sweep for the record, which keeps no summaries and so makes fewer calls."""
+    ops = "resize_as, resize_as_sparse, triangular_solve, torch.triangular_solve"
+    project.write("m.yaml", f"{{operators: [{ops}], keys: SparseCsrCPU}}")
+    run = project.probe("--probe-spec=m.yaml")
+    swept = sweep(load_matrix(str(project.folder / "m.yaml")), Path(sys.executable))
+    recorded = {(cell.op, it.check): it for cell in swept.cells for it in cell.checks}
     for op, check in [
         ("aten::resize_as", "hybrid"),
         ("aten::resize_as_sparse", "signed"),
@@ -138,6 +146,7 @@ def test_a_result_that_is_partly_unset_memory_gets_no_verdict_by_chance(project)
         found = run.cell(op, "SparseCsrCPU")["checks"][check]
         assert found["outcome"] == "skipped"
         assert "uninitialised memory" in found["message"]
+        assert recorded[op, check].message == found["message"]
 
 
 def test_a_skipped_check_has_no_script(shared_project, cells):

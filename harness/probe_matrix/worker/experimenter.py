@@ -144,6 +144,7 @@ class Experimenter:
             fresh=is_fresh or is_repeat,
             time_limit=_time_limit(inquiry),
             imports_compiler=self._imports_compiler(question),
+            hurry=self._has_compiler and not question.trial.after_at_most,
         )
         if first and is_repeat and ending.stage is not first.stage:
             for imports_compiler in (False, True):  # The process that checks share is damaged.
@@ -171,8 +172,9 @@ def run_experiment(
     fresh: bool = False,
     time_limit: float = 1.0,
     imports_compiler: bool = False,
+    hurry: bool = False,
 ) -> Ending:
-    """Runs a job of one experiment."""
+    """Runs a job of one experiment. Only a fresh process, with the whole timeout, shows a hang."""
     if fresh:
         isolator.finish_probe()
     answer = isolator.run(
@@ -180,6 +182,7 @@ def run_experiment(
         _lane(target, imports_compiler),
         alone=fresh,
         repeat=False,
+        hurry=hurry and not fresh,
         time_limit=time_limit,
         shared=imports_compiler,
     )

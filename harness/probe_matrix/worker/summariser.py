@@ -60,7 +60,11 @@ class Summariser:
         summaries = self._run(usual)
         answered = {summary.check for summary in summaries if summary.error is None}
         fallbacks = [it for it in calls if it.trial.is_fallback and it.check not in answered]
-        summaries += self._run(fallbacks + [it for it in calls if it.trial.is_variation])
+        variations = [it for it in calls if it.trial.is_variation]
+        if not self._are_kept:  # A variation tells of chance only for a check that has no other.
+            told = {summary.check for summary in summaries if summary.parts}
+            variations = [it for it in variations if it.check not in told]
+        summaries += self._run(fallbacks + variations)
 
         disputed = disputed_references(self._call, results) if self._are_kept else ()
         references = self._run(list(disputed))
