@@ -30,7 +30,9 @@ def test_a_wrong_result_under_a_transform_is_no_all_clear(tmp_path, capsys):
     write_results(results("2.6.0", sound), tmp_path / "r.json")
     code, page, _ = command(capsys, "findings", tmp_path / "r.json")
     assert code == 1
-    assert "They are in 1 cell, which show --under all" in page
+    assert "In 1 more, a call goes wrong only under a transform." in page
+    table = page.partition("## Wrong results and crashes under a transform")[2]
+    assert "probe-matrix repro aten::add.Tensor --key CPU --under onnx" in table
 
 
 def test_a_hang_on_a_second_machine_is_listed_and_has_its_script(tmp_path, capsys):

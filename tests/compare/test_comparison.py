@@ -135,9 +135,9 @@ def test_fifty_operators_that_fail_in_one_are_one_alert():
     old = results("2.6.0", *(cell(each.op) for each in new))
     alerts = group_by_cause(compare(old, results("2.7.1", *new)).regressions)
     assert [(alert.cause, len(alert.ops)) for alert in alerts] == [
+        ("aten::neg hangs", 1),
         ("no kernel for aten::empty", 51),
         ("refused: no Half", 2),
-        ("aten::neg hangs", 1),
     ]
 
 

@@ -36,8 +36,10 @@ def test_these_statuses_and_no_others_gain():
     assert pairs_judged("gain") == {(old, "ok") for old in failing}
 
 
-def test_only_an_unchanged_status_goes_unlisted():
-    assert all(old == new for old, new in pairs_judged(None))
+def test_only_an_unchanged_status_goes_unlisted_or_a_backend_that_was_never_built():
+    changed = {(old, new) for old, new in pairs_judged(None) if old != new}
+    assert {(old, new) for old, new in changed if old != "not-built"} == {("absent", "not-built")}
+    assert ("not-built", "crash") not in changed
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ def test_a_kernel_that_only_resembles_an_operator_is_not_taken_for_it(record):
         (no_kernel("aten::roll", "SparseCPU"), "release-too-old", True, "from 2.14.1"),
         (no_kernel("aten::roll", "CUDA"), "release-too-old", None, "was not run"),
         (no_kernel("aten::flip", "CUDA"), "no-kernel-for-device", None, "no verdict"),
-        (no_kernel("aten::roll", "MPS"), "no-kernel-for-device", None, "no verdict on MPS"),
+        (no_kernel("aten::roll", "MPS"), "no-kernel-for-device", None, "no verdict on this"),
         (no_kernel("aten::add.out", "CPU"), "no-kernel-for-device", None, "your build"),
         (no_kernel("aten::quantize_per_channel", "CUDA"), "convert-on-gpu", False, "on the CPU"),
         ("No such operator aten::qr", "release-too-new", False, "absent from 2.14.1"),

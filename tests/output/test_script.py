@@ -195,7 +195,8 @@ def test_real_faults_show_and_so_do_those_that_are_excused(project, benchmark):
 
 def test_the_scripts_of_the_recorded_findings_are_short(benchmark):
     results = Record().load("2.14")
-    jobs, _ = benchmark.written(results, RECIPES, defects(results.cells))
+    pairs = [(it.cell, it.result) for it in defects(results.cells) if not it.under]
+    jobs, _ = benchmark.written(results, RECIPES, pairs)
     lines = sorted(benchmark.line_count(job.script) for job in jobs)
     assert len(lines) > 300
     assert statistics.median(lines) <= 14

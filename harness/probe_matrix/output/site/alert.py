@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from probe_matrix.compare.causes import Alert, group_by_cause, was_and_is
 from probe_matrix.compare.comparison import CellDifference, Comparison
 from probe_matrix.output.diff import extent
-from probe_matrix.output.site.survey import Column, Survey
+from probe_matrix.output.site.survey import SiteColumn, SiteSurvey
 
 _CAUSES, _LINES = 10, 8
 
@@ -38,7 +38,7 @@ class PageAlert(NamedTuple):
     cells: Sequence[tuple[int, str, int, str]]
 
 
-def page_alert(comparison: Comparison, survey: Survey) -> PageAlert:
+def page_alert(comparison: Comparison, survey: SiteSurvey) -> PageAlert:
     alerts = group_by_cause(comparison.regressions)
     cells = []
     for difference in comparison.regressions:
@@ -50,12 +50,12 @@ def page_alert(comparison: Comparison, survey: Survey) -> PageAlert:
     return PageAlert(regressions, comparison.old_name, causes, len(alerts[_CAUSES:]), cells)
 
 
-def _cause(alert: Alert, survey: Survey) -> AlertCause:
+def _cause(alert: Alert, survey: SiteSurvey) -> AlertCause:
     lines = [_line(difference, survey) for difference in alert.differences[:_LINES]]
     return AlertCause(alert.cause, extent(alert), lines, len(alert.differences[_LINES:]))
 
 
-def _line(difference: CellDifference, survey: Survey) -> AlertLine:
+def _line(difference: CellDifference, survey: SiteSurvey) -> AlertLine:
     cell, link = difference.cell, None
     if place := _place(difference, survey):
         column, build = place
@@ -76,10 +76,10 @@ def _subject(difference: CellDifference) -> str:
     return f"check {difference.check}: " if difference.check else ""
 
 
-def _place(difference: CellDifference, survey: Survey) -> tuple[Column, int] | None:
+def _place(difference: CellDifference, survey: SiteSurvey) -> tuple[SiteColumn, int] | None:
     cell = difference.cell
     for place, build in enumerate(survey.builds):
         if build.environment.id == cell.environment and cell.op in survey.op_numbers:
             engine = "" if cell.engine == build.default_engine else cell.engine or ""
-            return Column(cell.key, cell.dtype, engine, str(difference.under or "")), place
+            return SiteColumn(cell.key, cell.dtype, engine, str(difference.under or "")), place
     return None

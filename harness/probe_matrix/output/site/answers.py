@@ -28,13 +28,13 @@ from probe_matrix.lookup.availability import (
     where_it_runs,
 )
 from probe_matrix.output.site.rows import OperatorRows, Stretch
-from probe_matrix.output.site.survey import Survey
+from probe_matrix.output.site.survey import SiteSurvey
 
 NO_OPERATOR, UNPROBED = "no-operator", "unprobed"
 _ANY_KEY = "CPU"  # An answer is the same for every key whose cells are alike.
 
 
-class Reply(NamedTuple):
+class ReleaseReply(NamedTuple):
     """For an error of one release."""
 
     facts: tuple[tuple[str, Any], ...]
@@ -42,9 +42,9 @@ class Reply(NamedTuple):
     is_settled: bool  # Whether the record knows if an upgrade helps.
 
 
-class Answer(NamedTuple):
+class ErrorAnswer(NamedTuple):
     # First for an error of no known release, and then from each major and minor number on.
-    replies: tuple[tuple[tuple[int, int] | None, Reply], ...]
+    replies: tuple[tuple[tuple[int, int] | None, ReleaseReply], ...]
     # If the upgrade depends on the caller: whose callers count, for an error of no known release.
     callers_in: str | None = None
     runs_here: bool = False  # Whether the operator has a kernel for the key.
@@ -64,11 +64,11 @@ def _checks_of_errors() -> list[Check]:
 class Answerer:
     """Thousands of operators have the same history, and each history is worked out once."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: SiteSurvey) -> None:
         self._survey = survey
-        self._known: dict[Hashable, Answer] = {}
+        self._known: dict[Hashable, ErrorAnswer] = {}
 
-    def answers(self, operator: OperatorRows) -> dict[str, Answer]:
+    def answers(self, operator: OperatorRows) -> dict[str, ErrorAnswer]:
         """By question. It is empty for an operator that no build has."""
         by_release = self._survey.builds_by_release
         probed = sum(1 << place for place, cells in enumerate(operator.cells) if cells)
@@ -89,12 +89,12 @@ class Answerer:
 
     def _answer(
         self, symptom: Symptom, stretches: Sequence[Stretch], gone: Sequence[str], last: str
-    ) -> Answer:
+    ) -> ErrorAnswer:
         here = by_release(self._survey, stretches)
         history = history_of(symptom, here, gone, last)
         turns = [it for span in history.spans for it in (span.first, _next_minor(span.last))]
         turns += [history.fix.first] if history.fix else []
-        answer = Answer(_replies(symptom, turns, lambda it: _reply(it, history)))
+        answer = ErrorAnswer(_replies(symptom, turns, lambda it: _reply(it, history)))
         if history.depends_on_caller(symptom):
             answer = answer._replace(callers_in=history.last_inner_failure or "")
         if symptom.kind == ErrorKind.NO_KERNEL:
@@ -106,7 +106,7 @@ class Answerer:
             answer = answer._replace(runs_here=bool(runs), takes_a_dtype=bool(takes))
         return answer
 
-    def _under_transforms(self, operator: OperatorRows) -> dict[str, Answer]:
+    def _under_transforms(self, operator: OperatorRows) -> dict[str, ErrorAnswer]:
         place = transformed.KEY, transformed.DTYPE
         stretches = [it for row in operator.rows if row.column[:2] == place for it in row.stretches]
         answers = {}
@@ -117,15 +117,15 @@ class Answerer:
         return answers
 
 
-def _answer_under(found: transformed.RecordedUnder) -> Answer:
-    def reply(symptom: Symptom) -> Reply:
-        return Reply(_frozen(found.facts(symptom)), found.upgrade(symptom)[1], True)
+def _answer_under(found: transformed.RecordedUnder) -> ErrorAnswer:
+    def reply(symptom: Symptom) -> ReleaseReply:
+        return ReleaseReply(_frozen(found.facts(symptom)), found.upgrade(symptom)[1], True)
 
     symptom = Symptom(ErrorKind.NOT_CONVERTIBLE)
-    return Answer(_replies(symptom, [found.release], reply), text=found.text())
+    return ErrorAnswer(_replies(symptom, [found.release], reply), text=found.text())
 
 
-def by_release(survey: Survey, stretches: Sequence[Stretch]) -> ByRelease:
+def by_release(survey: SiteSurvey, stretches: Sequence[Stretch]) -> ByRelease:
     return {
         release: [it.cell for it in stretches if it.builds & builds]
         for release, builds in survey.builds_by_release.items()
@@ -170,10 +170,10 @@ def _signature(stretches: Iterable[Stretch], check: Check | None) -> Hashable:
 
 
 def _replies(
-    symptom: Symptom, turns: Iterable[str], reply_to: Callable[[Symptom], Reply]
-) -> tuple[tuple[tuple[int, int] | None, Reply], ...]:
+    symptom: Symptom, turns: Iterable[str], reply_to: Callable[[Symptom], ReleaseReply]
+) -> tuple[tuple[tuple[int, int] | None, ReleaseReply], ...]:
     """`turns` are the releases from which on the reply may be another."""
-    replies: list[tuple[tuple[int, int] | None, Reply]] = [(None, reply_to(symptom))]
+    replies: list[tuple[tuple[int, int] | None, ReleaseReply]] = [(None, reply_to(symptom))]
     for numbers in sorted({(0, 1), *map(major_minor, turns)}):
         reply = reply_to(replace(symptom, release="{}.{}".format(*numbers)))
         if len(replies) == 1 or reply != replies[-1][1]:
@@ -181,10 +181,10 @@ def _replies(
     return tuple(replies)
 
 
-def _reply(symptom: Symptom, history: FailureHistory) -> Reply:
+def _reply(symptom: Symptom, history: FailureHistory) -> ReleaseReply:
     helps, upgrade = upgrade_advice(symptom, history)
     is_settled = helps is not None or history.fix_for(symptom) is not None
-    return Reply(_frozen(history.facts(symptom)), upgrade, is_settled)
+    return ReleaseReply(_frozen(history.facts(symptom)), upgrade, is_settled)
 
 
 def _frozen(facts: Facts) -> tuple[tuple[str, Any], ...]:

@@ -26,7 +26,7 @@ from probe_matrix.output.site.rows import OperatorRows, read_operators
 from probe_matrix.output.site.scripts import Scriptwriter
 from probe_matrix.output.site.shards import Shard
 from probe_matrix.output.site.sheets import Histories, LookHistory, histories_of
-from probe_matrix.output.site.survey import Column, Survey
+from probe_matrix.output.site.survey import SiteColumn, SiteSurvey
 
 # A cell's panel loads one shard. A task reads its operators from the file of every release.
 _CELLS_PER_SHARD, _MOST_OPERATORS_PER_SHARD, _SHARDS_PER_TASK = 20_000, 200, 16
@@ -44,7 +44,7 @@ class Extent:
     statuses: set[str] = field(default_factory=set)
     checked: int = 0
     dry_run: int = 0
-    transforms: dict[Column, int] = field(default_factory=dict)
+    transforms: dict[SiteColumn, int] = field(default_factory=dict)
     transformed: dict[int, list[Cell]] = field(default_factory=dict)  # By build.
 
     def add(self, operator: OperatorRows) -> None:
@@ -97,7 +97,7 @@ class Harvest:
         self.references.update(other.references)
 
 
-def harvest(survey: Survey, recipe_index: RecipeIndex, files: DataFiles) -> Harvest:
+def harvest(survey: SiteSurvey, recipe_index: RecipeIndex, files: DataFiles) -> Harvest:
     whole = Harvest(files)
     writers = [Scriptwriter(recipe_index, it.environment, it.schemas) for it in survey.builds]
     work = partial(_harvest, survey, writers, Answerer(survey), files)
@@ -106,7 +106,7 @@ def harvest(survey: Survey, recipe_index: RecipeIndex, files: DataFiles) -> Harv
     return whole
 
 
-def _tasks(survey: Survey) -> Iterator[_Task]:
+def _tasks(survey: SiteSurvey) -> Iterator[_Task]:
     """They do not depend on the machine, so neither does the site."""
     cells_per_operator = sum(len(build.targets) for build in survey.builds) or 1
     size = min(max(_CELLS_PER_SHARD // cells_per_operator, 1), _MOST_OPERATORS_PER_SHARD)
@@ -124,7 +124,7 @@ def _tasks(survey: Survey) -> Iterator[_Task]:
 
 
 def _harvest(
-    survey: Survey,
+    survey: SiteSurvey,
     writers: Sequence[Scriptwriter],
     answerer: Answerer,
     files: DataFiles,

@@ -27,7 +27,7 @@ from probe_matrix.output.site.numbering import Numbering
 from probe_matrix.output.site.rules import browser_data
 from probe_matrix.output.site.shards import FIELDS
 from probe_matrix.output.site.sheets import only_in, sheet
-from probe_matrix.output.site.survey import Absence, Column, Survey
+from probe_matrix.output.site.survey import Absence, SiteColumn, SiteSurvey
 from probe_matrix.spec.matrix import load_matrix
 from probe_matrix.store.transform_scope import transform_scope
 
@@ -43,7 +43,7 @@ _POPULAR_CALLS = (
 )
 
 
-def catalog(survey: Survey, found: Harvest, recipe_index: RecipeIndex) -> dict[str, Any]:
+def catalog(survey: SiteSurvey, found: Harvest, recipe_index: RecipeIndex) -> dict[str, Any]:
     """It also stores the files that are about all operators."""
     ops, keys, numbers = survey.ops, list(survey.usual_columns), survey.op_numbers
     columns = sorted([*survey.columns, *found.extent.transforms], key=lambda it: it.order)
@@ -85,7 +85,7 @@ def catalog(survey: Survey, found: Harvest, recipe_index: RecipeIndex) -> dict[s
 
 
 def _files(
-    survey: Survey, found: Harvest, columns: Sequence[Column], recipe_index: RecipeIndex
+    survey: SiteSurvey, found: Harvest, columns: Sequence[SiteColumn], recipe_index: RecipeIndex
 ) -> dict[str, Any]:
     store, keys, builds = found.files.store, survey.usual_columns, survey.builds
     pairs = [
@@ -116,12 +116,12 @@ def _successors(absences: Mapping[str, Absence]) -> list[tuple[str, str]]:
     return sorted((op, it.successor) for op, it in absences.items() if it.successor)
 
 
-def _key(usual: Column) -> dict[str, str]:
+def _key(usual: SiteColumn) -> dict[str, str]:
     key = key_named(usual.key)
     return {"name": usual.key, "kind": key.kind.value, "device": key.device, "dtype": usual.dtype}
 
 
-def _described(survey: Survey, found: Harvest, columns: Sequence[Column]) -> Iterator[Any]:
+def _described(survey: SiteSurvey, found: Harvest, columns: Sequence[SiteColumn]) -> Iterator[Any]:
     ids, extent = Counter(build.environment.id for build in survey.builds), found.extent
     previous = None
     for place, build in enumerate(survey.builds):
@@ -146,7 +146,7 @@ def _described(survey: Survey, found: Harvest, columns: Sequence[Column]) -> Ite
         previous = build.release
 
 
-def _stand_ins(survey: Survey, found: Harvest) -> list[list[int]]:
+def _stand_ins(survey: SiteSurvey, found: Harvest) -> list[list[int]]:
     """Overloads that were not transformed, each followed by the Python calls that answer for it."""
     tried = found.extent.transformed
     if not tried:

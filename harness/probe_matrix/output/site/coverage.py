@@ -11,7 +11,7 @@ from probe_matrix.compare.pairing import most_alike_first
 from probe_matrix.compare.processors import processor_note
 from probe_matrix.compare.transform_gaps import TransformGaps
 from probe_matrix.output.site.numbering import members
-from probe_matrix.output.site.survey import SiteBuild, Survey
+from probe_matrix.output.site.survey import SiteBuild, SiteSurvey
 
 BuildPair = tuple[int, int]
 
@@ -50,7 +50,7 @@ def name_of(build: SiteBuild) -> str:
     return f"torch {build.release if is_only_build else build.label}"
 
 
-def neighbours(survey: Survey) -> list[BuildPair]:
+def neighbours(survey: SiteSurvey) -> list[BuildPair]:
     """Each build, after the most similar one of the release before it."""
     pairs = []
     for new, build in enumerate(survey.builds):

@@ -9,7 +9,7 @@ from probe_matrix.compare.comparison import CellDifference
 from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.status import Status
-from probe_matrix.output.site.looks import Mark, look_of, look_under, mark_of_check
+from probe_matrix.output.site.looks import TableMark, look_of, look_under, mark_of_check
 
 NEWLY_FOUND = "newly-found"  # Among the changes of `diff`, and a group of its own here.
 # Those of `diff --json` that an entry keeps, for the downloads.
@@ -30,8 +30,8 @@ class DifferenceText(NamedTuple):
     under: str | None
     was: str
     now: str
-    old_mark: Mark
-    new_mark: Mark
+    old_mark: TableMark
+    new_mark: TableMark
     remark: str
     kept: tuple[Any, ...]
 
@@ -67,10 +67,10 @@ def text_of(difference: CellDifference) -> DifferenceText:
     )
 
 
-def _mark_of(cell: Cell | None) -> Mark:
+def _mark_of(cell: Cell | None) -> TableMark:
     """Of the call alone, whatever its checks found."""
     if cell is None:
-        return Mark.UNKNOWN
+        return TableMark.UNKNOWN
     if cell.status is Status.OK:
-        return Mark.PARTLY if cell.fallback else Mark.RUNS
+        return TableMark.PARTLY if cell.fallback else TableMark.RUNS
     return look_of(cell, {}).mark

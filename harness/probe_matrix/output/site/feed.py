@@ -15,7 +15,7 @@ from probe_matrix.output.site.assembly import Harvest
 from probe_matrix.output.site.coverage import Coverage, name_of, neighbours
 from probe_matrix.output.site.differences import NEWLY_FOUND
 from probe_matrix.output.site.page import render
-from probe_matrix.output.site.survey import Survey
+from probe_matrix.output.site.survey import SiteSurvey
 
 _MAX_CAUSES = 40
 _MAX_LINES = 5
@@ -31,13 +31,13 @@ class FeedEntry:
     more: int = 0  # How many further causes only the site lists.
 
 
-def feed_entries(survey: Survey, found: Harvest) -> list[FeedEntry]:
+def feed_entries(survey: SiteSurvey, found: Harvest) -> list[FeedEntry]:
     """One for each build, oldest first."""
     earlier = {new: old for old, new in neighbours(survey)}
     return [_entry(survey, found, earlier.get(new), new) for new in range(len(survey.builds))]
 
 
-def _entry(survey: Survey, found: Harvest, old: int | None, new: int) -> FeedEntry:
+def _entry(survey: SiteSurvey, found: Harvest, old: int | None, new: int) -> FeedEntry:
     title = name_of(survey.builds[new])
     release = title.removeprefix("torch ")
     if old is None:

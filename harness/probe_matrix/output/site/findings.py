@@ -14,11 +14,11 @@ from probe_matrix.core.results import Results
 from probe_matrix.output.findings.defects import findings_of, not_listed
 from probe_matrix.output.findings.listing import Finding, listed
 from probe_matrix.output.site.sources import ReleaseResults
-from probe_matrix.output.site.survey import Column, Survey
+from probe_matrix.output.site.survey import SiteColumn, SiteSurvey
 from probe_matrix.store.record import Record
 
 
-def findings_data(survey: Survey, release: str, recipe_index: RecipeIndex) -> dict[str, Any]:
+def findings_data(survey: SiteSurvey, release: str, recipe_index: RecipeIndex) -> dict[str, Any]:
     source = next(it for it in survey.sources if it.name == release)
     findings = findings_of(source.load(), release)
     newer = survey.releases[survey.releases.index(release) + 1 :]
@@ -41,12 +41,12 @@ def findings_data(survey: Survey, release: str, recipe_index: RecipeIndex) -> di
     }
 
 
-def _row(survey: Survey, finding: Finding, build: int) -> dict[str, Any]:
+def _row(survey: SiteSurvey, finding: Finding, build: int) -> dict[str, Any]:
     lead, cell = finding.lead, finding.lead.cell
     engine = "" if cell.engine == survey.builds[build].default_engine else cell.engine or ""
     return {
         "op": cell.op,
-        "on": Column(cell.key, cell.dtype, engine).name,
+        "on": SiteColumn(cell.key, cell.dtype, engine).name,
         "build": build,
         "check": lead.result and lead.result.check,
         "transform": lead.under and lead.under.transform,

@@ -26,7 +26,7 @@ from probe_matrix.output.site.coverage import BuildPair, Coverage, LedgerTotals,
 from probe_matrix.output.site.differences import DifferenceText, text_of
 from probe_matrix.output.site.numbering import Numbering, members
 from probe_matrix.output.site.rows import CellRow, OperatorRows, Stretch
-from probe_matrix.output.site.survey import Absence, Survey
+from probe_matrix.output.site.survey import Absence, SiteSurvey
 
 # An operator, what is said of it, and the builds before, after, and once it is mended.
 _Entry = tuple[str, DifferenceText, int, int, int]
@@ -48,7 +48,7 @@ def _may_precede(old: int, new: int) -> bool:
 class Ledger:
     """Takes some of the operators."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: SiteSurvey) -> None:
         self._survey, self._neighbours = survey, neighbours(survey)
         self._alike: dict[Hashable, int] = defaultdict(int)
         self._answered: dict[tuple[str, str], int] = defaultdict(int)

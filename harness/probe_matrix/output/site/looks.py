@@ -19,7 +19,7 @@ from probe_matrix.lookup.support import verdict
 from probe_matrix.lookup.transformed import is_plain_pass, sentence, words
 
 
-class Mark(Word):
+class TableMark(Word):
     RUNS = "runs"  # The call was executed, and no fault is known.
     PARTLY = "partly"
     LIKELY = "likely"  # All that can be told without the device speaks for it.
@@ -29,7 +29,7 @@ class Mark(Word):
 
 
 class Look(NamedTuple):
-    mark: Mark
+    mark: TableMark
     word: str
     note: str  # Which part fails, in a few words.
     says: str  # As in `show`.
@@ -40,10 +40,15 @@ class Look(NamedTuple):
 
 
 NOT_PROBED = Look(
-    Mark.UNKNOWN, "Not probed", "", "not probed", "No run covered this cell.", "not-probed"
+    TableMark.UNKNOWN, "Not probed", "", "not probed", "No run covered this cell.", "not-probed"
 )
 ABSENT = Look(
-    Mark.UNKNOWN, "Absent", "", "absent", "This release has no such call, key or dtype.", "absent"
+    TableMark.UNKNOWN,
+    "Absent",
+    "",
+    "absent",
+    "This release has no such call, key or dtype.",
+    "absent",
 )
 # The filters read these. A capital is a failure that has an excuse, and so is no fault.
 OUTCOME_LETTERS = {outcome: outcome.value[0] for outcome in Outcome}
@@ -83,30 +88,30 @@ def look_of(cell: Cell, doubts: Doubts) -> Look:
     if cell.status is Status.OK:
         says += checks_note(cell.checks, doubts)
         mark, word, note = _of_call_that_ran(cell, doubts)
-        meaning = _DOUBTFUL if mark is Mark.UNKNOWN else _meaning(cell)
+        meaning = _DOUBTFUL if mark is TableMark.UNKNOWN else _meaning(cell)
         return Look(mark, word, note, says, meaning, status, _letters(cell))
     if cell.status is Status.ABSENT:
         return ABSENT
     if cell.status in _WITHOUT_VERDICT:
         word, meaning = _WITHOUT_VERDICT[cell.status]
-        return Look(Mark.UNKNOWN, word, "", says, meaning, status)
+        return Look(TableMark.UNKNOWN, word, "", says, meaning, status)
     if cell.status is Status.REGISTERED:
         if cell.kernel is Kernel.COMPOSITE and not cell.is_accepted:
             meaning = "It only calls other operators, and which ones is not known for this key."
-            return Look(Mark.UNKNOWN, "Unknown", "", says, meaning, status)
+            return Look(TableMark.UNKNOWN, "Unknown", "", says, meaning, status)
         if cell.reason is CellReason.LISTED_AS_FAILING:
             meaning = "It has a kernel, but PyTorch's own tests expect it to fail or be imprecise."
-            return Look(Mark.UNKNOWN, "Unknown", "", says, meaning, status)
-        return Look(Mark.LIKELY, "Likely", "", says, f"{_promise(cell)} {_UNTRIED}", status)
+            return Look(TableMark.UNKNOWN, "Unknown", "", says, meaning, status)
+        return Look(TableMark.LIKELY, "Likely", "", says, f"{_promise(cell)} {_UNTRIED}", status)
     if cell.status is Status.CRASH:
-        return Look(Mark.WRONG, "Crashes", "", says, "The call killed its process.", status)
+        return Look(TableMark.WRONG, "Crashes", "", says, "The call killed its process.", status)
     if cell.status is Status.TIMEOUT:
-        return Look(Mark.WRONG, "Hangs", "", says, "The call did not return in time.", status)
+        return Look(TableMark.WRONG, "Hangs", "", says, "The call did not return in time.", status)
     meaning = f"{_HOW_KNOWN[cell.evidence]}: {_FAILURES[cell.status]}."
     if Method.of(cell) is Method.LISTED:
         meaning = "The call was not made, but PyTorch's own tests list this dtype as unsupported."
     ways = ways_to_run(cell.works_with)
-    return Look(Mark.FAILS, "Fails", ways.removeprefix(", but "), says + ways, meaning, status)
+    return Look(TableMark.FAILS, "Fails", ways.removeprefix(", but "), says + ways, meaning, status)
 
 
 def status_word(cell: Cell) -> str:
@@ -120,16 +125,16 @@ def status_word(cell: Cell) -> str:
     return cell.status.value
 
 
-def _of_call_that_ran(cell: Cell, doubts: Doubts) -> tuple[Mark, str, str]:
+def _of_call_that_ran(cell: Cell, doubts: Doubts) -> tuple[TableMark, str, str]:
     if Soundness.of(cell) is Soundness.WRONG:
-        return Mark.WRONG, "Wrong", ""
+        return TableMark.WRONG, "Wrong", ""
     if faults := caveats(cell.checks):
-        return Mark.PARTLY, "Partly", faults[0]
+        return TableMark.PARTLY, "Partly", faults[0]
     if cell.fallback:
-        return Mark.PARTLY, "Partly", "on the CPU"
+        return TableMark.PARTLY, "Partly", "on the CPU"
     if doubts.keys() - answered(cell.checks) or any(is_too_old(it, doubts) for it in cell.checks):
-        return Mark.UNKNOWN, "Runs?", "may have another release's fault"
-    return Mark.RUNS, "Runs", ""
+        return TableMark.UNKNOWN, "Runs?", "may have another release's fault"
+    return TableMark.RUNS, "Runs", ""
 
 
 def _meaning(cell: Cell) -> str:
@@ -167,49 +172,51 @@ def _letters(cell: Cell) -> str:
     return "".join(letters)
 
 
-def mark_of_check(result: CheckResult) -> Mark:
+def mark_of_check(result: CheckResult) -> TableMark:
     if result.outcome is Outcome.PASSED:
-        return Mark.RUNS
+        return TableMark.RUNS
     if not result.is_fault:
-        return Mark.UNKNOWN
-    return Mark.FAILS if result.outcome is Outcome.FAILS else Mark.WRONG
+        return TableMark.UNKNOWN
+    return TableMark.FAILS if result.outcome is Outcome.FAILS else TableMark.WRONG
 
 
 def look_under(result: TransformResult) -> Look:
     says = words(result)
     note = says.partition(", ")[2] or ("" if says == "fails" else says)
     if result.reason in (TransformReason.SLOW_FALLBACK, TransformReason.GRAPH_BREAK):
-        mark, word = Mark.PARTLY, "Partly"
+        mark, word = TableMark.PARTLY, "Partly"
     elif result.outcome is Outcome.PASSED:
-        mark, word = Mark.RUNS, "Runs"
+        mark, word = TableMark.RUNS, "Runs"
         note = "" if is_plain_pass(result) else note
     elif result.outcome is Outcome.FAILS:
-        mark, word = Mark.FAILS, "Fails"
+        mark, word = TableMark.FAILS, "Fails"
     elif result.outcome is Outcome.SKIPPED:
         is_moot = result.reason is TransformReason.NOT_DIFFERENTIABLE
-        mark, word, note = Mark.UNKNOWN, "n/a" if is_moot else "Unknown", ""
+        mark, word, note = TableMark.UNKNOWN, "n/a" if is_moot else "Unknown", ""
     else:
         word = "Hangs" if result.reason is TransformReason.HANG else "Crashes"
-        mark, word, note = Mark.WRONG, "Wrong" if result.outcome is Outcome.WRONG else word, ""
+        mark, word, note = TableMark.WRONG, "Wrong" if result.outcome is Outcome.WRONG else word, ""
     return Look(mark, word, note, says, sentence(result), "", OUTCOME_LETTERS[result.outcome])
 
 
 def beside_modes(default: Look, modes: Sequence[tuple[str, Look]]) -> Look:
     """A layer's or function's name stands for all its modes, though its cell is only for one."""
-    if default.mark in (Mark.RUNS, Mark.PARTLY, Mark.LIKELY):
-        failing = _modes_marked(modes, (Mark.FAILS, Mark.WRONG))
+    if default.mark in (TableMark.RUNS, TableMark.PARTLY, TableMark.LIKELY):
+        failing = _modes_marked(modes, (TableMark.FAILS, TableMark.WRONG))
         if not failing:
             return default
         note = "only in eval mode" if _TRAIN in failing else f"not as {', '.join(failing)}"
-        if default.mark is Mark.RUNS:
-            default = default._replace(mark=Mark.PARTLY, word="Partly")
+        if default.mark is TableMark.RUNS:
+            default = default._replace(mark=TableMark.PARTLY, word="Partly")
         meaning = f"{default.meaning} But it runs {note}."
         return default._replace(note=note, says=f"{default.says}; {note}", meaning=meaning)
-    if default.mark is Mark.FAILS and (running := _modes_marked(modes, (Mark.RUNS, Mark.PARTLY))):
+    if default.mark is TableMark.FAILS and (
+        running := _modes_marked(modes, (TableMark.RUNS, TableMark.PARTLY))
+    ):
         note = "runs in eval mode" if _EVAL in running else f"runs as {', '.join(running)}"
         return default._replace(note=note, says=f"{default.says}; {note}")
     return default
 
 
-def _modes_marked(modes: Iterable[tuple[str, Look]], marks: Sequence[Mark]) -> list[str]:
+def _modes_marked(modes: Iterable[tuple[str, Look]], marks: Sequence[TableMark]) -> list[str]:
     return [mode for mode, look in modes if look.mark in marks]

@@ -13,7 +13,7 @@ from probe_matrix.core.status import Evidence, Status
 from probe_matrix.output.site.looks import status_word
 from probe_matrix.output.site.numbering import members
 from probe_matrix.output.site.rows import OperatorRows
-from probe_matrix.output.site.survey import Survey
+from probe_matrix.output.site.survey import SiteSurvey
 from probe_matrix.store.index import callers_by_callee
 
 # What is counted beside each status word. A key is not probed where no cell has a verdict.
@@ -36,7 +36,7 @@ class KeyTotals:
     counts: Counter[tuple[str, str, int]] = field(default_factory=Counter)  # Key, word and builds.
     stops: dict[str, list[Stop]] = field(default_factory=dict)
 
-    def add(self, survey: Survey, operator: OperatorRows) -> None:
+    def add(self, survey: SiteSurvey, operator: OperatorRows) -> None:
         for row in operator.rows:
             key = row.column.key
             if row.column != survey.usual_columns[key]:
@@ -56,7 +56,7 @@ class KeyTotals:
         for key, stops in other.stops.items():
             self.stops.setdefault(key, []).extend(stops)
 
-    def charts(self, survey: Survey) -> list[tuple[str, list[Counter[str]]]]:
+    def charts(self, survey: SiteSurvey) -> list[tuple[str, list[Counter[str]]]]:
         """For each key and build, the number of overloads by word."""
         charts = {key: [Counter[str]() for _ in survey.builds] for key in survey.usual_columns}
         for (key, word, builds), number in sorted(self.counts.items()):
@@ -64,7 +64,7 @@ class KeyTotals:
                 charts[key][place][word] += number
         return list(charts.items())
 
-    def blockers(self, survey: Survey, key: str) -> list[list[dict[str, Any]]]:
+    def blockers(self, survey: SiteSurvey, key: str) -> list[list[dict[str, Any]]]:
         """For each build, the kernels that stop the most overloads first."""
         by_kernel: list[dict[str, list[Stop]]] = [defaultdict(list) for _ in survey.builds]
         for stop in self.stops.get(key, ()):

@@ -18,7 +18,7 @@ from probe_matrix.output.site.catalog import catalog
 from probe_matrix.output.site.files import DataFiles
 from probe_matrix.output.site.numbering import inert_json
 from probe_matrix.output.site.sources import releases_in
-from probe_matrix.output.site.survey import Survey
+from probe_matrix.output.site.survey import SiteSurvey
 from probe_matrix.spec.recipes import load_recipes
 
 ASSETS = Path(__file__).with_name("assets")
@@ -43,12 +43,12 @@ def single_page(
     results: Results, recipe_index: RecipeIndex | None = None, alert: Comparison | None = None
 ) -> str:
     """The whole site in one file. `recipe_index` has the run's recipes, if not the shipped ones."""
-    survey, recipes = Survey(releases_in(results)), recipe_index or load_recipes()
+    survey, recipes = SiteSurvey(releases_in(results)), recipe_index or load_recipes()
     return page(survey, harvest(survey, recipes, DataFiles(None)), recipes, alert=alert)
 
 
 def page(
-    survey: Survey,
+    survey: SiteSurvey,
     found: Harvest,
     recipe_index: RecipeIndex,
     feed: str | None = None,

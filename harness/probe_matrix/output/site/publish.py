@@ -15,7 +15,7 @@ from probe_matrix.output.site.feed import feed, feed_entries
 from probe_matrix.output.site.files import DataFiles, remove_data
 from probe_matrix.output.site.page import GENERATOR, page
 from probe_matrix.output.site.sources import ReleaseResults
-from probe_matrix.output.site.survey import Survey
+from probe_matrix.output.site.survey import SiteSurvey
 from probe_matrix.store.atomic import write_atomically
 
 INDEX, FEED = "index.html", "feed.xml"
@@ -32,7 +32,7 @@ def publish(
 ) -> tuple[int, int]:
     """Returns the numbers of releases and cells. An earlier site works until this one is whole."""
     _require_own(folder)
-    survey, files = Survey(releases), DataFiles(folder)
+    survey, files = SiteSurvey(releases), DataFiles(folder)
     found = harvest(survey, recipe_index, files)
     index = page(survey, found, recipe_index, FEED)
     write_atomically(folder / FEED, feed(feed_entries(survey, found), url, updated))

@@ -22,10 +22,10 @@ from probe_matrix.lookup.availability import (
     Availability,
     best_availability,
 )
-from probe_matrix.output.site.answers import Answer, by_release
+from probe_matrix.output.site.answers import ErrorAnswer, by_release
 from probe_matrix.output.site.numbering import members
 from probe_matrix.output.site.rows import OperatorRows, Stretch
-from probe_matrix.output.site.survey import Survey
+from probe_matrix.output.site.survey import SiteSurvey
 from probe_matrix.store.index import callers_by_callee
 
 
@@ -39,7 +39,9 @@ class CrossReferences:
     kernels: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
     equivalents: dict[str, list[tuple[str, str] | None]] = field(default_factory=dict)
 
-    def add(self, survey: Survey, operator: OperatorRows, answers: Mapping[str, Answer]) -> None:
+    def add(
+        self, survey: SiteSurvey, operator: OperatorRows, answers: Mapping[str, ErrorAnswer]
+    ) -> None:
         op, newest = operator.op, survey.builds_by_release[survey.releases[-1]]
         if any(answer.callers_in is not None for answer in answers.values()):
             self.inner.add(op)
@@ -68,7 +70,7 @@ class CrossReferences:
         self.inner |= other.inner
         self.equivalents |= other.equivalents
 
-    def to_json(self, survey: Survey) -> dict[str, Any]:
+    def to_json(self, survey: SiteSurvey) -> dict[str, Any]:
         """Each list has an entry for each release."""
         newest = sorted(survey.builds[-1].ops)
         kernels = []
@@ -91,7 +93,7 @@ class CrossReferences:
             "removed": [(op, True) for op in survey.ops if op not in survey.builds[-1].ops],
         }
 
-    def _by_callers(self, survey: Survey, op: str, key: str) -> list[str | None]:
+    def _by_callers(self, survey: SiteSurvey, op: str, key: str) -> list[str | None]:
         found = [self.callers.get((key, name), {}) for name in (op, split_op(op)[1])]
         now = {caller: self.now[key, caller] for own in found for caller in own}
         sentences: list[str | None] = []
@@ -116,7 +118,7 @@ def _kernel_in(message: str) -> str | None:
 
 
 def _equivalents(
-    survey: Survey, op: str, stretches: Sequence[Stretch]
+    survey: SiteSurvey, op: str, stretches: Sequence[Stretch]
 ) -> Iterator[tuple[str, str] | None]:
     cells = list(by_release(survey, stretches).items())
     for place, builds in enumerate(survey.builds_by_release.values()):

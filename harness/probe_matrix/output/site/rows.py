@@ -17,7 +17,7 @@ from probe_matrix.compare.essence import essence_of_call, essence_of_checks
 from probe_matrix.core.cell import Cell
 from probe_matrix.lookup.availability import is_absent
 from probe_matrix.output.site.numbering import Numbering
-from probe_matrix.output.site.survey import Column, Survey
+from probe_matrix.output.site.survey import SiteColumn, SiteSurvey
 
 _OUTCOME = slice(Cell._fields.index("engine"), None)
 
@@ -30,7 +30,7 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class CellRow:
-    column: Column
+    column: SiteColumn
     cells: Sequence[Cell | None]  # For each build.
     stretches: Sequence[Stretch]
     absent: int  # The builds that have the column, and no cell here because they lack the operator.
@@ -44,7 +44,7 @@ class OperatorRows:
     lacking: int  # The builds that lack the operator.
 
 
-def read_operators(survey: Survey, ops: Sequence[str]) -> Iterator[OperatorRows]:
+def read_operators(survey: SiteSurvey, ops: Sequence[str]) -> Iterator[OperatorRows]:
     cells: dict[str, list[list[Cell]]] = {op: [[] for _ in survey.builds] for op in ops}
     for source in survey.sources:
         places = {
@@ -63,7 +63,7 @@ def read_operators(survey: Survey, ops: Sequence[str]) -> Iterator[OperatorRows]
 
 
 def _operator(
-    survey: Survey, op: str, cells: Sequence[Sequence[Cell]], having: dict[tuple[str, str], int]
+    survey: SiteSurvey, op: str, cells: Sequence[Sequence[Cell]], having: dict[tuple[str, str], int]
 ) -> OperatorRows:
     lacking = implied = 0
     by_place: dict[tuple[str, str], list[tuple[int, Cell]]] = defaultdict(list)

@@ -14,7 +14,7 @@ from probe_matrix.checks.caveats import caveats, remarks, values_words
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.outcomes import CheckResult
 from probe_matrix.core.transforms import TransformResult
-from probe_matrix.output.site.answers import Answer
+from probe_matrix.output.site.answers import ErrorAnswer
 from probe_matrix.output.site.looks import look_under, mark_of_check
 from probe_matrix.output.site.numbering import Numbering, runs_of
 from probe_matrix.output.site.rows import OperatorRows
@@ -42,7 +42,9 @@ class Shard:
         self._checks: dict[tuple[CheckResult, ...], int] = {}
         self._operators: list[dict[str, Any]] = []
 
-    def add(self, operator: OperatorRows, histories: Histories, answers: dict[str, Answer]) -> None:
+    def add(
+        self, operator: OperatorRows, histories: Histories, answers: dict[str, ErrorAnswer]
+    ) -> None:
         values, scripts = self._values, self._scripts(operator)
         cells = []
         for row in operator.rows:

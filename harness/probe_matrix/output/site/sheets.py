@@ -23,7 +23,7 @@ from probe_matrix.output.site import looks
 from probe_matrix.output.site.looks import Look
 from probe_matrix.output.site.numbering import Numbering, members, runs_of
 from probe_matrix.output.site.rows import CellRow, OperatorRows
-from probe_matrix.output.site.survey import Column
+from probe_matrix.output.site.survey import SiteColumn
 
 
 class LookHistory(NamedTuple):
@@ -35,7 +35,7 @@ class LookHistory(NamedTuple):
         return next(look for first, look in reversed(self.runs) if first <= build)
 
 
-Histories = dict[Column, LookHistory]
+Histories = dict[SiteColumn, LookHistory]
 
 
 def histories_of(family: Sequence[OperatorRows]) -> dict[str, Histories]:
@@ -149,7 +149,7 @@ class HistoryTable:
 
 
 def sheet(
-    ops: Sequence[str], histories: Mapping[str, Histories], columns: Iterable[Column]
+    ops: Sequence[str], histories: Mapping[str, Histories], columns: Iterable[SiteColumn]
 ) -> dict[str, Any]:
     table = HistoryTable()
     numbers = {
@@ -162,7 +162,7 @@ def sheet(
 
 
 def only_in(
-    build: int, histories: Mapping[str, Histories], columns: Sequence[Column]
+    build: int, histories: Mapping[str, Histories], columns: Sequence[SiteColumn]
 ) -> dict[str, Histories]:
     """What a sheet needs for one build. It claims the same of every other."""
     narrowed: dict[str, Histories] = defaultdict(dict)

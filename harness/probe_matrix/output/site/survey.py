@@ -30,7 +30,7 @@ _OWN_NAMESPACES = ("aten", "quantized")
 _SAMPLED_OPERATORS = 40
 
 
-class Column(NamedTuple):
+class SiteColumn(NamedTuple):
     key: str
     dtype: str
     engine: str = ""  # Empty for each build's default.
@@ -79,15 +79,15 @@ class SiteBuild:
         return default_engine(self.environment, {engine for _, _, engine in self.targets})
 
     @cached_property
-    def columns(self) -> set[Column]:
+    def columns(self) -> set[SiteColumn]:
         defaults = None, self.default_engine
         return {
-            Column(key, dtype, "" if engine in defaults else str(engine))
+            SiteColumn(key, dtype, "" if engine in defaults else str(engine))
             for key, dtype, engine in self.targets
         }
 
 
-class Survey:
+class SiteSurvey:
     def __init__(self, releases: Sequence[ReleaseResults]) -> None:
         """`releases` are oldest first. An environment without a cell is left out."""
         self.sources = releases
@@ -101,9 +101,9 @@ class Survey:
         self.absences = _absences(self.builds, self.ops)  # For each build, by overload.
 
     @cached_property
-    def usual_columns(self) -> dict[str, Column]:
+    def usual_columns(self) -> dict[str, SiteColumn]:
         """By key, the column that stands for it."""
-        usual: dict[str, Column] = {}
+        usual: dict[str, SiteColumn] = {}
         for column in sorted(self.columns, key=lambda it: bool(it.engine)):
             is_default = column.dtype == key_named(column.key).default_dtype and not column.engine
             if is_default or column.key not in usual:

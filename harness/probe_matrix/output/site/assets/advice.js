@@ -57,7 +57,7 @@ function questionOf(error, { key, dtype }) {
   return isOfKind(error, "kernel") ? `${key} kernel` : key;
 }
 
-/** An `Answer` of answers.py, with the reply for the error's release. */
+/** An `ErrorAnswer` of answers.py, with the reply for the error's release. */
 function answerTo(op, question, error) {
   if (!op.answers.has(question)) return undefined;
   const [replies, callersIn, runsHere, takesDtype, text] = op.answers.get(question);
