@@ -149,6 +149,20 @@ def test_a_result_that_is_partly_unset_memory_gets_no_verdict_by_chance(project)
         assert recorded[op, check].message == found["message"]
 
 
+def test_zeros_that_a_kernel_leaves_unset_do_not_pass_in_new_memory(project):
+    """Both leave their result unset only where it has to be zero, as new memory often is."""
+    ops = "--probe-op=zeros,_foreach_mul.Tensor,_foreach_mul_.Tensor,_foreach_mul.Tensor_out"
+    run = project.probe(ops, "--probe-key=MkldnnCPU,SparseCPU", "--probe-checks=options,signed")
+    for op, key, check in [
+        ("aten::zeros", "MkldnnCPU", "options"),
+        ("aten::_foreach_mul.Tensor", "SparseCPU", "signed"),
+        ("aten::_foreach_mul_.Tensor", "SparseCPU", "signed"),
+        ("aten::_foreach_mul.Tensor_out", "SparseCPU", "signed"),
+    ]:
+        assert run.cell(op, key)["checks"][check]["outcome"] == "wrong"
+    assert run.cell("aten::zeros", "SparseCPU")["checks"]["options"]["outcome"] == "passed"
+
+
 def test_a_skipped_check_has_no_script(shared_project, cells):
     options = "--key", "CPU", "--check", "values", "--results", "batch"
     printed = shared_project.command("repro", "checked::draws", *options)

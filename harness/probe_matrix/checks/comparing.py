@@ -20,7 +20,14 @@ from probe_matrix.checks.differences import (
     other_values,
 )
 from probe_matrix.checks.endings import Ending, Stage
-from probe_matrix.checks.rig import Rig, arguments_of, filling_new_memory, prepare, with_threads
+from probe_matrix.checks.rig import (
+    Rig,
+    arguments_of,
+    filling_new_memory,
+    prepare,
+    with_junk_in_new_memory,
+    with_threads,
+)
 from probe_matrix.checks.sides import SideCode
 from probe_matrix.checks.toolkit.closeness import compare_forms
 from probe_matrix.checks.toolkit.dense import DENSE_FORMS, parts, plain, unnamed
@@ -28,6 +35,7 @@ from probe_matrix.checks.trial import RETURNED, Dtypes
 from probe_matrix.core.opnames import split_op
 from probe_matrix.core.outcomes import Difference
 
+_NEAR_ZERO = 1e-4  # Unset memory that holds addresses or small integers reads as tiny floats.
 # What a composite may call besides the one operator that does its work.
 _MOVING_ONLY = frozenset(
     {"alias", "clone", "copy", "detach", "empty", "expand", "lift_fresh", "permute", "resize"}
@@ -78,6 +86,13 @@ def compare(experiment: ExperimentCode, rig: Rig) -> Ending:
         if _shares_the_kernel(experiment, reference, rig):
             return Ending(Stage.UNCOVERED)
 
+    with with_junk_in_new_memory(_expects_zeros(reference)):
+        return _call_and_compare(experiment, scope, reference, rig)
+
+
+def _call_and_compare(
+    experiment: ExperimentCode, scope: dict[str, Any], reference: _Reference | None, rig: Rig
+) -> Ending:
     rig.reach(Stage.CALL)
     with with_threads(experiment.threads):
         experiment.actual.call.run(scope)
@@ -116,6 +131,15 @@ def _reference(side: SideCode, avoid: str | None, rig: Rig) -> _Reference:
     found = _read(side.reading.value(scope))
     is_random = not torch.equal(before, torch.default_generator.get_state())
     return _Reference(found, is_random, reached)
+
+
+def _expects_zeros(reference: _Reference | None) -> bool:
+    """New memory often holds zeros, so a kernel that leaves such a result unset would pass."""
+    with contextlib.suppress(Exception):
+        expected = reference.parts.values() if reference else ()
+        sizes = (dense_tensor(it).abs() for it in expected if count_of(it))
+        return any(not (it > _NEAR_ZERO).any() for it in sizes)
+    return False
 
 
 def _shares_the_kernel(experiment: ExperimentCode, reference: _Reference, rig: Rig) -> bool:

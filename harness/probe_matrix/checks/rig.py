@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import importlib
+import sys
 from functools import lru_cache
 from typing import Any, Callable, Iterator, Protocol
 
@@ -14,6 +16,10 @@ from probe_matrix.checks.endings import Stage
 from probe_matrix.checks.sides import SideCode
 from probe_matrix.checks.toolkit import autograd
 from probe_matrix.checks.toolkit.operands import scattered, without_tf32
+
+_MALLOPT = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+_M_PERTURB = -6  # From glibc's malloc.h.
+_JUNK = 17  # New memory gets the complement of this byte, which is far from 0 in every dtype.
 
 
 class Rig(Protocol):
@@ -105,3 +111,16 @@ def filling_new_memory() -> Iterator[None]:
         yield
     finally:
         switch(False, warn_only=False)
+
+
+@contextlib.contextmanager
+def with_junk_in_new_memory(is_wanted: bool) -> Iterator[None]:
+    """Unlike `filling_new_memory`, it chooses no other kernels, and it reaches oneDNN's tensors."""
+    if not (is_wanted and _MALLOPT):
+        yield
+        return
+    _MALLOPT(_M_PERTURB, _JUNK)
+    try:
+        yield
+    finally:
+        _MALLOPT(_M_PERTURB, 0)
