@@ -74,7 +74,7 @@ def build(folder: Path) -> list[Row]:
         ("build, s", wall, round(max(60, BUILD_SECONDS_PER_MILLION_CELLS * millions))),
         ("build, s of CPU", usage.ru_utime + usage.ru_stime, None),
         ("build, peak MB of one process", peak, None),
-        ("whole site, MB", size / 1e6, None),
+        ("whole site, MB", size / 1e6, 300),
     ]
 
 
@@ -171,6 +171,8 @@ def main() -> int:
             rows += typing(browser, url, "by key", args.runs)
             rows += typing(browser, f"{url}#by=release", "by release", args.runs)
             rows += opening(browser, url, "a cell", "op=aten::add_.Tensor&on=QuantizedCPU")
+            rows += opening(browser, url, "a call's page", "call=torch.cat")
+            rows += opening(browser, url, "the findings", "view=findings")
             rows += opening(browser, url, "a comparison", "view=compare")
             rows += opening(browser, url, "the overview", "view=overview")
     print(tabulate(rows, ["", "measured", "limit"], "github", floatfmt=(None, ".2f", "g")))
