@@ -165,8 +165,8 @@ def test_a_real_library_is_held_against_its_baseline(pytester, monkeypatch):
     assert sum(line.startswith("::error title=") for line in upgraded.outlines) == 3
     alerts = json.loads(Path("probe-report/diff.json").read_text())["alerts"]
     assert [(alert["cause"], alert["ops"]) for alert in alerts] == [
-        ("no kernel for shop::inner", ["shop::inner", "shop::outer"]),
         ("shop::dies crashes with SIGABRT", ["shop::dies"]),
+        ("no kernel for shop::inner", ["shop::inner", "shop::outer"]),
         ("shop::removed was removed", ["shop::removed"]),
     ]
 
