@@ -97,7 +97,7 @@ def test_a_pasted_error_lands_on_its_cell(visitor, index, slices, release, op, k
 
 def test_the_page_reads_the_cases_of_explain_as_the_command_does(visitor, tmp_path):
     visitor.open(build_site(tmp_path, results("2.6.0", cell("a::unrelated"))))
-    for case in CASES:
+    for case in (it for it in CASES if " " in it["text"]):
         expected = explain(case["text"], record=Record(tmp_path))
         visitor.page.evaluate("document.querySelector('#pasted button')?.click()")
         visitor.paste(case["text"])
@@ -106,6 +106,16 @@ def test_the_page_reads_the_cases_of_explain_as_the_command_does(visitor, tmp_pa
             [cause.id for each in expected for cause in each.causes],
             [remedy.id for each in expected for remedy in each.remedies],
         ], case["name"]
+
+
+def test_an_operator_s_name_alone_is_a_search_although_jagged_tensors_raise_it(visitor, tmp_path):
+    page = visitor.open(build_site(tmp_path, results("2.6.0", cell("aten::cumsum"), cell())))
+    page.evaluate("navigator.clipboard.writeText('aten.cumsum.default')")
+    page.press("#search", "ControlOrMeta+v")
+    visitor.settle()
+    assert visitor.text("#pasted") == ""
+    assert "aten::cumsum" in visitor.text("#grid")
+    assert "aten::add" not in visitor.text("#grid")
 
 
 def test_a_runs_page_stands_alone_and_its_script_fails_as_the_cell_did(visitor, project):

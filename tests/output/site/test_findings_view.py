@@ -23,7 +23,9 @@ FINDINGS = "view=findings"
 def recorded(tmp_path_factory):
     """A site of some operators of the newest release, which go wrong in every way."""
     record = Record()
-    wanted = re.compile(r"aten::(matrix_exp|mean|hardtanh|_neg_view_copy|full|_add_relu)\b")
+    wanted = re.compile(
+        r"\w+::(matrix_exp|mean|hardtanh|_neg_view_copy|full|conv1d_dynamic|angle)\b"
+    )
     found = record.file("latest").read(list(filter(wanted.match, record.operators("latest"))))
     return build_site(tmp_path_factory.mktemp("findings"), found, suffix=".jsonl.xz")
 
