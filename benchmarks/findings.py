@@ -62,6 +62,11 @@ class Ending(NamedTuple):
     message: str = ""
     line: str = ""  # The statement at the script's top level in which it raised or died.
 
+    @property
+    def start(self):
+        """Of the message, before it may quote an address or the number of a ragged size."""
+        return re.split(r"\d", " ".join(self.message.split()))[0][:30]
+
     def __str__(self):
         if self.hung or self.signal:
             return "it never ended" if self.hung else f"it died of signal {self.signal}"
@@ -104,9 +109,7 @@ def ends_as_the_check(result, ending, hangs=False):
         return True
     if result.reason is CheckReason.UNREADABLE:
         return bool(ending.exception) and ending.line.startswith(("print(", "plain("))
-    # An error may quote addresses, and the numbers of ragged sizes.
-    start = re.split(r"\d", " ".join(ending.message.split()))[0][:30]
-    return bool(ending.exception) and not is_assertion and start in result.message
+    return bool(ending.exception) and not is_assertion and ending.start in result.message
 
 
 def line_count(script):

@@ -8,7 +8,6 @@ those are left out. Each release is installed once, and removed again.
 
 import argparse
 import random
-import re
 import sys
 from collections import Counter, defaultdict
 from itertools import chain, islice, pairwise, zip_longest
@@ -94,10 +93,10 @@ def shows_the_loss(loss, ending):
         return bool(ending.exception)
     if cell.fault:
         return ending.hung if cell.fault is Fault.HANG else bool(ending.signal or ending.exception)
-    # An error may quote addresses, and the numbers of ragged sizes.
-    start = re.split(r"\d", " ".join(ending.message.split()))[0][:30]
     is_same_call = cell.variant == loss.old.variant and cell.exception
-    return bool(ending.exception) and (not is_same_call or start in " ".join(cell.message.split()))
+    return bool(ending.exception) and (
+        not is_same_call or ending.start in " ".join(cell.message.split())
+    )
 
 
 def endings_in(release, trials):

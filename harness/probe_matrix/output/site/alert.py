@@ -80,6 +80,6 @@ def _place(difference: CellDifference, survey: SiteSurvey) -> tuple[SiteColumn, 
     cell = difference.cell
     for place, build in enumerate(survey.builds):
         if build.environment.id == cell.environment and cell.op in survey.op_numbers:
-            engine = "" if cell.engine == build.default_engine else cell.engine or ""
-            return SiteColumn(cell.key, cell.dtype, engine, str(difference.under or "")), place
+            column = build.column(cell.key, cell.dtype, cell.engine)
+            return column._replace(transform=str(difference.under or "")), place
     return None

@@ -71,8 +71,8 @@ class Answerer:
     def answers(self, operator: OperatorRows) -> dict[str, ErrorAnswer]:
         """By question. It is empty for an operator that no build has."""
         by_release = self._survey.builds_by_release
-        probed = sum(1 << place for place, cells in enumerate(operator.cells) if cells)
-        having = [name for name, it in by_release.items() if it & probed & ~operator.lacking]
+        present = operator.probed & ~operator.lacking
+        having = [name for name, it in by_release.items() if it & present]
         if not having:
             return {}
         gone = tuple(

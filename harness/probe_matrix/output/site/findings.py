@@ -14,7 +14,7 @@ from probe_matrix.core.results import Results
 from probe_matrix.output.findings.defects import findings_of, not_listed
 from probe_matrix.output.findings.listing import Finding, listed
 from probe_matrix.output.site.sources import ReleaseResults
-from probe_matrix.output.site.survey import SiteColumn, SiteSurvey
+from probe_matrix.output.site.survey import SiteSurvey
 from probe_matrix.store.record import Record
 
 
@@ -43,10 +43,9 @@ def findings_data(survey: SiteSurvey, release: str, recipe_index: RecipeIndex) -
 
 def _row(survey: SiteSurvey, finding: Finding, build: int) -> dict[str, Any]:
     lead, cell = finding.lead, finding.lead.cell
-    engine = "" if cell.engine == survey.builds[build].default_engine else cell.engine or ""
     return {
         "op": cell.op,
-        "on": SiteColumn(cell.key, cell.dtype, engine).name,
+        "on": survey.builds[build].column(cell.key, cell.dtype, cell.engine).name,
         "build": build,
         "check": lead.result and lead.result.check,
         "transform": lead.under and lead.under.transform,

@@ -58,14 +58,11 @@ class Ledger:
                 self._answered[target] |= 1 << place
         self._coverage: dict[tuple[int, int], Coverage] = defaultdict(Coverage)
         self._regressions: dict[BuildPair, list[CellDifference]] = defaultdict(list)
-        self._entries: dict[tuple[str, DifferenceText, int, int, int], list[str]] = defaultdict(
-            list
-        )
+        self._entries: dict[_Entry, list[str]] = defaultdict(list)
 
     def add(self, operator: OperatorRows) -> None:
         everywhere = (1 << len(operator.cells)) - 1
-        with_cells = sum(1 << place for place, cells in enumerate(operator.cells) if cells)
-        gone = operator.lacking & ~with_cells
+        gone = operator.lacking & ~operator.probed
         asked = sum(
             1 << place for place, ops in enumerate(self._survey.asked) if operator.op in ops
         )

@@ -43,6 +43,11 @@ class OperatorRows:
     rows: Sequence[CellRow]
     lacking: int  # The builds that lack the operator.
 
+    @property
+    def probed(self) -> int:
+        """The builds that have a cell of it."""
+        return sum(1 << place for place, cells in enumerate(self.cells) if cells)
+
 
 def read_operators(survey: SiteSurvey, ops: Sequence[str]) -> Iterator[OperatorRows]:
     cells: dict[str, list[list[Cell]]] = {op: [[] for _ in survey.builds] for op in ops}

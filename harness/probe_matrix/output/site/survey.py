@@ -80,11 +80,10 @@ class SiteBuild:
 
     @cached_property
     def columns(self) -> set[SiteColumn]:
-        defaults = None, self.default_engine
-        return {
-            SiteColumn(key, dtype, "" if engine in defaults else str(engine))
-            for key, dtype, engine in self.targets
-        }
+        return {self.column(*target) for target in self.targets}
+
+    def column(self, key: str, dtype: str, engine: str | None) -> SiteColumn:
+        return SiteColumn(key, dtype, "" if engine == self.default_engine else engine or "")
 
 
 class SiteSurvey:
