@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import importlib
+import json
 import os
 import pickle
 import random
@@ -192,6 +193,39 @@ def test_the_search_goes_on_after_a_crash():
         ("under_test::no_fake", "fails"),
     ]
     assert "SIGABRT" in outlook.operators[0].message
+
+
+AFTER_TRAINING = """
+import json, os, torch
+from probe_matrix import check_model
+
+@torch.library.custom_op("under_test::aborts", mutates_args=())
+def aborts(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+aborts.register_fake(lambda x: os.abort())
+
+class Aborting(torch.nn.Module):
+    def forward(self, x):
+        return aborts(x)
+
+class Slope(torch.nn.Module):
+    def forward(self, x):
+        return torch.func.grad(lambda x: x.sin().sum())(x)
+
+x, linear = torch.ones(2, 2), torch.nn.Linear(2, 2)
+torch.export.export(linear, (x,))
+linear(x).sum().backward()
+cases = [(Aborting(), "export"), (Slope(), "vmap"), (linear, "double-backward")]
+outlooks = [check_model(model, x).look_ahead(under=under) for model, under in cases]
+print(json.dumps([it.models[0].outcome for it in outlooks]))
+"""
+
+
+def test_after_a_backward_pass_a_crash_is_still_survived_and_gradients_still_work(project):
+    run = project.python("-c", AFTER_TRAINING)
+    assert run.returncode == 0, run.stderr
+    assert json.loads(run.stdout) == ["crash", "passed", "passed"]
 
 
 def test_an_exporter_that_hangs_gives_no_verdict(monkeypatch):

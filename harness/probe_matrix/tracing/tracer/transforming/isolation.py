@@ -4,7 +4,8 @@ The model exists only in this process, since its classes are the script's, so th
 It writes the result of each attempt to a journal. If an attempt kills it, the next child makes the
 same search, reads the earlier results in place of making those attempts again, and goes on.
 
-A process that may use an accelerator cannot be forked. It makes the search itself.
+A process that may use an accelerator cannot be forked. It makes the search itself, and so does one
+whose search needs a backward pass that PyTorch refuses in a child.
 """
 
 from __future__ import annotations
@@ -31,7 +32,6 @@ from probe_matrix.tracing.tracer.detours.snapshot import gpus_in_use
 
 SECONDS_FOR_AN_ATTEMPT = 1800.0
 _MAX_LOSSES = 48  # It takes five to find one crashing call among sixteen.
-_CANNOT_FORK = 3  # A child's exit code.
 
 _Result = TypeVar("_Result")
 
@@ -60,6 +60,10 @@ class _Ended(NamedTuple):
 
 class _Returned(NamedTuple):
     result: Any
+
+
+class _NeedsAutograd:
+    """The last entry of a child that was asked for a backward pass, and cannot make one."""
 
 
 class AttemptJournal:
@@ -98,20 +102,20 @@ class AttemptJournal:
 
 def isolated(search: Callable[[AttemptJournal], _Result], prepare: Callable[[], None]) -> _Result:
     """`prepare` is called first, in whichever process makes the search."""
-    if not _can_fork():
-        return _in_this_process(search, prepare)
     known: list[Any] = []
+    if not _can_fork():
+        return _in_this_process(search, prepare, known)
     for _ in range(_MAX_LOSSES):
         with tempfile.TemporaryFile(buffering=0) as file:
             status = _in_child(search, prepare, AttemptJournal(file, known))
             entries = _entries(file)
-        if not entries and os.WIFEXITED(status) and os.WEXITSTATUS(status) == _CANNOT_FORK:
-            return _in_this_process(search, prepare)
         last = entries[-1] if entries else None
         if isinstance(last, _Returned):
             result: _Result = last.result
             return result
         known += [entry.result for entry in entries if isinstance(entry, _Ended)]
+        if isinstance(last, _NeedsAutograd):
+            return _in_this_process(search, prepare, known)
         if isinstance(last, _Began):
             known.append(_loss(status, last.stage))
         elif not (isinstance(last, _Ended) and last.needs_new_child):
@@ -126,7 +130,7 @@ def _can_fork() -> bool:
 
 
 def _in_this_process(
-    search: Callable[[AttemptJournal], _Result], prepare: Callable[[], None]
+    search: Callable[[AttemptJournal], _Result], prepare: Callable[[], None], known: list[Any]
 ) -> _Result:
     prepare()
     state = random.getstate()
@@ -137,7 +141,7 @@ def _in_this_process(
             stack.enter_context(redirect_stderr(io.StringIO()))
             stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
-            return search(AttemptJournal())
+            return search(AttemptJournal(known=known))
     finally:
         random.setstate(state)
 
@@ -155,11 +159,10 @@ def _in_child(
         try:
             _detach_from(parent)
             prepare()
-            if _has_autograd():
-                journal.write(_Returned(search(journal)))
-                code = 0
-            else:
-                code = _CANNOT_FORK
+            if not _has_autograd():
+                _leave_at_a_backward_pass(journal)
+            journal.write(_Returned(search(journal)))
+            code = 0
         finally:
             os._exit(code)
     try:
@@ -200,13 +203,31 @@ def _exit_with(parent: int) -> None:
 
 
 def _has_autograd() -> bool:
-    """Old releases refuse a backward pass in the child of a process that has made one."""
+    """PyTorch refuses a backward pass in the child of a process that has started its threads.
+
+    In old releases any backward pass starts them, and in new ones the first after an export.
+    """
     try:
         with torch.inference_mode(False), torch.enable_grad():
             torch.ones((), requires_grad=True, device="cpu").exp().backward()
     except RuntimeError:
         return False
     return True
+
+
+def _leave_at_a_backward_pass(journal: AttemptJournal) -> None:
+    """Or else PyTorch's refusal would count as a failure of the model."""
+    variable: Any = torch.autograd.Variable
+    engine = variable._execution_engine
+
+    class Leaving:
+        def __getattr__(self, name: str) -> object:
+            if name == "run_backward":
+                journal.write(_NeedsAutograd())
+                os._exit(0)
+            return getattr(engine, name)
+
+    variable._execution_engine = Leaving()
 
 
 def _entries(file: IO[bytes]) -> list[object]:
