@@ -137,9 +137,14 @@ def _expects_zeros(reference: _Reference | None) -> bool:
     """New memory often holds zeros, so a kernel that leaves such a result unset would pass."""
     with contextlib.suppress(Exception):
         expected = reference.parts.values() if reference else ()
-        sizes = (dense_tensor(it).abs() for it in expected if count_of(it))
-        return any(not (it > _NEAR_ZERO).any() for it in sizes)
+        return any(_is_near_zero(dense_tensor(it)) for it in expected if count_of(it))
     return False
+
+
+def _is_near_zero(x: Any) -> bool:
+    """Converted first, since bool, float8 and the wide unsigned integers lack `abs` or `>`."""
+    sizes = x.abs() if x.is_complex() else x.double().abs()
+    return not (sizes > _NEAR_ZERO).any()
 
 
 def _shares_the_kernel(experiment: ExperimentCode, reference: _Reference, rig: Rig) -> bool:
