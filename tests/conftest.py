@@ -2,6 +2,7 @@ import os
 import signal
 
 import pytest
+import torch
 
 from probe_matrix.envs.provision import provision
 from support.runs import Project
@@ -21,6 +22,17 @@ def _interruptible_subprocesses():
         signal.signal(signal.SIGINT, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)  # A handler is not inherited.
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _settings_of_torch():
+    """They change results, so a file that left one changed would fail a later file's tests."""
+    engine, threads = torch.backends.quantized.engine, torch.get_num_threads()
+    precision = torch.get_float32_matmul_precision()
+    yield
+    torch.backends.quantized.engine = engine
+    torch.set_num_threads(threads)
+    torch.set_float32_matmul_precision(precision)
 
 
 @pytest.fixture(scope="session")

@@ -193,10 +193,11 @@ PLAIN = {
 LOADS_WITHOUT_US = """
 import io, sys, torch
 sys.modules["probe_matrix"] = None
+torch.set_num_threads(int(sys.argv[1]))
 for model, x, y, text, fields in torch.load("plain.pt", weights_only=False):
     for _ in range(3):
         report = model.mend_report
-        assert torch.equal(model(x), y)
+        assert torch.allclose(model(x), y, atol=1e-5), (model(x) - y, text)
         assert not any(layer.training for layer in model.modules())
         assert (str(report), report.to_json()) == (text, fields)
         assert set(vars(report)) >= set(fields)
@@ -235,7 +236,7 @@ def test_a_plain_result_and_its_copy_load_and_save_again_without_us(plain, tmp_p
     content = (tmp_path / "plain.pt").read_bytes()
     assert b"probe_matrix" not in content
     run = subprocess.run(
-        [sys.executable, "-c", LOADS_WITHOUT_US],
+        [sys.executable, "-c", LOADS_WITHOUT_US, str(torch.get_num_threads())],
         cwd=tmp_path,
         env={**os.environ, "PYTHONPATH": str(ROOT / "tests")},
         capture_output=True,

@@ -32,7 +32,7 @@ def per_channel():
 
 def int8_weight():
     ao, layer = pytest.importorskip("torchao.quantization"), nn.Linear(4, 4)
-    ao.quantize_(layer, ao.Int8WeightOnlyConfig())
+    ao.quantize_(layer, ao.Int8WeightOnlyConfig(set_inductor_config=False))
     return layer.weight
 
 
