@@ -16,7 +16,7 @@ from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_order
-from probe_matrix.core.opnames import base_name, split_op
+from probe_matrix.core.opnames import base_name, is_private, split_op
 from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.reasons import LACKING_A_TARGET
 from probe_matrix.core.status import Fault, Status, Word
@@ -155,10 +155,6 @@ def _urgency(alert: Alert) -> tuple[int, bool, int, str]:
     harm = Harm.of(first) if first.kind is Impact.REGRESSION or alert.is_removal else Harm.ERROR
     is_unimportant = alert.is_removal and all(map(is_private, alert.ops))
     return list(Harm).index(harm), is_unimportant, -len(alert.ops), alert.cause
-
-
-def is_private(op: str) -> bool:
-    return "::_" in op and "::__" not in op
 
 
 def cause_of(difference: CellDifference) -> str:

@@ -27,6 +27,12 @@ def is_python_call(op: str) -> bool:
     return op.startswith("torch.") and "::" not in op
 
 
+def is_private(op: str) -> bool:
+    """Whether its name or namespace says so, as in `aten::_cdist_forward` but not `__and__`."""
+    namespace, name, _ = split_op(op)
+    return namespace.startswith("_") or (name.startswith("_") and not name.endswith("__"))
+
+
 def normalise_op(text: str) -> str:
     """`torch.ops.aten.add_.Tensor` and `add_.Tensor` are both `aten::add_.Tensor`.
 

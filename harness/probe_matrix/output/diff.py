@@ -13,7 +13,7 @@ from probe_matrix.checks.summaries.drift import Drift, DriftKind
 from probe_matrix.compare.causes import Alert, Row, cause_of, group_by_cause
 from probe_matrix.compare.comparison import CellDifference, Comparison
 from probe_matrix.compare.ruling import Impact
-from probe_matrix.core.opnames import base_name
+from probe_matrix.core.opnames import base_name, is_private
 from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.status import Status
 from probe_matrix.core.text import count, first_line, one_line, wrapped
@@ -220,7 +220,7 @@ def _names(alert: Alert) -> list[str]:
     # Public operators first: they are the ones that a reader knows.
     names = sorted(
         alert.ops if alert.is_removal else set(map(base_name, alert.ops)),
-        key=lambda op: ("::_" in op, op),
+        key=lambda op: (is_private(op), op),
     )
     shown: list[str] = []
     width = 0

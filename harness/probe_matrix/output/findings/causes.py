@@ -18,7 +18,7 @@ from typing import NamedTuple
 from probe_matrix.calls.planner import CallPlanner
 from probe_matrix.checks.registry import Check
 from probe_matrix.core.keys import key_order
-from probe_matrix.core.opnames import base_name, is_python_call, split_op
+from probe_matrix.core.opnames import base_name, is_private, is_python_call, split_op
 from probe_matrix.core.outcomes import Difference
 from probe_matrix.output.findings.defects import Defect
 
@@ -90,12 +90,11 @@ def _traits_of(
     defect: Defect, planner: CallPlanner, reaches: Mapping[str, tuple[str, ...]]
 ) -> _Traits:
     cell, result, under = defect
-    name = split_op(cell.op)[1]
-    is_private, like = name.startswith("_") and not name.endswith("__"), None
+    private, like = is_private(cell.op), None
     with suppress(*_UNREADABLE):
         like = planner.schema_index[cell.op].like
         if not is_python_call(cell.op):
-            is_private = planner.check_rules(cell.op, cell.id.target).private
+            private = planner.check_rules(cell.op, cell.id.target).private
     ends_in = cell.reaches or reaches.get(cell.op, ())
     family = _family(like or cell.op)
 
@@ -103,7 +102,7 @@ def _traits_of(
         symptom: Hashable = cell.status, cell.signal
         if under:
             symptom = under.transform, under.reason, under.stage
-        return _Traits(family, symptom, frozenset([None]), like, ends_in, is_private)
+        return _Traits(family, symptom, frozenset([None]), like, ends_in, private)
     mismatch = defect.mismatch
     # Without a part that differs, there is a signal or an error, whose numbers are sizes.
     how = mismatch.aspect if mismatch else re.sub(r"^with .*?: |\d+", "", result.message or "")
@@ -112,7 +111,7 @@ def _traits_of(
     if numbers := _numbers(defect):
         circumstances.add(numbers)
     symptom = result.check, result.reason, how
-    return _Traits(family, symptom, frozenset(circumstances), like, ends_in, is_private)
+    return _Traits(family, symptom, frozenset(circumstances), like, ends_in, private)
 
 
 def _family(op: str) -> str:

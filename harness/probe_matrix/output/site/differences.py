@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from probe_matrix.compare.causes import Harm, cause_of, is_private, remark_on, was_and_is
+from probe_matrix.compare.causes import Harm, cause_of, remark_on, was_and_is
 from probe_matrix.compare.comparison import CellDifference
 from probe_matrix.compare.ruling import Impact
 from probe_matrix.core.cell import Cell
+from probe_matrix.core.opnames import is_private
 from probe_matrix.core.status import Status
 from probe_matrix.output.site.looks import TableMark, look_of, look_under, mark_of_check
 

@@ -14,7 +14,7 @@ from probe_matrix.compare.successors import Successors
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.dtypes import dtype_order
 from probe_matrix.core.keys import key_named, key_order
-from probe_matrix.core.opnames import base_name, is_python_call, split_op
+from probe_matrix.core.opnames import base_name, is_private, is_python_call, split_op
 from probe_matrix.core.results import Environment, Results, asked_for, default_engine, lacking
 from probe_matrix.core.status import Status
 from probe_matrix.core.transforms import ALL_TRANSFORMS
@@ -186,8 +186,7 @@ def _with_short_labels(builds: Sequence[SiteBuild]) -> list[SiteBuild]:
 def _op_order(op: str) -> tuple[Any, ...]:
     """What people write comes first, and what is private last."""
     namespace, _, name, *rest = prominence(op)
-    is_private = namespace.startswith("_") or (name.startswith("_") and not name.endswith("__"))
-    return is_private, not is_python_call(op), namespace, name.startswith("_"), name, *rest
+    return is_private(op), not is_python_call(op), namespace, name.startswith("_"), name, *rest
 
 
 def _absences(builds: Sequence[SiteBuild], ops: Collection[str]) -> list[dict[str, Absence]]:
