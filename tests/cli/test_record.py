@@ -103,6 +103,20 @@ def test_a_record_of_many_releases_gets_an_index_that_stays_current(sweeps, inde
     assert "writing the index" not in capsys.readouterr().out
 
 
+def test_a_cpu_build_replaces_a_cuda_build_only_if_it_is_asked_for(sweeps, index, capsys):
+    results = results_of("2.8.0")
+    with_cuda = replace(results.environments[0], torch="2.8.0+cu128")
+    stored = Record().store(replace(results, environments=[with_cuda]))
+    before = stored.read_bytes()
+    index.add("torch", "2.8.0+cpu")
+    assert main(["record", "2.7", "2.8", "--force"]) == 1
+    assert "2.8.0+cpu, which would drop the recorded CUDA cells" in capsys.readouterr().err
+    assert sweeps == ["2.7.1"]
+    assert stored.read_bytes() == before
+    assert main(["record", "2.8.0+cpu", "--force"]) == 0
+    assert sweeps == ["2.7.1", "2.8.0+cpu"]
+
+
 def test_an_index_without_torchao_costs_only_its_keys(sweeps, capsys):
     assert main(["record", "2.8"]) == 0
     assert sweeps == ["2.8.0"]

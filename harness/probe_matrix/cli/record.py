@@ -12,6 +12,7 @@ from probe_matrix.core.dtypes import parse_dtype
 from probe_matrix.core.locations import PACKAGE
 from probe_matrix.core.results import Results
 from probe_matrix.core.usage_error import InputError
+from probe_matrix.envs.plan import EnvPlan
 from probe_matrix.envs.provision import announcer, discard, plan_all
 from probe_matrix.envs.requests import EnvRequest, split_versions
 from probe_matrix.output.conflicts import conflict_text, correction_text
@@ -29,6 +30,10 @@ from probe_matrix.store.merge import absorb, accelerator_cells
 from probe_matrix.store.record import FOLDER_VARIABLE, Record
 
 _FEW_RELEASES = 3  # So many are read quickly enough from their own files.
+_NO_CUDA = (
+    "your package index gives {build}, which would drop the recorded CUDA cells. Give an --index "
+    "that has a CUDA build, or drop them with: probe-matrix record {build} --force"
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -124,6 +129,12 @@ def _record(versions: list[str], record: Record, args: argparse.Namespace) -> bo
             if not probes_again and is_whole(record, plan.release):
                 done.append(plan.release)
                 discard(plan)  # The run that recorded it may have been killed before cleanup.
+        if args.force and not args.under and not args.index:
+            losing = [
+                it for it in plans if it.env.build not in versions and _loses_cuda(it, record)
+            ]
+            failed += [(it.release, _NO_CUDA.format(build=it.env.build)) for it in losing]
+            plans = [it for it in plans if it not in losing]
         recorder = Recorder(record, matrix, say, args.keep, args.force, workers, bool(args.under))
         recorder.run([plan for plan in plans if plan.release not in done])
     done += recorder.recorded_meanwhile
@@ -134,6 +145,13 @@ def _record(versions: list[str], record: Record, args: argparse.Namespace) -> bo
     for version, why in [*failed, *recorder.failed]:
         print(f"could not record {version}: {why}", file=sys.stderr)
     return not failed and not recorder.failed
+
+
+def _loses_cuda(plan: EnvPlan, record: Record) -> bool:
+    """pip's settings may offer a `+cpu` build, and that counts as the newer version."""
+    if not plan.env.build.endswith("+cpu") or not is_whole(record, plan.release):
+        return False
+    return any("+cpu" not in it.torch for it in record.file(plan.release).environments)
 
 
 def _matrix(args: argparse.Namespace) -> Matrix:
