@@ -68,7 +68,9 @@ def test_what_a_difference_amounts_to(old, new, expected):
 def test_a_narrower_processor_excuses_only_what_it_can_cause(where, outcome, had, has, expected):
     found, comparison = kinds(cell(**where), cell(**where, **outcome), had, has)
     assert found == [expected]
-    assert any("AVX512" in note for note in comparison.notes) is ((had, has) == ("AVX512", "AVX2"))
+    notes = " ".join(comparison.notes)
+    assert ("may be the processor's" in notes) is ({had, has} == {"AVX512", "AVX2"})
+    assert ("listed as a change" in notes) is ((had, has) == ("AVX512", "AVX2"))
     if expected == "change":
         assert comparison.changes[0].why == "ran on a processor with AVX512, and this one has AVX2"
 

@@ -40,12 +40,18 @@ def other_processor(earlier: Environment, environment: Environment) -> str:
 
 
 def processor_note(old: Environment, new: Environment, old_name: str, new_name: str) -> str | None:
-    if not has_narrower_cpu(old, new):
+    if not differ(old, new):
         return None
+    consequence = (
+        "a gain in one may be the processor's, and a call that they reject now is listed as a "
+        "change, not as a regression"
+        if has_narrower_cpu(old, new)
+        else "a gain or a regression in one may be the processor's, and not the release's"
+    )
     return (
         f"{old_name} ran on a processor with {old.cpu_capability}, and {new_name} on one with "
-        f"{new.cpu_capability}. Quantized, oneDNN and 16-bit kernels depend on that, so a call "
-        "that they reject now is listed as a change, not as a regression."
+        f"{new.cpu_capability}. Quantized, oneDNN and 16-bit kernels depend on that, so "
+        f"{consequence}."
     )
 
 
