@@ -151,6 +151,9 @@ def _public(name: str, schema: Schema, given: Mapping[str, Expression]) -> Call:
     owners = (("_C", "_VariableFunctions"), ("_C", "_nn"), ("_C", "_TensorBase"), ("ops", "aten"))
     function = FirstOf(tuple(torch_name(*path) for path in owners), name)
     rest = dict(given)
+    if any(it.name == "reduction" and it.has_default for it in schema.arguments):
+        # The schema's default is the mean, and these bindings do not reduce unless told to.
+        rest.setdefault("reduction", Const(1))
     outs = tuple(rest.pop(out.name) for out in schema.outs)
     if outs:
         rest["out"] = outs[0] if len(outs) == 1 else Call(Name("tuple"), (Items(outs),))

@@ -1,0 +1,25 @@
+# Calls that meant something else in old releases. Today's formula is not held against those.
+
+- ops: angle
+  checks:
+    before: "1.8"
+    dtypes: [float16, bfloat16, float32, float64, int64, uint8, bool]
+    distrusts: {numpy: PyTorch documents that it gave zero for every real number}
+- ops: pairwise_distance
+  checks: {before: "1.10", distrusts: {numpy: "it reduced dimension 1, and not the last"}}
+- ops: [clamp, clip]
+  checks: {before: "1.7", fixed: [min, max]}  # A minimum above the maximum had no one meaning.
+- ops: slow_conv3d_forward
+  checks: {before: "1.11", distrusts: {numpy: it also returned its scratch buffers}}
+- ops: _unique2
+  checks: {before: "1.13", fixed: return_counts}  # That also filled the inverse.
+- ops: eig
+  checks: {results: [0]}  # An eigenvector may have either sign.
+
+# Arguments that later releases added or reject, and that these took for something else.
+- ops: [grid_sampler, grid_sampler_2d, _grid_sampler_2d_cpu_fallback]
+  checks: {before: "1.8", skip: {options: "there was no bicubic mode, and its number was not rejected"}}
+- ops: [grid_sampler_2d, grid_sampler_3d]
+  checks: {before: "1.12", private: true}  # Only grid_sampler compared the sizes of the batches.
+- ops: [softshrink, nn.Softshrink]
+  checks: {before: "2.2", fixed: lambd}
