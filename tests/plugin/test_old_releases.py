@@ -3,6 +3,7 @@
 import pytest
 
 from probe_matrix.compare.comparison import compare
+from probe_matrix.core.outcomes import Outcome
 from probe_matrix.core.status import Status
 from probe_matrix.core.unlisted import unlisted_operators
 from probe_matrix.store.record import Record
@@ -44,3 +45,21 @@ def test_an_unlisted_operator_is_not_probed_as_absent(project):
     run = project.probe("--probe-torch=1.4.0", ops, "--probe-key=CPU")
     assert run.cell("aten::topk.values", "CPU")["status"] == "inconclusive"
     assert run.cell("aten::rms_norm", "CPU")["status"] == "absent"
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "aten::angle",
+        "aten::clamp",
+        "aten::eig",
+        "aten::grid_sampler_3d",
+        "aten::l1_loss",
+        "aten::pairwise_distance",
+        "aten::slow_conv3d_forward",
+    ],
+)
+def test_a_call_is_not_wrong_for_meaning_what_it_meant_then(op):
+    results = [it for cell in Record().lookup([op], ["1.4"]).cells for it in cell.checks]
+    assert any(it.outcome is Outcome.PASSED for it in results)
+    assert not [it.message for it in results if it.outcome is Outcome.WRONG]
