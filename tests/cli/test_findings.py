@@ -189,5 +189,5 @@ def test_on_the_record_a_fault_that_began_says_where(capsys):
     found = json.loads(command(capsys, "findings", "2.13", "--json")[1])
     assert len(found["causes"]) < len(found["findings"]) / 2
     (cause,) = [it for it in found["causes"] if it["origin"] == "aten::linalg_matrix_exp"]
-    assert (cause["op"], cause["first_release"]) == ("aten::linalg_matrix_exp", "1.11.0")
+    assert (cause["op"], cause["first_release"]) == ("torch.linalg.matrix_exp", "1.11.0")
     assert cause["releases"]["1.10.2"] == "no-call"

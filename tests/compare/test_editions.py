@@ -12,6 +12,7 @@ from probe_matrix.output.ci import junit, markdown
 from probe_matrix.output.diff import document
 from probe_matrix.store.files import write_results
 from probe_matrix.store.record import Record
+from support.editions import EDITION_1
 from support.pages import build_site
 from support.results import cell, command, result, results
 
@@ -112,8 +113,12 @@ def test_an_update_takes_the_newer_checks_but_not_other_numbers():
         assert stored(OLD_PASS, after) == (after,)
 
 
-def test_the_shipped_record_against_what_newer_checks_make_of_it():
-    old = Record().file("2.13").read(["aten::fmod.Tensor", "aten::view"], ["CPU"], ["float32"])
+def test_a_released_record_against_what_newer_checks_make_of_it():
+    old = (
+        Record(EDITION_1)
+        .file("2.13")
+        .read(["aten::fmod.Tensor", "aten::view"], ["CPU"], ["float32"])
+    )
     today = {
         "extremes": result("extremes", "skipped", "only there", "at-limits"),
         "non-contiguous": DOCUMENTED,

@@ -8,6 +8,7 @@ from probe_matrix.core.outcomes import Difference
 from probe_matrix.lookup.checked import Soundness, checks_note
 from probe_matrix.output.report import markdown_report, terminal_report
 from probe_matrix.store.record import Record
+from support.editions import EDITION_1
 from support.results import cell, checks, command, result, results, right, side_by_side
 
 WIDER = result("values", "passed", "agrees with the float64 call; SciPy is not installed")
@@ -158,5 +159,6 @@ def test_explain_reads_a_wrong_result_that_names_its_arguments():
         ("aten::view", "CPU", "float32", "; as documented, not on non-contiguous tensors"),
     ],
 )
-def test_an_older_release_of_the_shipped_record(op, key, dtype, words):
+def test_a_released_record_with_older_checks(op, key, dtype, words, monkeypatch):
+    monkeypatch.setenv("PROBE_MATRIX_RECORD", str(EDITION_1))
     assert str(support(op, key, dtype, torch="2.13")[0]).endswith(words)

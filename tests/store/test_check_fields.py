@@ -15,6 +15,7 @@ from probe_matrix.store.journal import NAME, Journal
 from probe_matrix.store.merge import merge
 from probe_matrix.store.record import Record
 from probe_matrix.store.storeroom import Storeroom
+from support.editions import EDITION_1
 from support.results import cell, checks, command, plain, result, results, right
 
 OFF = Difference(2, 81, 0.5, 1.0, 1.5)
@@ -179,9 +180,11 @@ def test_a_new_pass_says_for_itself_whether_it_is_independent():
         ("aten::_add_relu.Scalar", "CPU", "backward", "fails", None),
     ],
 )
-def test_an_old_failure_in_the_shipped_record_gets_its_excuse(op, key, check, outcome, excuse):
-    for releases in (["2.13"], None):  # From its file, and from the index.
-        found = Record().lookup([op], releases, [key], ["float32"])
-        [own] = [it.id for it in found.environments if it.release == "2.13.0"]
-        made = next(it for it in found.cells if it.environment == own).check(check)
+def test_a_failure_in_a_released_record_gets_its_excuse(tmp_path, op, key, check, outcome, excuse):
+    Record(tmp_path).store(Record(EDITION_1).lookup([op]))
+    write_index(Record(tmp_path))
+    assert Record(tmp_path).is_indexed()
+    for record in (Record(EDITION_1), Record(tmp_path)):
+        [found] = record.lookup([op], None, [key], ["float32"]).cells
+        made = found.check(check)
         assert (made.outcome, made.excuse, made.is_fault) == (outcome, excuse, not excuse)
