@@ -19,7 +19,7 @@ from probe_matrix.output.script.source import called_name, operand
 Template = Callable[[Facts], "str | None"]
 
 _CAST_METHODS = {"float64": "double", "float32": "float", "int64": "long"}
-_FORMATS = {4: "torch.channels_last", 5: "torch.channels_last_3d"}  # By the number of dimensions.
+_FORMATS = {4: "channels_last", 5: "channels_last_3d"}  # By the number of dimensions.
 
 
 def template_for(case: Case, call: ast.Call) -> Template | None:
@@ -67,11 +67,12 @@ def _with_strides(case: Case, name: str, facts: Facts) -> str | None:
     if name == "with_gaps":
         return "torch.stack([it.flip(-1), it], -1).select(-1, 1)"
     if name == "channels_last" and shape is None:
-        formats = ", ".join(f"{rank}: {it}" for rank, it in _FORMATS.items())
-        return f"it.clone(memory_format={{{formats}}}.get(it.dim(), torch.preserve_format))"
+        # By its name, since torch 1.4 has no channels_last_3d.
+        chosen = f"{_FORMATS}.get(it.dim(), 'preserve_format')"
+        return f"it.clone(memory_format=getattr(torch, {chosen}))"
     if name == "channels_last":
         memory_format = _FORMATS.get(len(shape or ()))
-        return f"it.clone(memory_format={memory_format})" if memory_format else "it"
+        return f"it.clone(memory_format=torch.{memory_format})" if memory_format else "it"
     if shape is not None and len(shape) == 1:
         return "it"
     order = "*range(it.dim())[::-1]"
