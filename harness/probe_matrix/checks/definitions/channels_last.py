@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from probe_matrix.checks.catalogue import Shape
     from probe_matrix.checks.sides import CellCall
 
-_FORMATS = {4: "channels_last", 5: "channels_last_3d"}  # By the number of dimensions.
+FORMATS_BY_RANK = {4: "channels_last", 5: "channels_last_3d"}
 
 
 def _channels_last(carrier: Carrier) -> Expression | None:
-    if carrier.rank not in _FORMATS:
+    if carrier.rank not in FORMATS_BY_RANK:
         return None
-    memory_format = torch_name(_FORMATS[carrier.rank])
+    memory_format = torch_name(FORMATS_BY_RANK[carrier.rank])
     return invoke(carrier.as_usual(), "contiguous", memory_format=memory_format)
 
 
@@ -39,7 +39,7 @@ class ChannelsLast(CheckDefinition):
 
     def more_trials(self, call: CellCall) -> Sequence[Trial]:
         own = call.ingredients.first_shape
-        if len(own) not in _FORMATS:
+        if len(own) not in FORMATS_BY_RANK:
             return []
         trials = [
             Trial(strides=Strides(which, "channels_last"), name=name)

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from probe_matrix.checks.definitions.channels_last import FORMATS_BY_RANK
 from probe_matrix.core import dtypes
 from probe_matrix.core.keys import TensorKind
 from probe_matrix.output.script.case import Case
@@ -19,7 +20,6 @@ from probe_matrix.output.script.source import called_name, operand
 Template = Callable[[Facts], "str | None"]
 
 _CAST_METHODS = {"float64": "double", "float32": "float", "int64": "long"}
-_FORMATS = {4: "channels_last", 5: "channels_last_3d"}  # By the number of dimensions.
 
 
 def template_for(case: Case, call: ast.Call) -> Template | None:
@@ -68,10 +68,10 @@ def _with_strides(case: Case, name: str, facts: Facts) -> str | None:
         return "torch.stack([it.flip(-1), it], -1).select(-1, 1)"
     if name == "channels_last" and shape is None:
         # By its name, since torch 1.4 has no channels_last_3d.
-        chosen = f"{_FORMATS}.get(it.dim(), 'preserve_format')"
+        chosen = f"{FORMATS_BY_RANK}.get(it.dim(), 'preserve_format')"
         return f"it.clone(memory_format=getattr(torch, {chosen}))"
     if name == "channels_last":
-        memory_format = _FORMATS.get(len(shape or ()))
+        memory_format = FORMATS_BY_RANK.get(len(shape or ()))
         return f"it.clone(memory_format=torch.{memory_format})" if memory_format else "it"
     if shape is not None and len(shape) == 1:
         return "it"
