@@ -7,6 +7,8 @@ import os
 
 import pytest
 
+from probe_matrix.store.files import read_results
+
 pytestmark = pytest.mark.gpu
 DEVICE = os.environ.get("PROBE_MATRIX_TEST_DEVICE", "cuda")
 IMPORTS = filter(None, os.environ.get("PROBE_MATRIX_TEST_IMPORTS", "").split(","))
@@ -82,3 +84,20 @@ def test_a_device_side_assertion_does_not_reach_the_next_cell(project):
     )
     assert run.cell("aten::gather", "CUDA")["status"] == "inconclusive"
     assert run.cell("aten::relu", "CUDA")["status"] == "ok"
+
+
+@cuda_only
+@pytest.mark.parametrize(
+    ("op", "key", "check"),
+    [
+        ("aten::t", "QuantizedCUDA", "values"),  # Its result is not contiguous.
+        ("aten::permute", "QuantizedCUDA", "non-contiguous"),
+        ("aten::argsort.stable", "CUDA", "options"),
+        ("aten::as_strided_scatter", "CUDA", "large"),
+    ],
+)
+def test_a_right_result_is_not_called_wrong(project, op, key, check):
+    run = project.probe(f"--probe-op={op}", f"--probe-key={key}", "--probe-isolation=batch")
+    cells = read_results(project.folder / "probe-report").cells
+    outcomes = {it.check(check).outcome for it in cells if it.op == op}
+    assert outcomes in ({"passed"}, {"skipped"}), run.output

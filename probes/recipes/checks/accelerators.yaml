@@ -3,6 +3,13 @@
 # The index may be that of any equal element. results.yaml has the overloads without names.
 - ops: [median.names_dim, nanmedian.names_dim]
   checks: {accelerator: true, defined_by: indices}
+# Without `stable`, equal elements may come in any order. The CPU's sort is always stable.
+- ops: [sort, argsort]
+  checks: {accelerator: true, fixed: stable}
+
+# With the recipe's strides, a larger view overlaps itself, and any thread may write last.
+- ops: as_strided_scatter
+  checks: {accelerator: true, keep_shape: true}
 
 # The CPU returns the inverse and the counts even when they were not asked for.
 - ops: [unique_dim, unique_dim_consecutive]

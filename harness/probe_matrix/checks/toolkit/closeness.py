@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from probe_matrix.checks.toolkit.dense import parts, plain, unnamed
+from probe_matrix.checks.toolkit.dense import parts, plain, quantized_on_host, unnamed
 
 TOLERANCES = {"float64": 1e-7, "float32": 2e-5, "float16": 5e-3, "bfloat16": 4e-2}
 
@@ -57,7 +57,7 @@ def comparable(x: Any, y: Any, tolerance: float) -> tuple[Any, Any, float, float
     x, y = (it if torch.is_tensor(it) else as_tensor(it) for it in (x, y))
     step = 0.0
     if x.is_quantized:
-        x = x.cpu()
+        x = quantized_on_host(x)
         y, step = requantized(plain(y).float(), x)
     x, y = unnamed(plain(x)).detach(), unnamed(plain(y)).detach()
     if not (x.is_floating_point() or x.is_complex()):

@@ -32,7 +32,7 @@ def plain(x: Any) -> Any:
     if DENSE_FORMS.get(type(x)):
         x = DENSE_FORMS[type(x)](x)
     elif x.is_quantized:
-        x = x.dequantize()
+        x = quantized_on_host(x).dequantize()
     elif getattr(x, "is_nested", False):
         rows = x.unbind()
         is_regular = len({row.shape for row in rows}) == 1
@@ -41,6 +41,17 @@ def plain(x: Any) -> Any:
         require_promised_order(x)
         x = (x if x.device.type == "meta" else x.cpu()).to_dense()
     return (x if x.device.type == "meta" else x.cpu()).contiguous()
+
+
+def quantized_on_host(x: Any) -> Any:
+    """Only the integers are read on a GPU, where `x.cpu()` is not safe with every stride."""
+    if x.device.type in ("cpu", "meta"):
+        return x
+    whole = x.int_repr().cpu().contiguous()
+    if x.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
+        return torch._make_per_tensor_quantized_tensor(whole, x.q_scale(), x.q_zero_point())
+    scales, zeros = x.q_per_channel_scales().cpu(), x.q_per_channel_zero_points().cpu()
+    return torch._make_per_channel_quantized_tensor(whole, scales, zeros, x.q_per_channel_axis())
 
 
 def require_promised_order(x: Any) -> None:
