@@ -23,3 +23,7 @@
   checks: {before: "1.12", private: true}  # Only grid_sampler compared the sizes of the batches.
 - ops: [softshrink, nn.Softshrink]
   checks: {before: "2.2", fixed: lambd}
+
+# The kernel reads the buffer of the forward call, which the decomposition then computed anew.
+- ops: log_sigmoid_backward
+  checks: {before: "2.12", skip: {shapes: "with other shapes, the buffer is not that of the forward call"}}
