@@ -51,3 +51,6 @@
   checks: {skip: {schema: it hides from autograd that it shares its input's memory}}
 - ops: _foreach_norm
   checks: {dtypes: complex64, distrusts: {numpy: "a norm is real, although its dtype argument is complex"}}
+- ops: mkldnn_rnn_layer_backward
+  checks:
+    distrusts: {"wider, wider-carriers": "its workspace is bytes, which only a call in the same dtype can read"}
