@@ -35,6 +35,8 @@ from probe_matrix.spec.recipes import load_recipes
 from probe_matrix.store.record import Record
 
 RECIPES = load_recipes()
+# A script for the lazy backend only prints the calls that ran on the CPU.
+NO_FALLBACK = '\nassert not [name for name in counters if name.startswith("aten::")]\n'
 
 
 class Trial(NamedTuple):
@@ -70,16 +72,19 @@ def drawn(losses, number, seed):
 
 
 def script_of(loss, record):
-    """That of the failure, or for a removed overload that of its last call."""
-    is_removal = loss.cell.status is Status.ABSENT
-    cell, release = (loss.old, loss.old_release) if is_removal else (loss.cell, loss.new_release)
+    """That of the failed check or transform, or else of the call that the earlier release ran."""
+    release = loss.new_release if loss.under or loss.check else loss.old_release
     planner = CallPlanner(RECIPES, SchemaIndex(record.schemas(release)), release)
     if loss.under:
-        return transform_script(planner, cell, loss.new_under, ())
+        return transform_script(planner, loss.cell, loss.new_under, ())
     if loss.check:
-        return check_script(planner, cell, loss.new_result)
-    # The earlier release ran this one of the recipe's calls.
-    return repro_script(planner, cell.op, cell.id.target, loss.old.variant)
+        return check_script(planner, loss.cell, loss.new_result)
+    script = repro_script(planner, loss.old.op, loss.old.id.target, loss.old.variant)
+    return script + NO_FALLBACK if falls_back(loss) else script
+
+
+def falls_back(loss):
+    return bool(loss.cell.fallback) and not loss.old.fallback
 
 
 def shows_the_loss(loss, ending):
@@ -91,6 +96,8 @@ def shows_the_loss(loss, ending):
         return ends_as_the_check(loss.new_result, ending, hangs)
     if cell.status is Status.ABSENT:
         return bool(ending.exception)
+    if falls_back(loss):
+        return ending.line == NO_FALLBACK.strip()
     if cell.fault:
         return ending.hung if cell.fault is Fault.HANG else bool(ending.signal or ending.exception)
     is_same_call = cell.variant == loss.old.variant and cell.exception
