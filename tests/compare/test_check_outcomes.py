@@ -43,6 +43,21 @@ def test_the_rule(old, new, kind):
     assert found(compare(run(empty=old), run(empty=new))) == ([(kind, "empty")] if kind else [])
 
 
+@pytest.mark.parametrize(
+    ("recipe", "outcome", "kind"),
+    [
+        ("same", "fails", "change"),
+        ("same", "wrong", "regression"),
+        ("same", "crash", "regression"),
+        ("other", "fails", "regression"),
+    ],
+)
+def test_an_error_on_arguments_that_did_not_run_before_is_no_loss(recipe, outcome, kind):
+    old = cell(recipe="same", variant=2, checks=checks(shapes="passed"))
+    new = cell(recipe=recipe, checks=checks(shapes=outcome))
+    assert found(compare(results("2.6.0", old), results("2.6.0", new))) == [(kind, "shapes")]
+
+
 def test_a_check_that_only_one_side_made_is_not_compared_and_that_is_said():
     both = run(values="passed", empty="crash")
     for other in (run(), run(values="passed"), run(backward="wrong")):

@@ -188,3 +188,12 @@ def test_an_update_with_other_packages_settles_the_alert():
     after = updated(run(tried("onnx"), **ONNX), now)
     assert after.environments == now.environments
     assert kinds(compare(after, now)) == []
+
+
+@pytest.mark.parametrize(("after", "kind"), [(FAILS, "change"), (WRONG, "regression")])
+def test_an_error_on_arguments_that_did_not_run_before_is_no_loss(after, kind):
+    assert kinds(compare(run_with(PASSES, variant=1), run_with(after, variant=0))) == [kind]
+
+
+def run_with(result, variant):
+    return results("2.6.0", cell(under=(result,), recipe="same", variant=variant))

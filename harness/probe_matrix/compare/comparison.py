@@ -22,7 +22,7 @@ from probe_matrix.compare.transform_view import TransformView
 from probe_matrix.core.cell import Cell
 from probe_matrix.core.keys import key_order
 from probe_matrix.core.opnames import base_name
-from probe_matrix.core.outcomes import CheckResult
+from probe_matrix.core.outcomes import CheckResult, Outcome
 from probe_matrix.core.results import Environment, Results, asked_for
 from probe_matrix.core.status import Status
 from probe_matrix.core.transforms import ALL_TRANSFORMS, Transform, TransformResult
@@ -244,8 +244,24 @@ def between(
         difference = CellDifference(*ruling, old, new, earlier.release, environment.release)
         if ruling.under is Transform.ONNX:
             difference = difference._replace(packages=onnx_changes(earlier, environment))
+        if _raises_on_another_call(difference):
+            why = "passed before with other arguments, since only those ran"
+            difference = difference._replace(kind=Impact.CHANGE, why=why)
         differences.append(difference)
     return differences
+
+
+def _raises_on_another_call(difference: CellDifference) -> bool:
+    """Whether a check or a transform raises on arguments with which the call itself used to.
+
+    A wrong result or a crash is worse than that earlier error, so it stays a regression.
+    """
+    old, new = difference.old, difference.cell
+    result = difference.new_result or difference.new_under
+    if difference.kind is not Impact.REGRESSION or difference.drift or result is None:
+        return False
+    is_gained_call = old.recipe == new.recipe and new.variant < old.variant
+    return is_gained_call and result.outcome is Outcome.FAILS
 
 
 def _processor_notes(tally: _Tally, old_name: str, new_name: str) -> list[str]:
