@@ -141,6 +141,20 @@ def test_a_failure_has_to_outlast_rounding_and_a_fresh_process(first, agrees_whe
     assert outcome(answer, [SMALL], [Basis.WIDER])[0].outcome == expected
 
 
+@pytest.mark.parametrize("first", [OTHER, RAISED])
+def test_the_trials_after_one_that_a_fresh_process_clears_are_still_made(first):
+    later = Trial(name="later", after=SMALL.name)
+    repeats = Purpose.REPEAT_ERROR, Purpose.REPEAT_DIFFERENCE
+
+    def answer(question):
+        if question.trial is later:
+            return OTHER
+        return SAME if question.purpose in repeats else first
+
+    result, _ = outcome(answer, [SMALL, later], [Basis.WIDER])
+    assert (result.outcome, result.trial) == ("wrong", "later")
+
+
 def test_what_is_documented_or_needs_the_largest_value_is_no_fault_and_no_pass():
     result = by_basis({"wider": RAISED}, documented={"boom": "it cannot"})
     assert (result.outcome, result.reason, result.trial) == ("skipped", "documented", "small")

@@ -147,3 +147,22 @@ def test_a_kernels_own_deprecation_is_kept_in_every_cell_and_that_of_the_argumen
         assert warning.startswith("torch.chain_matmul is deprecated")
         assert warning.endswith("multiple parameters.")
     assert "warnings" not in run.cell("aten::q_scale", "QuantizedCPU")
+
+
+LEAVES_A_MODE = """
+from torch.utils._python_dispatch import TorchDispatchMode
+from probe_matrix.worker.jobs import ChildState, guarded
+
+child = ChildState()
+with guarded(child, "cpu"), TorchDispatchMode():
+    pass
+print(child.is_spent)
+with guarded(child, "cpu"):
+    TorchDispatchMode().__enter__()
+print(child.is_spent)
+"""
+
+
+def test_a_process_with_a_dispatch_mode_left_on_gets_no_other_job(project):
+    run = project.python("-c", LEAVES_A_MODE)
+    assert run.stdout.split() == ["False", "True"], run.stderr

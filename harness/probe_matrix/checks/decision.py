@@ -57,6 +57,9 @@ def decide(subject: Subject, replies: Replies) -> CheckResult | list[AnyQuestion
         if verdict.result.failed:
             return _with_other_arguments(verdict.result, suspicion, [it for _, it in suspects])
         verdicts[trial] = verdict
+        if _was_repeated(suspicion, replies):  # Trials that wait for this one may be due now.
+            replies.verdicts[trial] = verdict
+            return decide(subject, replies)
     settled = {trial: it for trial, it in verdicts.items() if isinstance(it, Settled)}
     return questions or _unless_failed(subject, settled)
 
@@ -186,6 +189,11 @@ def _confirmed(subject: Subject, replies: Replies, suspicion: Suspicion) -> Sett
     if result.failed and suspicion.is_of_first_edition:
         result = result._replace(edition=FIRST_EDITION)
     return Settled(result, ending)
+
+
+def _was_repeated(suspicion: Suspicion, replies: Replies) -> bool:
+    purposes = Purpose.REPEAT_ERROR, Purpose.REPEAT_DIFFERENCE
+    return any(suspicion.question._replace(purpose=it) in replies.endings for it in purposes)
 
 
 def _rounding_explains(subject: Subject, replies: Replies, suspicion: Suspicion) -> bool:

@@ -110,7 +110,9 @@ def _global_state() -> tuple[Any, ...]:
     """Settings that a call might change for later calls. For other state, recipes set `alone`."""
     deterministic = getattr(torch, "are_deterministic_algorithms_enabled", bool)()
     settings = torch.get_default_dtype(), torch.is_grad_enabled(), torch.get_num_threads()
-    return (*settings, deterministic, torch.backends.quantized.engine, os.getcwd())
+    # A RecursionError may strike while a dispatch mode is being left.
+    modes = getattr(torch._C, "_len_torch_dispatch_stack", int)()
+    return (*settings, deterministic, modes, torch.backends.quantized.engine, os.getcwd())
 
 
 def _device_failed(device: str, error: BaseException) -> bool:
