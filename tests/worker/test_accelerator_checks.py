@@ -157,6 +157,8 @@ def test_cudas_own_host_code_meets_the_rules(project, planner):
         ("aten::native_layer_norm.out", "CUDA", "bfloat16"),
         ("aten::batch_norm_update_stats", "CUDA", "float16"),
         ("aten::linalg_lstsq",),
+        ("aten::t", "QuantizedCUDA", "quint8"),
+        ("aten::clone", "QuantizedCUDA", "quint8", "per-channel"),
         ("aten::lstm.input", "CUDA", "float32", "backward"),
         ("torch.nn.GRU", "CUDA", "float32", "backward"),
         ("aten::fft_fft", "CUDA", "float16", "signed", 3),

@@ -88,16 +88,15 @@ def test_a_device_side_assertion_does_not_reach_the_next_cell(project):
 
 @cuda_only
 @pytest.mark.parametrize(
-    ("op", "key", "check"),
+    ("op", "key", "check", "outcome"),
     [
-        ("aten::t", "QuantizedCUDA", "values"),  # Its result is not contiguous.
-        ("aten::permute", "QuantizedCUDA", "non-contiguous"),
-        ("aten::argsort.stable", "CUDA", "options"),
-        ("aten::as_strided_scatter", "CUDA", "large"),
+        ("aten::t", "QuantizedCUDA", "values", "passed"),  # Its result is not contiguous.
+        ("aten::permute", "QuantizedCUDA", "non-contiguous", "passed"),
+        ("aten::argsort.stable", "CUDA", "options", "passed"),
+        ("aten::as_strided_scatter", "CUDA", "large", "skipped"),
     ],
 )
-def test_a_right_result_is_not_called_wrong(project, op, key, check):
+def test_a_right_result_is_not_called_wrong(project, op, key, check, outcome):
     run = project.probe(f"--probe-op={op}", f"--probe-key={key}", "--probe-isolation=batch")
     cells = read_results(project.folder / "probe-report").cells
-    outcomes = {it.check(check).outcome for it in cells if it.op == op}
-    assert outcomes in ({"passed"}, {"skipped"}), run.output
+    assert {it.check(check).outcome for it in cells if it.op == op} == {outcome}, run.output

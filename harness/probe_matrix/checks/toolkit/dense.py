@@ -44,7 +44,7 @@ def plain(x: Any) -> Any:
 
 
 def quantized_on_host(x: Any) -> Any:
-    """Only the integers are read on a GPU, where `x.cpu()` is not safe with every stride."""
+    """A GPU gives only the integers, so that a fault of its other kernels is not the call's."""
     if x.device.type in ("cpu", "meta"):
         return x
     whole = x.int_repr().cpu().contiguous()
