@@ -13,6 +13,11 @@
   checks: {before: "1.11", distrusts: {numpy: it also returned its scratch buffers}}
 - ops: _unique2
   checks: {before: "1.13", fixed: return_counts}  # That also filled the inverse.
+- ops: [rms_norm, nn.RMSNorm]
+  checks:
+    before: "2.7"
+    dtypes: [float16, bfloat16]
+    distrusts: {"wider, finite-differences": "the default eps was that of the input's dtype, as documented"}
 - ops: eig
   checks: {results: [0]}  # An eigenvector may have either sign.
 
