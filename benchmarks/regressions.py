@@ -1,9 +1,10 @@
 """Whether the record's regressions between neighbouring releases are real, by their scripts.
 
 It draws regressions of each kind in turn, from as many causes as it can. A regression is confirmed
-if its script runs through in the earlier release, and ends as the record says in the later one. A
-CUDA script runs on the stand-in of the dry run. No script can show what MPS and XPU declare, so
-those are left out. Each release is installed once, and removed again.
+if its script ends in both releases as the record says. In the earlier one it runs through, unless
+the regression is that a call which raised now crashes. A CUDA script runs on the stand-in of the
+dry run. No script can show what MPS and XPU declare, so those are left out. Each release is
+installed once, and removed again.
 """
 
 import argparse
@@ -106,6 +107,14 @@ def shows_the_loss(loss, ending):
     )
 
 
+def was_better(loss, ending):
+    """The call ran through, or, if the loss is a new crash, it raised and the process lived."""
+    old = loss.old
+    if old.status is Status.OK or old.is_accepted or loss.cell.status is not Status.CRASH:
+        return ending == Ending()
+    return bool(ending.exception) and not (ending.signal or ending.hung)
+
+
 def endings_in(release, trials):
     matrix = load_matrix("transforms" if any(it.loss.under for it in trials) else "record")
     request = load_matrix("record").with_packages(EnvRequest(release, for_record=True))
@@ -137,8 +146,8 @@ def main():
         own = [it for it in trials if release in (it.loss.old_release, it.loss.new_release)]
         for trial, ending in zip(own, endings_in(release, own) if own else [], strict=True):
             loss = trial.loss
-            is_before = release == loss.old_release
-            if not (ending == Ending() if is_before else shows_the_loss(loss, ending)):
+            agrees = was_better if release == loss.old_release else shows_the_loss
+            if not agrees(loss, ending):
                 missed.add(trial)
                 where = f"{loss.cell.op} {loss.cell.id.target} {loss.check or loss.under or ''}"
                 print(f"{loss.new_release}: {where}: {cause_of(loss)}; in {release} {ending}")
