@@ -108,8 +108,9 @@ def test_both_isolation_modes_agree(shared_project, cells):
     assert one == other
 
 
-def script_of(project, op, key, check):
-    printed = project.command("repro", op, "--key", key, "--check", check, "--results", "batch")
+def script_of(project, op, key, check, *more):
+    options = "--key", key, "--check", check, "--results", "batch", *more
+    printed = project.command("repro", op, *options)
     assert printed.returncode == 0, printed.stderr
     return project.python(project.write("bug.py", printed.stdout))
 
@@ -128,6 +129,17 @@ def test_the_script_shows_the_failure(shared_project, cells, op, key, check, out
 def test_the_script_of_a_check_that_passed_prints_ok(shared_project, cells):
     run = script_of(shared_project, "aten::relu_", "CPU", "backward")
     assert run.stdout.splitlines()[-1:] == ["ok"], run.stderr
+
+
+def test_an_out_overload_fails_where_the_plain_one_cannot_make_its_out(project):
+    only = "--probe-key=CPU", "--probe-dtype=complex64", "--probe-checks=options"
+    project.probe("--probe-op=div.Scalar_mode,div.Scalar_mode_out", *only, "--probe-out=batch")
+    plain, out = (it.checks[0] for it in read_results(project.folder / "batch").cells)
+    assert (plain.outcome, out.outcome) == ("fails", "fails")
+    assert out.arguments == plain.arguments
+    run = script_of(project, "div.Scalar_mode_out", "CPU", "options", "--dtype=complex64")
+    assert "not implemented for 'ComplexFloat'" in run.stderr
+    assert "Scalar_mode_out(" in run.stderr
 
 
 def test_a_result_that_is_partly_unset_memory_gets_no_verdict_by_chance(project):

@@ -103,6 +103,8 @@ def _is_due(trial: Trial, earlier: Mapping[str, Verdict]) -> bool:
         other = earlier.get(trial.instead_of)
         if not isinstance(other, Settled):
             return False
+        if trial.has_empty_out:
+            return other.result.reason is CheckReason.INPUTS_RAISED
         return other.ending is None or other.result.reason is CheckReason.NO_EFFECT
     if trial.after:
         other = earlier.get(trial.after)

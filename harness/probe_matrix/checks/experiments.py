@@ -100,7 +100,7 @@ def experiment_behind(call: CellCall, result: CheckResult) -> tuple[Trial, Basis
     trial_name, reference = result.trial, result.reference
     if result.failed and trial_name is None:
         trial_name, reference = numbered_step(call, result)
-    for trial in call.trials(check):
+    for trial in call.trials_and_retries(check):
         if trial_name is None and not result.failed:
             basis = _reference_named(call, result, references_of(call, check, trial))
             with contextlib.suppress(NoCall):

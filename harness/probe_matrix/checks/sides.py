@@ -144,6 +144,14 @@ class CellCall:
             self._trials[check.name] = (*check.trials, *variations(*check.more_trials(self)))
         return self._trials[check.name]
 
+    def trials_and_retries(self, check: CheckDefinition) -> Sequence[Trial]:
+        """Only a dense `out` can be counted on to be resized."""
+        trials = self.trials(check)
+        if not self.has_out_for_any_input or self.target.key.kind is not TensorKind.DENSE:
+            return trials
+        fit = (it for it in trials if not it.strides and not it.shares_operand)
+        return [*trials, *(it.with_empty_out for it in fit)]
+
     def schema_for(self, trial: Trial) -> Schema:
         """A Python call's schema has an optional parameter only in the trials that pass it."""
         if not self.schema.options:
@@ -166,6 +174,8 @@ class CellCall:
             changes = {name: it for name, it in trial.arguments if it is not LEFT_OUT}
             op_recipes = variant.op_recipes.overridden(changes)
             variant = variant._replace(values=self.values(trial), op_recipes=op_recipes)
+        if trial.has_empty_out:
+            variant = variant._replace(outs=Outs.RECIPE)
         given = self.planner.arguments(self.schema_for(trial), target, variant, writer)
         writer.require_trial()
         steps = writer.steps

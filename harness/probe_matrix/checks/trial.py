@@ -130,6 +130,7 @@ class Trial(NamedTuple):
     may_overflow: bool = False
     is_tiny: bool = False  # Its results need only be as exact as those of ordinary values.
     shares_operand: bool = False  # The last operand, or `out`, is the very tensor of the first.
+    has_empty_out: bool = False  # The operator has to resize it.
     generator: str | None = None  # The argument that gets a generator of its own, in a summary.
 
     def __hash__(self) -> int:
@@ -149,6 +150,14 @@ class Trial(NamedTuple):
     def by_itself(self) -> Trial:
         """The same, depending on no other trial."""
         return self._replace(control=None, after="", instead_of="", is_fallback=False)
+
+    @property
+    def with_empty_out(self) -> Trial:
+        """For when `out` cannot be made, because the overload without it raises on these inputs."""
+        name = f"{self.name},empty-out"
+        return self.by_itself._replace(
+            name=name, instead_of=self.name, has_empty_out=True, is_variation=True
+        )
 
     def is_at_a_pole_of(self, basis: Basis) -> bool:
         """Whether that reference may divide by zero, where the kernel need not."""

@@ -55,7 +55,7 @@ class Subjects:
     def of(self, check: Check) -> Subject:
         call, definition = self.call, definition_of(check)
         schema, target = call.schema, call.target
-        trials = call.trials(definition)
+        trials = call.trials_and_retries(definition)
         known: dict[Trial, Sequence[Basis]] = {}
 
         def references(trial: Trial) -> Sequence[Basis]:
