@@ -32,3 +32,10 @@
 # The kernel reads the buffer of the forward call, which the decomposition then computed anew.
 - ops: log_sigmoid_backward
   checks: {before: "2.12", skip: {shapes: "with other shapes, the buffer is not that of the forward call"}}
+
+# The kernel is right, and the decomposition was not.
+- ops: lstm
+  checks:
+    before: "2.13"
+    dtypes: [float64, complex64]
+    distrusts: {decomposition: it gave the hidden state an extra dimension}
