@@ -33,9 +33,11 @@
 - ops: log_sigmoid_backward
   checks: {before: "2.12", skip: {shapes: "with other shapes, the buffer is not that of the forward call"}}
 
-# The kernel is right, and the decomposition was not.
+# These kernels are right, and their decompositions were not.
 - ops: lstm
   checks:
     before: "2.13"
     dtypes: [float64, complex64]
     distrusts: {decomposition: it gave the hidden state an extra dimension}
+- ops: multilabel_margin_loss_forward
+  checks: {before: "2.14", distrusts: {decomposition: it counted the padding of the target as classes}}
