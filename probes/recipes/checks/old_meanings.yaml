@@ -41,3 +41,5 @@
     distrusts: {decomposition: it gave the hidden state an extra dimension}
 - ops: multilabel_margin_loss_forward
   checks: {before: "2.14", distrusts: {decomposition: it counted the padding of the target as classes}}
+- ops: upsample_bicubic2d
+  checks: {before: "2.4", dtypes: uint8, distrusts: {decomposition: it rounded at other steps than the kernel}}
