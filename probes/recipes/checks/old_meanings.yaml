@@ -43,3 +43,9 @@
   checks: {before: "2.14", distrusts: {decomposition: it counted the padding of the target as classes}}
 - ops: upsample_bicubic2d
   checks: {before: "2.4", dtypes: uint8, distrusts: {decomposition: it rounded at other steps than the kernel}}
+- ops: diag_embed
+  checks: {before: "2.3", distrusts: {decomposition: it gave another shape if only dim1 was negative}}
+
+# Their arguments come from the forward call, which left some out on the CPU and not on Meta.
+- ops: _scaled_dot_product_flash_attention_backward
+  checks: {before: "2.3", keys: Meta, skip: {values: the CPU gets other arguments}}
