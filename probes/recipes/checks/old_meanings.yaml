@@ -12,7 +12,7 @@
 - ops: slow_conv3d_forward
   checks: {before: "1.11", distrusts: {numpy: it also returned its scratch buffers}}
 - ops: _unique2
-  checks: {before: "1.13", fixed: return_counts}  # That also filled the inverse.
+  checks: {before: "2.2", fixed: return_counts}  # That also filled the inverse.
 - ops: [rms_norm, nn.RMSNorm]
   checks:
     before: "2.7"
@@ -45,6 +45,8 @@
   checks: {before: "2.4", dtypes: uint8, distrusts: {decomposition: it rounded at other steps than the kernel}}
 - ops: diag_embed
   checks: {before: "2.3", distrusts: {decomposition: it gave another shape if only dim1 was negative}}
+- ops: threshold_backward
+  checks: {before: "2.2", dtypes: [int64, uint8], distrusts: {decomposition: it turned integers into floats}}
 
 # Their arguments come from the forward call, which left some out on the CPU and not on Meta.
 - ops: _scaled_dot_product_flash_attention_backward
