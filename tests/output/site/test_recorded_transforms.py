@@ -38,7 +38,7 @@ def test_a_list_finds_the_release_that_has_transforms(recorded, capsys):
     asked = "--under=onnx", "--outcome=failed", "--dtype=float16", "--json"
     expected = {it.op for it in failing_under(recorded, "onnx") if it.dtype == "float16"}
     assert {it["op"] for it in json.loads(shown(capsys, *asked))["cells"]} == expected != set()
-    text = " ".join(shown(capsys, "--under=onnx", "--torch=2.13").split())
+    text = " ".join(shown(capsys, "--under=onnx", "--torch=2.12").split())
     assert "Ask with --torch 2.16." in text
 
 
@@ -47,10 +47,10 @@ def test_an_overload_leads_to_its_call_and_support_agrees(recorded, capsys):
     result = cell.result_under("onnx")
     text = " ".join(shown(capsys, "aten::fft_fft2", "--under=onnx", "--dtype=float32").split())
     assert "torch.fft.fft2 key dtype releases onnx" in text
-    assert f"2.13 not probed 2.14 {words(result)} 2.15 not probed" in text
+    assert f"2.12 not probed 2.13-2.16 {words(result)}" in text
     history = support("torch.fft.fft2", "CPU", "float32")[0]
     assert history.result_under("onnx", "2.14") == result
-    assert history.result_under("onnx", "2.13") is None
+    assert history.result_under("onnx", "2.12") is None
 
 
 @pytest.mark.browser
