@@ -38,6 +38,8 @@ def test_names_that_are_cut_alike_stay_apart():
     [
         ("RuntimeError: reshape is not implemented for sparse tensors", "SparseCPU"),
         ("RuntimeError: empty_strided not supported on quantized tensors yet", "QuantizedCPU"),
+        ("RuntimeError: \"rms_norm\" not implemented for 'QUInt8'", "QuantizedCPU"),
+        ("RuntimeError: \"rms_norm\" not implemented for 'Long'", "CPU"),
         ("RuntimeError: linalg.inv: Low precision dtypes not supported. Got Half", "CPU"),
         ("RuntimeError: derivative for aten::floor_divide is not implemented", "CPU"),
     ],

@@ -186,8 +186,10 @@ def may_raise(kernel: str, known: list[str]) -> list[str]:
 
 def _key_of_kernel(symptom: Symptom, cells: dict[str, list[Cell]]) -> str | None:
     kernel = symptom.kernel or ""
-    keys = {cell.key for own in cells.values() for cell in own if _names(cell, kernel)}
-    return min(keys, key=key_order, default=None)
+    naming = [cell for own in cells.values() for cell in own if _names(cell, kernel)]
+    # One kernel may refuse both int64 on CPU and quint8 on QuantizedCPU.
+    alike = [cell for cell in naming if cell.dtype == symptom.dtype] or naming
+    return min({cell.key for cell in alike}, key=key_order, default=None)
 
 
 def _on_failing_target(cells: list[Cell], symptom: Symptom) -> list[Cell]:
