@@ -104,7 +104,8 @@ def test_where_the_check_agrees_a_findings_script_would_pass_with_the_same_resul
                     strides_in(variables),
                     experiments.strides_of_inputs(question),
                 )
-                for variable in (own_strides.keys() & strides.keys()) - {"expected"}:
+                resized = {"out"} if question.trial.has_empty_out else set()
+                for variable in (own_strides.keys() & strides.keys()) - {"expected"} - resized:
                     assert own_strides[variable] == strides[variable], script
                 compared += 1
     assert compared >= 5
