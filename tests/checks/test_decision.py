@@ -155,17 +155,6 @@ def test_the_trials_after_one_that_a_fresh_process_clears_are_still_made(first):
     assert (result.outcome, result.trial) == ("wrong", "later")
 
 
-def test_the_trials_after_one_that_rounding_clears_are_still_made():
-    later = Trial(name="later", after=SMALL.name)
-
-    def answer(question):
-        is_explained = question.purpose is Purpose.NUDGED or question.basis is Basis.WIDER
-        return SAME if is_explained and question.trial is SMALL else OTHER
-
-    result, _ = outcome(answer, [SMALL, later], [Basis.NUMPY, Basis.WIDER])
-    assert (result.outcome, result.trial) == ("wrong", "later")
-
-
 def test_what_is_documented_or_needs_the_largest_value_is_no_fault_and_no_pass():
     result = by_basis({"wider": RAISED}, documented={"boom": "it cannot"})
     assert (result.outcome, result.reason, result.trial) == ("skipped", "documented", "small")

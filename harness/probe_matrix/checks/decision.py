@@ -49,16 +49,17 @@ def decide(subject: Subject, replies: Replies) -> CheckResult | list[AnyQuestion
     if questions and not any(it.ending.seen.fault for _, it in suspects):
         return questions
     suspects.sort(key=lambda pair: _urgency(pair[1]))
-    if suspects:
-        trial, suspicion = suspects[0]
+    for trial, suspicion in suspects:
         try:
             verdict = _confirmed(subject, replies, suspicion)
         except Unanswered as unanswered:
             return [unanswered.question]
         if verdict.result.failed:
             return _with_other_arguments(verdict.result, suspicion, [it for _, it in suspects])
-        replies.verdicts[trial] = verdict
-        return decide(subject, replies)  # Trials that wait for this one may be due now.
+        verdicts[trial] = verdict
+        if _was_repeated(suspicion, replies):  # Trials that wait for this one may be due now.
+            replies.verdicts[trial] = verdict
+            return decide(subject, replies)
     settled = {trial: it for trial, it in verdicts.items() if isinstance(it, Settled)}
     return questions or _unless_failed(subject, settled)
 
@@ -190,6 +191,11 @@ def _confirmed(subject: Subject, replies: Replies, suspicion: Suspicion) -> Sett
     if result.failed and suspicion.is_of_first_edition:
         result = result._replace(edition=FIRST_EDITION)
     return Settled(result, ending)
+
+
+def _was_repeated(suspicion: Suspicion, replies: Replies) -> bool:
+    purposes = Purpose.REPEAT_ERROR, Purpose.REPEAT_DIFFERENCE
+    return any(suspicion.question._replace(purpose=it) in replies.endings for it in purposes)
 
 
 def _rounding_explains(subject: Subject, replies: Replies, suspicion: Suspicion) -> bool:
